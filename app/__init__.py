@@ -1,0 +1,1 @@
+"""The server: protocols, settings and metrics. It never looks inside a graph."""

@@ -1,0 +1,59 @@
+"""What can go wrong. Each class carries the name of the gRPC status code that it stands for."""
+
+from collections.abc import Iterable
+
+
+class EngineError(Exception):
+    """A fault of ours, unless a subclass says otherwise."""
+
+    code = "INTERNAL"
+
+
+class InvalidInput(EngineError):
+    """The request does not fit the signature, or an op rejected its values."""
+
+    code = "INVALID_ARGUMENT"
+
+
+class OutOfRange(InvalidInput):
+    code = "OUT_OF_RANGE"
+
+
+class NotFound(EngineError):
+    code = "NOT_FOUND"
+
+
+class FailedPrecondition(EngineError):
+    code = "FAILED_PRECONDITION"
+
+
+class Unimplemented(EngineError):
+    code = "UNIMPLEMENTED"
+
+
+class Unavailable(EngineError):
+    """There is no room for the request now; it may be sent again."""
+
+    code = "UNAVAILABLE"
+
+
+class ResourceExhausted(EngineError):
+    code = "RESOURCE_EXHAUSTED"
+
+
+class DeadlineExceeded(EngineError):
+    code = "DEADLINE_EXCEEDED"
+
+
+class LoadError(EngineError):
+    """The bundle is corrupt or incomplete. Loading the same files again cannot succeed."""
+
+    code = "DATA_LOSS"
+
+
+class UnsupportedOps(LoadError):
+    code = "UNIMPLEMENTED"
+
+    def __init__(self, ops: Iterable[str]) -> None:
+        self.ops = sorted(set(ops))
+        super().__init__(f"The model needs ops that savedserve lacks: {', '.join(self.ops)}.")

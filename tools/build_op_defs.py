@@ -1,0 +1,29 @@
+"""Record each TensorFlow op's argument names and attribute defaults. Needs TensorFlow.
+
+Bundles leave out attributes that have their default value, and name function outputs by
+argument, so they cannot be read without this table.
+"""
+
+from pathlib import Path
+
+import tensorflow as tf
+from tensorflow.core.framework import op_def_pb2
+from tensorflow.python.client import pywrap_tf_session
+
+from engine.protos import message_class
+
+TARGET = Path(__file__).resolve().parents[1] / "engine/savedmodel/op_defs.binpb"
+
+
+def build() -> bytes:
+    registered = pywrap_tf_session.TF_GetBuffer(pywrap_tf_session.TF_GetAllOpList())
+    public = [op for op in op_def_pb2.OpList.FromString(registered).op if op.name[0] != "_"]
+    whole = op_def_pb2.OpList(op=sorted(public, key=lambda op: op.name)).SerializeToString()
+    subset = message_class("tensorflow.OpList").FromString(whole)
+    subset.DiscardUnknownFields()
+    return subset.SerializeToString(deterministic=True)
+
+
+if __name__ == "__main__":
+    TARGET.write_bytes(build())
+    print(f"Wrote {TARGET.name} from TensorFlow {tf.__version__}")
