@@ -1,0 +1,1 @@
+"""Turns graphs into plans, whose regions run on a fast back end."""

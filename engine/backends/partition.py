@@ -1,0 +1,51 @@
+"""Splits a graph into host nodes and as few regions as a back end can take."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+from engine.graph.ir import Graph, Node
+from engine.ops.registry import Effect
+
+
+def partition(graph: Graph, claims: Callable[[Node], bool]) -> list[Node | Graph]:
+    """Stages alternate between the host (even) and a region (odd).
+
+    Each node first gets the earliest stage that it can have, which gives the fewest regions.
+    Claimed nodes then move to the latest, so that shape arithmetic joins the work it is for,
+    and less crosses between stages.
+    """
+    stage: dict[Node, int] = {}
+    last_effect = 0
+    for node in graph.nodes:
+        earliest = max((stage.get(tensor.node, 0) for tensor in node.inputs), default=0)
+        if node.effect is not Effect.NONE:
+            last_effect = stage[node] = max(last_effect, earliest + earliest % 2)
+        elif claims(node):
+            stage[node] = earliest | 1
+        else:
+            stage[node] = earliest + earliest % 2
+
+    first_use: dict[Node, int] = {}
+    used_stages = set(stage.values())
+    for node in reversed(graph.nodes):
+        if stage[node] % 2 and node in first_use:
+            latest = first_use[node] - 1 + first_use[node] % 2
+            stage[node] = latest if latest in used_stages else stage[node]
+        for tensor in node.inputs:
+            first_use[tensor.node] = min(stage[node], first_use.get(tensor.node, stage[node]))
+
+    members = defaultdict(list)
+    for node in graph.nodes:
+        members[stage[node]].append(node)
+    crossing = set(graph.outputs)
+    crossing.update(t for n in graph.nodes for t in n.inputs if stage.get(t.node) != stage[n])
+
+    parts: list[Node | Graph] = []
+    for number, nodes in sorted(members.items()):
+        if number % 2 == 0:
+            parts += nodes
+            continue
+        used = dict.fromkeys(tensor for node in nodes for tensor in node.inputs)
+        inputs = [t for t in used if not t.is_constant and stage.get(t.node) != number]
+        parts.append(Graph(inputs, nodes, [t for n in nodes for t in n.outputs if t in crossing]))
+    return parts

@@ -1,0 +1,1 @@
+"""The graph type, what can be inferred about it, and its rewrites."""

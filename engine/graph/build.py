@@ -1,0 +1,172 @@
+"""Builds and rewrites graphs, inferring shapes, folding constants and merging duplicates."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from engine.dtypes import RESOURCE, STRING, DType, is_opaque
+from engine.errors import EngineError
+from engine.graph import dims, shapes
+from engine.graph.ir import EVERY_OUTPUT, Graph, Node, Tensor, make_constant
+from engine.ops.context import Context
+from engine.ops.registry import KERNELS, Effect, bind
+from engine.savedmodel.op_defs import Attrs, op_def
+
+_SMALL_CONSTANT = 64  # elements; such constants are merged by value
+_MAX_GROWTH = 1 << 20  # elements by which folding may outgrow a node's inputs
+
+
+@dataclass(frozen=True)
+class Environment:
+    """What rewrites may assume about a model."""
+
+    context: Context
+    written: Collection[Any] | None = None  # resources that calls may change; None: any
+
+
+class Builder:
+    def __init__(self, environment: Environment) -> None:
+        self.environment = environment
+        self.nodes: list[Node] = []
+        self.uses: Counter[Tensor] = Counter()  # an upper bound on each tensor's consumers
+        self.origin: Node | None = None  # the node being rewritten lends new ones its name
+        self._seen: dict[Hashable, Sequence[Tensor]] = {}
+
+    def constant(self, value: Any, dtype: DTypeLike | None = None) -> Tensor:
+        array = np.asarray(value, dtype)
+        return self.intern(make_constant("constant", array, array.dtype))
+
+    def intern(self, constant: Tensor) -> Tensor:
+        value, key = constant.value, (id(constant.value),)
+        if not is_opaque(constant.dtype) and value.size <= _SMALL_CONSTANT:
+            content = tuple(value.flat) if value.dtype == STRING else value.tobytes()
+            return self._seen.setdefault((value.dtype, value.shape, content), [constant])[0]
+        return self._seen.setdefault(key, [constant])[0]
+
+    def call(self, op: str, *inputs: Tensor, dtype: DType | None = None, **attrs: Any) -> Tensor:
+        """Add an op with one output, whose dtype is by default its first input's."""
+        definition = op_def(op)
+        attrs = {**definition.defaults, **attrs} if definition else attrs
+        return self.add(op, inputs, attrs, [inputs[0].dtype if dtype is None else dtype])[0]
+
+    def add(
+        self, op: str, inputs: Iterable[Tensor], attrs: Attrs, dtypes: Iterable[DType]
+    ) -> Sequence[Tensor]:
+        origin = self.origin
+        name, serves = (origin.name, origin.serves) if origin else (op, EVERY_OUTPUT)
+        node = Node(op, name, inputs, attrs, dtypes, serves)
+        self.infer(node)
+        return self.emit(node)
+
+    def infer(self, node: Node) -> None:
+        """Fill in the facts of a new node."""
+        if node.effect is Effect.READS and self._reads_only_frozen_state(node):
+            node.effect = Effect.NONE
+        shapes.infer(node)
+
+    def _reads_only_frozen_state(self, node: Node) -> bool:
+        written = self.environment.written
+        handles = [tensor for tensor in node.inputs if tensor.dtype == RESOURCE]
+        return (
+            written is not None
+            and not node.subgraphs()
+            and all(handle.is_constant and handle.value not in written for handle in handles)
+        )
+
+    def emit(self, node: Node) -> Sequence[Tensor]:
+        """Add `node`, unless its outputs are known already."""
+        if (folded := self._fold(node)) is not None:
+            return folded
+        if node.effect is Effect.NONE and node.inputs:
+            key = (node.op, node.inputs, tuple(node.attrs.items()))
+            if (earlier := self._seen.setdefault(key, node.outputs)) is not node.outputs:
+                return earlier
+        self.nodes.append(node)
+        return [self._known(tensor) for tensor in node.outputs]
+
+    def _known(self, tensor: Tensor) -> Tensor:
+        content = tensor.content
+        if content is None or any(isinstance(item, dims.Size) for item in content.flat):
+            return tensor
+        return self.constant(content.astype(np.int64).astype(tensor.dtype))
+
+    def _fold(self, node: Node) -> Sequence[Tensor] | None:
+        if node.effect not in (Effect.NONE, Effect.CHECKS) or node.op not in KERNELS:
+            return None
+        if not all(t.is_constant for t in node.inputs) or node.subgraphs() or _grows(node):
+            return None
+        run = bind(node.op, node.name, node.attrs, node.dtypes, self.environment.context)
+        try:
+            with np.errstate(all="ignore"):
+                values = run(*(tensor.value for tensor in node.inputs))
+        except EngineError:
+            return None  # it may sit in a branch that never runs; if it runs, it fails then
+        pairs = zip(values, node.dtypes, strict=True)
+        return [self.intern(make_constant(node.name, value, dtype)) for value, dtype in pairs]
+
+
+def _grows(node: Node) -> bool:
+    def elements(tensors: Iterable[Tensor]) -> int:
+        counts = (dims.product(t.shape) for t in tensors if t.shape is not None)
+        return sum(count for count in counts if isinstance(count, int))
+
+    return elements(node.outputs) > elements(node.inputs) + _MAX_GROWTH
+
+
+# Gets a node whose inputs are rewritten already. Returns other outputs for it, or None.
+Rule = Callable[[Node, Builder], Sequence[Tensor] | Tensor | None]
+
+
+def replay(
+    graph: Graph, inputs: Sequence[Tensor], builder: Builder, rule: Rule, refresh: bool = True
+) -> list[Tensor]:
+    """Add `graph`'s nodes to `builder`, applied to `inputs`, and return its outputs.
+
+    Without `refresh`, a node whose inputs did not change is kept with the facts that it has.
+    """
+    moved = dict(zip(graph.inputs, inputs, strict=True))
+    uses, caller = graph.uses(), builder.origin
+
+    def current(tensor: Tensor) -> Tensor:
+        if tensor not in moved:
+            moved[tensor] = builder.intern(tensor)
+        return moved[tensor]
+
+    for old in graph.nodes:
+        node, arguments = old, tuple(map(current, old.inputs))
+        if refresh or arguments != old.inputs:
+            serves = caller.serves if caller else old.serves
+            node = Node(old.op, old.name, arguments, old.attrs, old.dtypes, serves)
+            builder.infer(node)
+        builder.origin = node
+        result = rule(node, builder)
+        if result is None:
+            result = builder.emit(node)
+        for before, after in zip(
+            old.outputs, [result] if isinstance(result, Tensor) else result, strict=True
+        ):
+            moved[before] = after
+            builder.uses[after] += uses[before] - (after in arguments)
+    builder.origin = caller
+    return [current(tensor) for tensor in graph.outputs]
+
+
+def rewrite(graph: Graph, rule: Rule, environment: Environment) -> Graph:
+    """Apply `rule` to every node, those of subgraphs too."""
+
+    def descend(node: Node, builder: Builder) -> Sequence[Tensor] | Tensor | None:
+        if not node.subgraphs():
+            return rule(node, builder)
+        attrs = node.map_subgraphs(lambda subgraph: rewrite(subgraph, rule, environment))
+        changed = Node(node.op, node.name, node.inputs, attrs, node.dtypes, node.serves)
+        builder.infer(changed)
+        result = rule(changed, builder)
+        return builder.emit(changed) if result is None else result
+
+    builder = Builder(environment)
+    outputs = replay(graph, graph.inputs, builder, descend, refresh=False)
+    return Graph(graph.inputs, builder.nodes, outputs).pruned()

@@ -1,0 +1,150 @@
+"""Sizes that are known only at run time, as products of symbols.
+
+Two dims that compare equal are equal in every call. Products are enough to follow a batch
+through `[batch, time, width] -> [batch * time, width]` and back; any other arithmetic makes a
+new symbol, the same one for the same operands.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+from weakref import WeakValueDictionary
+
+_serial = itertools.count()
+
+
+class Symbol:
+    __slots__ = ("__weakref__", "operands", "serial")
+
+    def __init__(self, operands: tuple[Symbol, ...] = ()) -> None:
+        self.serial = next(_serial)
+        self.operands = operands  # the symbols that determine this one, if any do
+
+    def __repr__(self) -> str:
+        return f"s{self.serial}"
+
+
+@dataclass(frozen=True, slots=True)
+class Size:
+    factor: int
+    symbols: tuple[Symbol, ...]
+
+    def __repr__(self) -> str:
+        return "*".join([str(self.factor)] * (self.factor != 1) + list(map(repr, self.symbols)))
+
+
+Dim: TypeAlias = int | Size
+Shape: TypeAlias = tuple[Dim, ...]
+
+
+class _Parts(NamedTuple):
+    factor: int
+    symbols: tuple[Symbol, ...]
+
+
+_derived: WeakValueDictionary[Hashable, Symbol] = WeakValueDictionary()
+
+
+def unknown() -> Size:
+    return Size(1, (Symbol(),))
+
+
+def unknowns(rank: int) -> Shape:
+    return tuple(unknown() for _ in range(rank))
+
+
+def from_declared(shape: Iterable[int | None] | None) -> Shape | None:
+    return None if shape is None else tuple(unknown() if n is None else n for n in shape)
+
+
+def to_declared(shape: Shape | None) -> tuple[int | None, ...] | None:
+    return None if shape is None else tuple(n if isinstance(n, int) else None for n in shape)
+
+
+def symbols(dim: Dim) -> tuple[Symbol, ...]:
+    return dim.symbols if isinstance(dim, Size) else ()
+
+
+def derived(function: Hashable, *operands: Dim) -> Size:
+    """The result of some `function` of `operands`, about which nothing else is known."""
+    fresh = Symbol(tuple(symbol for dim in operands for symbol in symbols(dim)))
+    return Size(1, (_derived.setdefault((function, operands), fresh),))
+
+
+def _parts(dim: Dim) -> _Parts:
+    return _Parts(dim.factor, dim.symbols) if isinstance(dim, Size) else _Parts(dim, ())
+
+
+def _join(factor: int, found: Iterable[Symbol]) -> Dim:
+    ordered = tuple(sorted(found, key=lambda symbol: symbol.serial))
+    return Size(factor, ordered) if factor and ordered else factor
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    factor, found = 1, list[Symbol]()
+    for dim in dims:
+        parts = _parts(dim)
+        factor *= parts.factor
+        found += parts.symbols
+    return _join(factor, found)
+
+
+def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
+    """None unless the division is certain to leave no remainder."""
+    top, bottom = _parts(dividend), _parts(divisor)
+    if not bottom.factor or top.factor % bottom.factor:
+        return None
+    left = list(top.symbols)
+    for symbol in bottom.symbols:
+        if symbol not in left:
+            return None
+        left.remove(symbol)
+    return _join(top.factor // bottom.factor, left)
+
+
+def floor_divide(dividend: Dim, divisor: Dim) -> Dim:
+    if isinstance(dividend, int) and isinstance(divisor, int) and divisor:
+        return dividend // divisor
+    exact = exact_quotient(dividend, divisor)
+    return derived("//", dividend, divisor) if exact is None else exact
+
+
+def add(left: Dim, right: Dim) -> Dim:
+    first, second = _parts(left), _parts(right)
+    if first.symbols == second.symbols:
+        return _join(first.factor + second.factor, first.symbols)
+    if left == 0 or right == 0:
+        return right if left == 0 else left
+    return derived("+", left, right)
+
+
+def subtract(left: Dim, right: Dim) -> Dim:
+    return add(left, product([-1, right]))
+
+
+def total(dims: Iterable[Dim]) -> Dim:
+    result: Dim = 0
+    for dim in dims:
+        result = add(result, dim)
+    return result
+
+
+def same(*dims: Dim) -> Dim:
+    """The best known of some dims that an op requires to be equal."""
+    return next((dim for dim in dims if isinstance(dim, int)), dims[0])
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes))
+    result: list[Dim] = []
+    for column in zip(*((1,) * (rank - len(s)) + s for s in shapes), strict=True):
+        sizes = list(dict.fromkeys(dim for dim in column if dim != 1)) or [1]
+        known = [dim for dim in sizes if isinstance(dim, int)]
+        if known or len(sizes) == 1:
+            result.append((known or sizes)[0])
+        else:
+            result.append(derived("broadcast", *sizes))
+    return tuple(result)

@@ -1,0 +1,235 @@
+"""Turns a GraphDef into a Graph: pruned, with calls inlined and identities left out."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from engine import dtypes
+from engine.dtypes import RESOURCE, VARIANT, DType
+from engine.errors import LoadError
+from engine.graph.ir import EVERY_OUTPUT, Graph, Node, Tensor, make_constant, make_input
+from engine.ops.plumbing import IDENTITIES
+from engine.protos import Message
+from engine.savedmodel.op_defs import OpDef, op_def
+
+_CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+_PASS_THROUGH = IDENTITIES | {"IdentityN"}
+_MAX_CALL_DEPTH = 100
+
+
+class _Value(NamedTuple):
+    """A tensor, or a TF1 reference: then `tensor` is the variable and `holds` its dtype."""
+
+    tensor: Tensor
+    holds: DType | None = None
+
+
+def node_name(reference: str) -> str:
+    return reference.removeprefix("^").partition(":")[0]
+
+
+def tensor_name(reference: str) -> str:
+    return reference if ":" in reference else f"{reference}:0"
+
+
+class Importer:
+    def __init__(self, graph_def: Message) -> None:
+        self.nodes = {node.name: node for node in graph_def.node}
+        self.functions = {f.signature.name: f for f in graph_def.library.function}
+        self.constants: dict[tuple[str, str], Tensor] = {}  # decoded once for all signatures
+
+    def dtype_of(self, reference: str) -> DType:
+        name, _, index = tensor_name(reference).partition(":")
+        if name not in self.nodes:
+            raise LoadError(f"the graph has no tensor {reference!r}")
+        stored = self.nodes[name]
+        if stored.op in self.functions:
+            outputs = self.functions[stored.op].signature.output_arg
+            return dtypes.from_enum(outputs[int(index)].type)
+        definition = op_def(stored.op)
+        if definition is None:
+            return VARIANT
+        attrs = _attrs(stored, definition)
+        return [dtype for arg in definition.outputs for dtype in arg.dtypes(attrs)][int(index)]
+
+    def graph(
+        self, feeds: Sequence[str], fetches: Sequence[str], targets: Sequence[str] = ()
+    ) -> Graph:
+        """What a session would run for these feeds, fetches and target ops."""
+        inputs = [make_input(node_name(name), self.dtype_of(name)) for name in feeds]
+        fed = {tensor_name(name): _Value(t) for name, t in zip(feeds, inputs, strict=True)}
+        scope = _Scope(self, self.nodes, fed, nodes=[])
+        roots = [(name, 1 << position) for position, name in enumerate(fetches)]
+        scope.add_all(roots + [(f"^{node_name(name)}", EVERY_OUTPUT) for name in targets])
+        outputs = [scope.read(scope.resolve(name)) for name in fetches]
+        return Graph(inputs, scope.nodes, outputs).pruned()
+
+
+def _attrs(stored: Message, definition: OpDef) -> dict[str, Any]:
+    try:
+        return definition.decode_attrs(stored.attr)
+    except KeyError as error:
+        raise LoadError(f"{stored.op} at {stored.name!r} lacks attribute {error}") from error
+
+
+class _Scope:
+    """The top-level graph, or one call of a function."""
+
+    def __init__(
+        self,
+        importer: Importer,
+        stored: Mapping[str, Message],
+        given: dict[str, _Value],
+        nodes: list[Node],
+        callers: tuple[str, ...] = (),
+    ) -> None:
+        self.importer, self.stored, self.nodes, self.callers = importer, stored, nodes, callers
+        self.values = given  # by every name under which a node may refer to them
+        self.undefined: dict[str, _Value] = {}
+
+    def resolve(self, reference: str) -> _Value:
+        value = self._find(reference) or self.undefined.get(node_name(reference))
+        if value is None:
+            raise LoadError(f"the graph has no tensor {reference!r}")
+        return value
+
+    def _find(self, reference: str) -> _Value | None:
+        if value := self.values.get(reference):
+            return value
+        return self.values.get(f"{reference}:0")
+
+    def read(self, value: _Value) -> Tensor:
+        if value.holds is None:
+            return value.tensor
+        name, attrs = f"{value.tensor.node.name}/read", {"dtype": value.holds}
+        self.nodes.append(Node("ReadVariableOp", name, [value.tensor], attrs, [value.holds]))
+        return self.nodes[-1].outputs[0]
+
+    def add_all(self, roots: Sequence[tuple[str, int]]) -> None:
+        """Add the nodes that `roots` need. Each root comes with its `Node.serves` bits."""
+        sources: dict[str, list[str]] = {}
+        order: list[str] = []
+        stack = [(name, False) for name in reversed(self._sources(ref for ref, _ in roots))]
+        while stack:  # depth first, without recursion: graphs can be very deep
+            name, finished = stack.pop()
+            if finished:
+                order.append(name)
+            elif name not in sources:
+                if name not in self.stored:
+                    raise LoadError(f"the graph has no node {name!r}")
+                sources[name] = self._sources(self.stored[name].input)
+                stack.append((name, True))
+                stack += [(source, False) for source in reversed(sources[name])]
+
+        serves = dict.fromkeys(order, 0)
+        for reference, bits in roots:
+            for name in self._sources([reference]):
+                serves[name] |= bits
+        for name in reversed(order):
+            for source in sources[name]:
+                serves[source] |= serves[name]
+        for name in order:
+            self._add(self.stored[name], serves[name])
+
+    def _sources(self, references: Iterable[str]) -> list[str]:
+        return [
+            node_name(reference)
+            for reference in references
+            if not self._find(reference)
+            and not (reference[:1] == "^" and reference[1:] in self.values)
+        ]
+
+    def _add(self, stored: Message, serves: int) -> None:
+        op, name = stored.op, stored.name
+        if op == "Const":
+            self._record(name, [("output", [_Value(self._constant(stored))])])
+            return
+        given = [self.resolve(reference) for reference in stored.input if reference[:1] != "^"]
+        if op in self.importer.functions:
+            names = [arg.name for arg in self.importer.functions[op].signature.output_arg]
+            results = self._call(op, given, self.nodes, serves)
+            self._record(name, [(n, [result]) for n, result in zip(names, results, strict=True)])
+        elif op in _CALLS:
+            function = stored.attr["f"].func.name
+            self._record(name, [("output", self._call(function, given, self.nodes, serves))])
+        elif op in _PASS_THROUGH:
+            self._record(name, [("output" if op != "DeepCopy" else "y", given)])
+        elif definition := op_def(op):
+            self._add_defined(stored, definition, given, serves)
+        else:
+            self.nodes.append(Node(op, name, map(self.read, given), {}, [VARIANT], serves))
+            self.undefined[name] = _Value(self.nodes[-1].outputs[0])
+
+    def _constant(self, stored: Message) -> Tensor:
+        key = (self.callers[-1] if self.callers else "", stored.name)
+        if key not in self.importer.constants:
+            value = _attrs(stored, op_def("Const"))["value"]  # type: ignore[arg-type]
+            self.importer.constants[key] = make_constant(stored.name, value, value.dtype)
+        return self.importer.constants[key]
+
+    def _add_defined(
+        self, stored: Message, definition: OpDef, given: list[_Value], serves: int
+    ) -> None:
+        attrs = _attrs(stored, definition)
+        for key, kind in definition.attr_types.items():
+            if kind == "func":
+                attrs[key] = self._subgraph(attrs[key])
+            elif kind == "list(func)":
+                attrs[key] = tuple(map(self._subgraph, attrs[key]))
+        args = [arg for arg in definition.inputs for _ in range(arg.count(attrs))]
+        if len(args) != len(given):
+            raise LoadError(
+                f"{stored.op} at {stored.name!r} has {len(given)} inputs, not {len(args)}"
+            )
+        inputs = [v.tensor if a.is_ref else self.read(v) for a, v in zip(args, given, strict=True)]
+        typed = [(arg, dtype) for arg in definition.outputs for dtype in arg.dtypes(attrs)]
+        types = [RESOURCE if arg.is_ref else dtype for arg, dtype in typed]
+        node = Node(stored.op, stored.name, inputs, attrs, types, serves)
+        self.nodes.append(node)
+        # A reference of fixed type is the handle of a TF1 table, not a variable.
+        values = iter(
+            _Value(tensor, dtype if arg.is_ref and arg.type_attr else None)
+            for tensor, (arg, dtype) in zip(node.outputs, typed, strict=True)
+        )
+        grouped = [
+            (arg.name, [next(values) for _ in range(arg.count(attrs))])
+            for arg in definition.outputs
+        ]
+        self._record(stored.name, grouped)
+
+    def _record(self, name: str, outputs: Iterable[tuple[str, Sequence[_Value]]]) -> None:
+        """Functions say `node:argument:index`; the top level says `node:index`."""
+        if self.callers:
+            for argument, values in outputs:
+                for index, value in enumerate(values):
+                    self.values[f"{name}:{argument}:{index}"] = value
+        else:
+            for index, value in enumerate(v for _, values in outputs for v in values):
+                self.values.setdefault(f"{name}:{index}", value)  # a fed tensor stays fed
+
+    def _function(self, name: str) -> Message:
+        if name not in self.importer.functions:
+            raise LoadError(f"the function library has no {name!r}")
+        if name in self.callers or len(self.callers) > _MAX_CALL_DEPTH:
+            raise LoadError(f"function {name!r} is recursive or nested too deeply")
+        return self.importer.functions[name]
+
+    def _call(
+        self, name: str, arguments: Sequence[_Value], nodes: list[Node], serves: int
+    ) -> list[_Value]:
+        function = self._function(name)
+        parameters = function.signature.input_arg
+        given = {p.name: _Value(self.read(a)) for p, a in zip(parameters, arguments, strict=True)}
+        stored = {node.name: node for node in function.node_def}
+        scope = _Scope(self.importer, stored, given, nodes, (*self.callers, name))
+        returns = [function.ret[arg.name] for arg in function.signature.output_arg]
+        effects = set(function.control_ret.values())
+        roots = [f"^{node}" for node in stored if node in effects] + returns
+        scope.add_all([(reference, serves) for reference in roots])
+        return [_Value(scope.read(scope.resolve(reference))) for reference in returns]
+
+    def _subgraph(self, name: str) -> Graph:
+        parameters = self._function(name).signature.input_arg
+        inputs = [make_input(arg.name, dtypes.from_enum(arg.type)) for arg in parameters]
+        nodes: list[Node] = []
+        results = self._call(name, [_Value(tensor) for tensor in inputs], nodes, EVERY_OUTPUT)
+        return Graph(inputs, nodes, [value.tensor for value in results]).pruned()

@@ -1,0 +1,88 @@
+"""Compiles one signature."""
+
+import threading
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache
+from typing import Any
+
+from engine.backends.base import Backend
+from engine.backends.planner import lazy_plan, make_plan
+from engine.dtypes import Array
+from engine.errors import InvalidInput
+from engine.graph import dims, rows
+from engine.graph.build import Environment
+from engine.graph.ir import Graph, make_input
+from engine.graph.passes import optimise
+from engine.model.signature import Signature, TensorSpec
+from engine.ops.context import Context
+from engine.ops.registry import Effect, Runner
+from engine.protos import Message
+from engine.savedmodel.signatures import endpoints
+from engine.tensor_proto import to_array
+
+_CACHED_OUTPUT_FILTERS = 16
+
+
+class _Executor:
+    """Picks the plan for a call."""
+
+    def __init__(
+        self, fast: Runner, general: Graph, context: Context, state_lock: "threading.Lock | None"
+    ) -> None:
+        self._fast, self._stateful = fast, state_lock is not None
+        self._lock: AbstractContextManager[Any] = state_lock or nullcontext()
+        self._general = lru_cache(_CACHED_OUTPUT_FILTERS)(
+            lambda chosen: lazy_plan(general.selecting(chosen) if chosen else general, [], context)
+        )
+
+    def __call__(
+        self, inputs: Sequence[Array], declared: bool, positions: tuple[int, ...]
+    ) -> Sequence[Array]:
+        with self._lock:
+            if declared and not positions:
+                return self._fast(*inputs)
+            if declared and not self._stateful:
+                try:
+                    results = self._fast(*inputs)
+                    return [results[position] for position in positions]
+                except InvalidInput:
+                    pass  # the op that failed may serve only outputs that were not asked for
+            return self._general(positions)(*inputs)
+
+
+def compile_signature(
+    name: str,
+    definition: Message,
+    general: Graph,
+    backends: Sequence[Backend],
+    environment: Environment,
+    state_lock: threading.Lock,
+) -> Signature:
+    """`general` is the signature's graph, optimised with no assumption about its inputs."""
+    inputs, outputs = (
+        _specs(definition.inputs, general.inputs),
+        _specs(definition.outputs, general.outputs),
+    )
+    declared = [make_input(a, s.dtype, dims.from_declared(s.shape)) for a, s in inputs.items()]
+    fast = optimise(general, declared, environment)
+    plan = make_plan(fast, backends, environment.context)
+    stateful = bool(general.effect & (Effect.READS | Effect.WRITES))
+    return Signature(
+        name=name,
+        method_name=definition.method_name,
+        inputs=inputs,
+        outputs=outputs,
+        defaults={a: to_array(t) for a, t in definition.defaults.items() if a in inputs},
+        stateful=stateful,
+        unbatchable_reason=rows.why_unbatchable(fast, list(outputs), environment),
+        has_row_outputs=rows.may_have_row_outputs(fast),
+        plan=plan,
+        execute=_Executor(plan, general, environment.context, state_lock if stateful else None),
+    )
+
+
+def _specs(infos: Message, tensors: Sequence[Any]) -> dict[str, TensorSpec]:
+    """Dtypes come from the graph: some old exports declare wrong ones."""
+    pairs = zip(endpoints(infos).items(), tensors, strict=True)
+    return {alias: TensorSpec(tensor.dtype, endpoint.shape) for (alias, endpoint), tensor in pairs}

@@ -1,0 +1,86 @@
+"""Binds variables, tables and assets by running the bundle's own restore and init ops."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from engine.backends.planner import make_plan
+from engine.dtypes import RESOURCE, STRING
+from engine.errors import LoadError
+from engine.graph.build import Environment
+from engine.graph.importer import Importer, tensor_name
+from engine.graph.ir import Graph
+from engine.graph.passes.simplify import specialise
+from engine.ops.context import Context
+from engine.ops.registry import KERNELS, Effect
+from engine.ops.variables import Variable
+from engine.savedmodel.bundle import Bundle
+
+
+class Initialiser:
+    def __init__(self, bundle: Bundle, importer: Importer) -> None:
+        self._bundle, self._importer = bundle, importer
+        self._index = Path(f"{bundle.checkpoint_prefix}.index")
+        self._runs: list[tuple[Graph, list[Path]]] = []
+        saver, assets = bundle.meta_graph.saver_def, bundle.assets()
+        if saver.restore_op_name and self._index.exists():
+            prefix = {tensor_name(saver.filename_tensor_name): bundle.checkpoint_prefix}
+            self._add(saver.restore_op_name, assets | prefix)
+        if init_op := bundle.init_op():
+            self._add(init_op, assets)
+
+    def _add(self, target: str, paths: dict[str, Path]) -> None:
+        self._runs.append((self._importer.graph(list(paths), [], [target]), list(paths.values())))
+
+    @property
+    def graphs(self) -> list[Graph]:
+        return [graph for graph, _ in self._runs]
+
+    def run(self, context: Context) -> None:
+        for path in self._bundle.assets().values():
+            if not path.exists():
+                raise LoadError(f"{path} is missing.")
+        for graph, paths in self._runs:
+            with np.errstate(all="ignore"):
+                make_plan(graph, [], context)(*(np.array(os.fsencode(p), STRING) for p in paths))
+
+    def check_bound(self, graphs: Iterable[Graph], written: set[Any] | None) -> None:
+        """A variable without a value would fail every request that reads it."""
+        restorable = bool(self._bundle.meta_graph.saver_def.restore_op_name)
+        no_checkpoint = restorable and not self._index.exists()
+        unbound = sorted(
+            {
+                resource.name
+                for graph in graphs
+                for node in graph.walk()
+                for resource in (tensor.value for tensor in node.inputs)
+                if isinstance(resource, Variable) and resource.value is None
+                if no_checkpoint or (written is not None and resource not in written)
+            }
+        )
+        if unbound:
+            cause = f"{self._index} is missing" if no_checkpoint else "nothing restores them"
+            raise LoadError(f"Variables {unbound[:5]} have no value: {cause}.")
+
+
+def missing_ops(graphs: Iterable[Graph]) -> set[str]:
+    return {node.op for graph in graphs for node in graph.walk()} - KERNELS.keys()
+
+
+def written_resources(graphs: Iterable[Graph], context: Context) -> set[Any] | None:
+    """The resources that some signature changes; None if that cannot be told."""
+    written = set()
+    for graph in graphs:
+        if Effect.WRITES not in graph.effect:
+            continue
+        for node in specialise(graph, graph.inputs, Environment(context)).walk():
+            if Effect.WRITES in node.effect and not node.subgraphs():
+                for handle in (tensor for tensor in node.inputs if tensor.dtype == RESOURCE):
+                    # TF1's writers return their variable, which is in the set by then.
+                    if not handle.is_constant and handle.node.effect is not Effect.WRITES:
+                        return None
+                    written.add(handle.value)
+    return written

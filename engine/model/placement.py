@@ -1,0 +1,10 @@
+"""Chooses the back ends for a model."""
+
+from engine.backends.base import Backend
+from engine.model.options import Options
+
+
+def choose_backends(options: Options) -> list[Backend]:
+    if options.device == "reference":
+        return []
+    return []

@@ -1,0 +1,115 @@
+"""The table of kernels, and how one is called.
+
+A kernel is a plain function. It takes the op's inputs by position, a list input as one Python
+list, then whichever attributes it needs as keyword-only parameters under TensorFlow's names.
+It may also ask for `context` (the model's resources and files) and `node_name`.
+
+It returns its output, or a flat sequence if the op has several or a list of them, or None if it
+has none. Outputs are converted to the op's dtypes. Inputs are shared and must not be changed.
+"""
+
+import enum
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+
+from engine.dtypes import DType, is_opaque
+from engine.errors import EngineError, InvalidInput, ResourceExhausted
+from engine.ops.context import Context
+from engine.savedmodel.op_defs import Attrs, OpDef, op_def
+
+Runner = Callable[..., Sequence[Any]]  # flat inputs by position -> flat outputs
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Effect(enum.Flag):
+    """What an op does besides computing outputs from inputs."""
+
+    NONE = 0
+    CHECKS = enum.auto()  # exists to raise an error, so it runs even if its outputs are unused
+    RANDOM = enum.auto()  # differs from call to call
+    READS = enum.auto()  # reads the model's resources given as inputs
+    WRITES = enum.auto()  # changes them
+    SCRATCH = enum.auto()  # makes, reads or changes a resource that lives for one call
+
+
+@dataclass(frozen=True)
+class Kernel:
+    function: Callable[..., Any]
+    effect: Effect
+
+
+KERNELS: dict[str, Kernel] = {}
+
+
+def op(*names: str, effect: Effect = Effect.NONE) -> Callable[[_Function], _Function]:
+    """Register a kernel. Names that start with `_` are fused ops of our own."""
+
+    def register(function: _Function) -> _Function:
+        for name in names:
+            if name in KERNELS:
+                raise ValueError(f"{name} has two kernels")
+            KERNELS[name] = Kernel(function, effect)
+        return function
+
+    return register
+
+
+@cache
+def _keywords(function: Callable[..., Any]) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
+
+
+def _input_groups(definition: OpDef | None, attrs: Attrs) -> list[int | slice] | None:
+    if definition is None or not any(arg.is_list for arg in definition.inputs):
+        return None
+    groups: list[int | slice] = []
+    start = 0
+    for arg in definition.inputs:
+        groups.append(slice(start, start + arg.count(attrs)) if arg.is_list else start)
+        start += arg.count(attrs)
+    return groups
+
+
+def bind(
+    op_name: str, node_name: str, attrs: Attrs, dtypes: Sequence[DType], context: Context | None
+) -> Runner:
+    """Settle everything about a kernel call that does not depend on its inputs."""
+    function, definition = KERNELS[op_name].function, op_def(op_name)
+    offered = {**attrs, "context": context, "node_name": node_name}
+    keywords = {name: offered[name] for name in _keywords(function) if name in offered}
+    groups = _input_groups(definition, attrs)
+    single = len(dtypes) == 1 and not (definition and any(a.is_list for a in definition.outputs))
+    targets = [None if is_opaque(dtype) else dtype for dtype in dtypes]
+    where = f"{op_name} at {node_name!r}"
+
+    def run(*inputs: Any) -> Sequence[Any]:
+        try:
+            if groups is None:
+                result = function(*inputs, **keywords)
+            else:
+                flat = list(inputs)
+                result = function(*[flat[group] for group in groups], **keywords)
+            if single:
+                return (result if targets[0] is None else np.asarray(result, targets[0]),)
+            return [
+                value if dtype is None else np.asarray(value, dtype)
+                for value, dtype in zip(result if targets else (), targets, strict=True)
+            ]
+        except EngineError as error:
+            if not hasattr(error, "__notes__"):  # only the innermost node of a loop is named
+                error.add_note(where)
+                error.args = (f"{error} ({where})",)
+            raise
+        except MemoryError as error:
+            raise ResourceExhausted(f"Out of memory: {error} ({where})") from error
+        except (ValueError, IndexError, TypeError, ArithmeticError) as error:
+            # NumPy's way of rejecting shapes and values that do not fit the op.
+            raise InvalidInput(f"{str(error).strip()} ({where})") from error
+
+    return run
