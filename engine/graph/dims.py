@@ -8,7 +8,7 @@ new symbol, the same one for the same operands.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Set
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
@@ -19,9 +19,9 @@ _serial = itertools.count()
 class Symbol:
     __slots__ = ("__weakref__", "operands", "serial")
 
-    def __init__(self, operands: tuple[Symbol, ...] = ()) -> None:
+    def __init__(self, operands: frozenset[Symbol] = frozenset()) -> None:
         self.serial = next(_serial)
-        self.operands = operands  # the symbols that determine this one, if any do
+        self.operands = operands  # the underived symbols that determine this one, if any do
 
     def __repr__(self) -> str:
         return f"s{self.serial}"
@@ -68,9 +68,17 @@ def symbols(dim: Dim) -> tuple[Symbol, ...]:
     return dim.symbols if isinstance(dim, Size) else ()
 
 
+def roots(dim: Dim) -> frozenset[Symbol]:
+    return frozenset().union(*(symbol.operands or {symbol} for symbol in symbols(dim)))
+
+
+def is_determined_by(dim: Dim, given: Set[Symbol]) -> bool:
+    return all(s in given or (s.operands and s.operands <= given) for s in symbols(dim))
+
+
 def derived(function: Hashable, *operands: Dim) -> Size:
     """The result of some `function` of `operands`, about which nothing else is known."""
-    fresh = Symbol(tuple(symbol for dim in operands for symbol in symbols(dim)))
+    fresh = Symbol(frozenset().union(*map(roots, operands)))
     return Size(1, (_derived.setdefault((function, operands), fresh),))
 
 

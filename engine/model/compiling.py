@@ -8,11 +8,11 @@ from typing import Any
 
 from engine.backends.base import Backend
 from engine.backends.planner import lazy_plan, make_plan
-from engine.dtypes import Array
+from engine.dtypes import STRING, Array
 from engine.errors import InvalidInput
 from engine.graph import dims, rows
 from engine.graph.build import Environment
-from engine.graph.ir import Graph, make_input
+from engine.graph.ir import Graph, Tensor, make_input
 from engine.graph.passes import optimise
 from engine.model.signature import Signature, TensorSpec
 from engine.ops.context import Context
@@ -77,12 +77,28 @@ def compile_signature(
         stateful=stateful,
         unbatchable_reason=rows.why_unbatchable(fast, list(outputs), environment),
         has_row_outputs=rows.may_have_row_outputs(fast),
+        cost_follows_shapes=_cost_follows_shapes(fast),
         plan=plan,
         execute=_Executor(plan, general, environment.context, state_lock if stateful else None),
     )
 
 
-def _specs(infos: Message, tensors: Sequence[Any]) -> dict[str, TensorSpec]:
+def _specs(infos: Message, tensors: Sequence[Tensor]) -> dict[str, TensorSpec]:
     """Dtypes come from the graph: some old exports declare wrong ones."""
     pairs = zip(endpoints(infos).items(), tensors, strict=True)
     return {alias: TensorSpec(tensor.dtype, endpoint.shape) for (alias, endpoint), tensor in pairs}
+
+
+def _cost_follows_shapes(graph: Graph) -> bool:
+    given = {s for t in graph.inputs for dim in t.shape or () for s in dims.symbols(dim)}
+
+    def is_bounded(tensor: Tensor) -> bool:
+        return (
+            tensor.shape is not None
+            and tensor.dtype != STRING
+            and all(dims.is_determined_by(dim, given) for dim in tensor.shape)
+        )
+
+    return all(map(is_bounded, graph.inputs)) and all(
+        not node.subgraphs() and all(map(is_bounded, node.outputs)) for node in graph.nodes
+    )

@@ -39,6 +39,7 @@ class Signature:
     stateful: bool  # it reads or writes state that requests change
     unbatchable_reason: str | None  # None: proven that rows do not affect each other
     has_row_outputs: bool  # False: proven that some output has no row for each input row
+    cost_follows_shapes: bool  # no input value can make a call take longer
     plan: Plan | None  # for inputs of the declared shapes
     # Inputs in the order of `inputs`, whether they have their declared shapes, and the positions
     # of the outputs to compute (none: all).

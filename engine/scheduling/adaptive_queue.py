@@ -1,0 +1,53 @@
+"""Our own batching: nothing waits for company, and batches form from what queues meanwhile."""
+
+from collections import deque
+from collections.abc import Callable, Hashable
+
+from engine.errors import Unavailable
+from engine.scheduling.request import QueueLimits, Request
+
+
+class AdaptiveQueue:
+    def __init__(self, limits: QueueLimits, max_rows: Callable[[Hashable], int]) -> None:
+        self._limits, self._max_rows = limits, max_rows
+        self._groups: dict[Hashable, deque[tuple[Request, int]]] = {}  # they take turns
+        self._requests = self._bytes = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._groups)
+
+    def put(self, request: Request) -> list[Request]:
+        size, limits = request.size_in_bytes(), self._limits
+        if self._requests >= limits.max_queued_requests:
+            raise _full("max_queued_requests", limits.max_queued_requests)
+        if self._requests and self._bytes + size > limits.max_queued_bytes:
+            raise _full("max_queued_bytes", limits.max_queued_bytes)
+        self._groups.setdefault(request.group, deque()).append((request, size))
+        self._requests += 1
+        self._bytes += size
+        return [request]
+
+    def due(self) -> float:
+        return 0.0
+
+    def take(self) -> list[Request]:
+        group = next(iter(self._groups))
+        waiting = self._groups.pop(group)
+        room = 0 if group is None else self._max_rows(group)
+        batch: list[Request] = []
+        while waiting and (not batch or waiting[0][0].rows <= room):
+            request, size = waiting.popleft()
+            batch.append(request)
+            room -= request.rows
+            self._requests -= 1
+            self._bytes -= size
+        if waiting:
+            self._groups[group] = waiting
+        return batch
+
+    def padded_size(self, rows: int) -> int:
+        return rows
+
+
+def _full(setting: str, limit: int) -> Unavailable:
+    return Unavailable(f"The model's queue is full ({setting} is {limit}). Try again shortly.")

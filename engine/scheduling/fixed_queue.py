@@ -1,0 +1,124 @@
+"""TensorFlow Serving's batching: the operator sets the sizes and the wait."""
+
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+
+from engine.errors import InvalidInput, Unavailable
+from engine.scheduling.request import QueueLimits, Request
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchingParameters:
+    max_batch_size: int = 1000
+    batch_timeout_micros: int = 0
+    max_enqueued_batches: int = 10
+    enable_large_batch_splitting: bool = False
+    max_execution_batch_size: int | None = None
+    allowed_batch_sizes: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        sizes = self.allowed_batch_sizes
+        if min(self.max_batch_size, self.max_enqueued_batches, self.batch_size, *sizes) < 1:
+            raise InvalidInput("Batch sizes and max_enqueued_batches must be positive.")
+        if self.batch_timeout_micros < 0:
+            raise InvalidInput("batch_timeout_micros must not be negative.")
+        if self.batch_size > self.max_batch_size:
+            raise InvalidInput(
+                f"max_execution_batch_size ({self.batch_size}) is above "
+                f"max_batch_size ({self.max_batch_size})."
+            )
+        if sizes and (
+            sizes[-1] not in (self.max_batch_size, self.batch_size)
+            or any(a >= b for a, b in pairwise(sizes))
+        ):
+            raise InvalidInput(
+                f"allowed_batch_sizes {list(sizes)} must ascend and end with "
+                f"max_batch_size ({self.max_batch_size})."
+            )
+
+    @property
+    def batch_size(self) -> int:
+        if self.enable_large_batch_splitting and self.max_execution_batch_size is not None:
+            return self.max_execution_batch_size
+        return self.max_batch_size
+
+
+@dataclass
+class _Batch:
+    due: float
+    requests: list[Request] = field(default_factory=list)
+    rows: int = 0
+
+
+class FixedQueue:
+    def __init__(self, parameters: BatchingParameters, limits: QueueLimits) -> None:
+        self._parameters, self._limits = parameters, limits
+        self._groups: dict[Hashable, deque[_Batch]] = {}  # the last batch of each is open
+
+    def __bool__(self) -> bool:
+        return bool(self._groups)
+
+    def put(self, request: Request) -> list[Request]:
+        parameters = self._parameters
+        batches = self._groups.get(request.group, deque())
+        size = request.rows if request.group is None else parameters.batch_size
+        room = size - batches[-1].rows if batches and request.group is not None else 0
+        if request.rows <= room:
+            cuts = [0]
+        elif parameters.enable_large_batch_splitting and room:
+            cuts = [0, *range(room, request.rows, size)]
+        else:
+            cuts, room = list(range(0, request.rows, size)), 0
+        self._admit(request, batches, new_batches=len(cuts) - bool(room))
+
+        pieces = [request]
+        if len(cuts) > 1:
+            pieces = [_piece(request, *bounds) for bounds in pairwise([*cuts, request.rows])]
+        for piece in pieces:
+            if piece.rows > room:
+                if batches:
+                    batches[-1].due = min(batches[-1].due, request.arrival)  # closed
+                batches.append(_Batch(request.arrival + parameters.batch_timeout_micros / 1e6))
+            batches[-1].requests.append(piece)
+            batches[-1].rows += piece.rows
+            room = size - batches[-1].rows
+            if not room:
+                batches[-1].due = request.arrival
+        self._groups[request.group] = batches
+        return pieces
+
+    def _admit(self, request: Request, batches: deque[_Batch], new_batches: int) -> None:
+        setting, limit = "max_enqueued_batches", self._parameters.max_enqueued_batches
+        waiting = len(batches) + new_batches
+        if request.group is None or not batches:
+            # Requests that run alone, and the number of distinct shapes, have our own bound.
+            oversized = request.group is not None and waiting > limit
+            if not oversized:
+                setting, limit = "max_queued_requests", self._limits.max_queued_requests
+                waiting += len(self._groups) - bool(batches)
+        if waiting > limit:
+            raise Unavailable(f"The batching queue is full ({setting} is {limit}).")
+
+    def due(self) -> float:
+        return min(batches[0].due for batches in self._groups.values())
+
+    def take(self) -> list[Request]:
+        group = min(self._groups, key=lambda group: self._groups[group][0].due)
+        batch = self._groups[group].popleft()
+        if not self._groups[group]:
+            del self._groups[group]
+        return batch.requests
+
+    def padded_size(self, rows: int) -> int:
+        sizes = self._parameters.allowed_batch_sizes
+        position = bisect_left(sizes, rows)
+        return sizes[position] if position < len(sizes) else rows
+
+
+def _piece(request: Request, start: int, stop: int) -> Request:
+    inputs = {alias: array[start:stop] for alias, array in request.inputs.items()}
+    future = request.future.get_loop().create_future()
+    return replace(request, inputs=inputs, rows=stop - start, future=future)

@@ -1,0 +1,50 @@
+"""A call that waits for its turn."""
+
+import asyncio
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Protocol
+
+from engine.dtypes import STRING
+from engine.model.signature import Tensors
+
+
+@dataclass(frozen=True)
+class QueueLimits:
+    """What may wait for one signature of one version. An empty queue takes any one request."""
+
+    max_queued_requests: int = 1024
+    max_queued_bytes: int = 512 << 20
+
+
+@dataclass(slots=True, eq=False)
+class Request:
+    inputs: Tensors
+    outputs: tuple[str, ...]
+    rows: int
+    group: Hashable | None  # requests of one group can be joined; None runs alone
+    arrival: float
+    deadline: float
+    future: "asyncio.Future[Tensors]"
+
+    def size_in_bytes(self) -> int:
+        return sum(
+            array.nbytes + (sum(map(len, array.flat)) if array.dtype == STRING else 0)
+            for array in self.inputs.values()
+        )
+
+
+class Queue(Protocol):
+    """A batching policy. The pool's lock is held during every call."""
+
+    def __bool__(self) -> bool: ...
+
+    def put(self, request: Request) -> list[Request]:
+        """Returns the pieces into which the request was cut. Raises Unavailable when full."""
+
+    def due(self) -> float:
+        """When the next batch may run. The queue is not empty."""
+
+    def take(self) -> list[Request]: ...
+
+    def padded_size(self, rows: int) -> int: ...
