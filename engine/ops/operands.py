@@ -1,0 +1,54 @@
+"""Checks and conversions that the numeric kernels share."""
+
+import numpy as np
+
+from engine import limits
+from engine.dtypes import BFLOAT16, Array, DType, is_float
+from engine.errors import InvalidInput
+
+_HALVES = (np.dtype(np.float16), BFLOAT16)
+
+
+def widen(x: Array) -> Array:
+    """16-bit floats compute in float32."""
+    return x.astype(np.float32) if x.dtype in _HALVES else x
+
+
+def check_rank(x: Array, rank: int, name: str) -> None:
+    if x.ndim != rank:
+        raise InvalidInput(f"{name} must have rank {rank}, but has shape {x.shape}.")
+
+
+def check_min_rank(x: Array, rank: int, name: str) -> None:
+    if x.ndim < rank:
+        raise InvalidInput(f"{name} must have rank {rank} or more, but has shape {x.shape}.")
+
+
+def check_same_shapes(*tensors: Array) -> None:
+    if any(x.shape != tensors[0].shape for x in tensors):
+        shapes = ", ".join(str(x.shape) for x in tensors)
+        raise InvalidInput(f"The inputs must have the same shape, but have {shapes}.")
+
+
+def check_broadcast(x: Array, y: Array) -> None:
+    """A row against a column makes a tensor far larger than either."""
+    if x.size * y.size * x.itemsize > limits.max_tensor_bytes:
+        limits.check_allocation(np.broadcast_shapes(x.shape, y.shape), x.dtype)
+
+
+def int_scalar(x: Array, name: str) -> int:
+    check_rank(x, 0, name)
+    return int(x)
+
+
+def positive_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise InvalidInput(f"Axis {axis} is out of range for an input of rank {rank}.")
+    return axis % rank
+
+
+def extremes(dtype: DType) -> tuple[float, float]:
+    """The identities of maximum and of minimum."""
+    if is_float(dtype):
+        return -np.inf, np.inf
+    return np.iinfo(dtype).min, np.iinfo(dtype).max
