@@ -1,0 +1,101 @@
+"""Batch normalisation and local response normalisation."""
+
+import numpy as np
+
+from engine.dtypes import Array
+from engine.errors import InvalidInput
+from engine.ops.array_arguments import of_rank, of_shape, widened
+from engine.ops.registry import op
+from engine.ops.windows import channels_last, in_layout
+
+
+def _per_channel(images: Array, **vectors: Array) -> list[Array]:
+    return [widened(of_shape(value, images.shape[-1:], name)) for name, value in vectors.items()]
+
+
+@op("FusedBatchNorm", "FusedBatchNormV2")
+def batch_norm(
+    images: Array,
+    scale: Array,
+    offset: Array,
+    mean: Array,
+    variance: Array,
+    *,
+    epsilon: float,
+    exponential_avg_factor: float,
+    data_format: str,
+    is_training: bool,
+) -> tuple[Array, ...]:
+    """Also returns the new running mean and variance, then the two that were applied."""
+    if images.ndim not in (4, 5):
+        raise InvalidInput(f"x must have rank 4 or 5, but has shape {images.shape}.")
+    images = widened(channels_last(images, data_format))
+    scale, offset = _per_channel(images, scale=scale, offset=offset)
+    if not is_training or exponential_avg_factor != 1:
+        mean, variance = _per_channel(images, mean=mean, variance=variance)
+    running = mean, variance
+    if is_training:
+        axes, count = tuple(range(images.ndim - 1)), np.prod(images.shape[:-1])
+        mean = (images.sum(axes, np.float64) / count).astype(images.dtype)
+        variance = (np.square(images - mean).sum(axes, np.float64) / count).astype(images.dtype)
+        unbiased, share = variance * count / max(count - 1, 1), exponential_avg_factor
+        if share == 1:
+            running = mean, unbiased
+        else:
+            running = (
+                (1 - share) * running[0] + share * mean,
+                (1 - share) * running[1] + share * unbiased,
+            )
+    result = images - mean
+    result *= scale / np.sqrt(variance + epsilon)
+    result += offset
+    return in_layout(result, data_format), *running, mean, variance
+
+
+@op("FusedBatchNormV3")
+def batch_norm_with_reserve(
+    *operands: Array,
+    epsilon: float,
+    exponential_avg_factor: float,
+    data_format: str,
+    is_training: bool,
+) -> tuple[Array, ...]:
+    """The last output is working memory for a GPU's gradient."""
+    results = batch_norm(
+        *operands,
+        epsilon=epsilon,
+        exponential_avg_factor=exponential_avg_factor,
+        data_format=data_format,
+        is_training=is_training,
+    )
+    return *results, np.zeros(())
+
+
+@op("BatchNormWithGlobalNormalization")
+def global_batch_norm(
+    images: Array,
+    mean: Array,
+    variance: Array,
+    beta: Array,
+    gamma: Array,
+    *,
+    variance_epsilon: float,
+    scale_after_normalization: bool,
+) -> Array:
+    images = widened(of_rank(images, 4, "t"))
+    mean, variance, beta, gamma = _per_channel(images, m=mean, v=variance, beta=beta, gamma=gamma)
+    scale = (gamma if scale_after_normalization else 1) / np.sqrt(variance + variance_epsilon)
+    return (images - mean) * scale + beta
+
+
+@op("LRN")
+def local_response_norm(
+    images: Array, *, depth_radius: int, bias: float, alpha: float, beta: float
+) -> Array:
+    images = widened(of_rank(images, 4, "input"))
+    squares = np.square(images)
+    sums = squares.copy()
+    for distance in range(1, min(depth_radius + 1, images.shape[-1])):
+        sums[..., distance:] += squares[..., :-distance]
+        sums[..., :-distance] += squares[..., distance:]
+    return images * (bias + alpha * sums) ** -beta

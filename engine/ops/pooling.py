@@ -1,0 +1,160 @@
+"""Ops that summarise or copy out the windows of an image or a volume."""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+
+import ml_dtypes
+import numpy as np
+
+from engine.dtypes import Array, DType, is_float
+from engine.errors import InvalidInput
+from engine.limits import check_allocation
+from engine.ops.array_arguments import filled, of_rank, of_shape, widened, zeros
+from engine.ops.padding import padded
+from engine.ops.registry import op
+from engine.ops.windows import Windows, by_axis, channels_last, in_layout, spatial_steps
+
+
+def _lowest(dtype: DType) -> float:
+    return ml_dtypes.finfo(dtype).min if is_float(dtype) else np.iinfo(dtype).min
+
+
+def _pooling_windows(
+    images: Array,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding: str,
+    data_format: str = "NHWC",
+    dilations: Sequence[int] = (),
+    explicit_paddings: Sequence[int] = (),
+) -> Windows:
+    sizes = by_axis(of_rank(images, len(strides), "input").shape, data_format)[1:-1]
+    window = spatial_steps(ksize, len(sizes), data_format, "ksize")
+    return Windows.over(sizes, window, strides, padding, data_format, dilations, explicit_paddings)
+
+
+def _pooled_shape(images: Array, windows: Windows) -> tuple[int, ...]:
+    return (len(images), *windows.output, images.shape[-1])
+
+
+@op("MaxPool", "MaxPool3D")
+def max_pool(
+    images: Array,
+    *,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding: str,
+    data_format: str,
+    explicit_paddings: Sequence[int] = (),
+) -> Array:
+    if by_axis(ksize, data_format)[-1] > 1:
+        return _max_over_channels(images, ksize, strides, data_format)
+    windows = _pooling_windows(images, ksize, strides, padding, data_format, (), explicit_paddings)
+    if any(max(m) >= size for m, size in zip(windows.margins, windows.window, strict=True)):
+        raise InvalidInput(f"Paddings {windows.margins} must be less than {windows.window}.")
+    lowest, images = _lowest(images.dtype), widened(channels_last(images, data_format))
+    result = filled(_pooled_shape(images, windows), lowest, images.dtype)
+    for _, cells in windows.taps(padded(images, windows.all_margins, lowest)):
+        np.maximum(result, cells, out=result)
+    return in_layout(result, data_format)
+
+
+def _max_over_channels(
+    images: Array, ksize: Sequence[int], strides: Sequence[int], data_format: str
+) -> Array:
+    images = channels_last(of_rank(images, 4, "input"), data_format)
+    *others, depth = by_axis(ksize, data_format)
+    count, left_over = divmod(images.shape[-1], depth)
+    if set(others) != {1} or by_axis(strides, data_format)[-1] != depth or left_over:
+        raise InvalidInput(
+            f"Pooling over {images.shape[-1]} channels must cut them, and no other axis, into "
+            f"equal parts, but ksize is {list(ksize)} and strides is {list(strides)}."
+        )
+    return in_layout(images.reshape(*images.shape[:-1], count, depth).max(-1), data_format)
+
+
+@op("MaxPoolV2")
+def max_pool_by_tensors(
+    images: Array, ksize: Array, strides: Array, *, padding: str, data_format: str
+) -> Array:
+    return max_pool(
+        images,
+        ksize=of_shape(ksize, (4,), "ksize").tolist(),
+        strides=of_shape(strides, (4,), "strides").tolist(),
+        padding=padding,
+        data_format=data_format,
+    )
+
+
+@op("MaxPoolWithArgmax")
+def max_pool_with_argmax(
+    images: Array,
+    *,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding: str,
+    include_batch_in_index: bool,
+) -> tuple[Array, Array]:
+    windows = _pooling_windows(images, ksize, strides, padding)
+    numbered = images.shape if include_batch_in_index else (1, *images.shape[1:])
+    positions = np.arange(math.prod(numbered)).reshape(numbered)
+    shape, lowest = _pooled_shape(images, windows), _lowest(images.dtype)
+    best, where = filled(shape, lowest, images.dtype), filled(shape, -1, positions.dtype)
+    for (_, cells), (_, places) in zip(
+        windows.taps(padded(images, windows.all_margins, lowest)),
+        windows.taps(padded(positions, windows.all_margins, -1)),
+        strict=True,
+    ):
+        better = ((cells > best) | (where < 0)) & (places >= 0)
+        np.copyto(best, cells, where=better)
+        np.copyto(where, places, where=better)
+    return best, where
+
+
+@op("AvgPool", "AvgPool3D")
+def average_pool(
+    images: Array, *, ksize: Sequence[int], strides: Sequence[int], padding: str, data_format: str
+) -> Array:
+    windows = _pooling_windows(images, ksize, strides, padding, data_format)
+    images = widened(channels_last(images, data_format))
+    result = zeros(_pooled_shape(images, windows), images.dtype)
+    for _, cells in windows.taps(padded(images, windows.all_margins)):
+        result += cells
+    counts = []  # the padding is not part of the mean
+    for axis, size in enumerate(images.shape[1:-1]):
+        starts = np.arange(windows.output[axis]) * windows.strides[axis] - windows.margins[axis][0]
+        counts.append((starts + windows.window[axis]).clip(max=size) - starts.clip(min=0))
+    result /= reduce(np.multiply.outer, counts)[..., None].astype(result.dtype)
+    return in_layout(result, data_format)
+
+
+@op("Dilation2D")
+def dilation(
+    images: Array, filters: Array, *, strides: Sequence[int], rates: Sequence[int], padding: str
+) -> Array:
+    _, *sizes, channels = of_rank(images, 4, "input").shape
+    window = of_shape(filters, (*filters.shape[:2], channels), "filter").shape[:2]
+    windows = Windows.over(sizes, window, strides, padding, dilations=rates)
+    result = filled(_pooled_shape(images, windows), _lowest(images.dtype), images.dtype)
+    inside = padded(np.ones((1, *sizes, 1), bool), windows.all_margins)
+    for (place, cells), (_, real) in zip(
+        windows.taps(padded(images, windows.all_margins)), windows.taps(inside), strict=True
+    ):
+        np.fmax(result, cells + filters[place], out=result, where=real)
+    return result
+
+
+@op("ExtractImagePatches", "ExtractVolumePatches")
+def extract_patches(
+    images: Array,
+    *,
+    ksizes: Sequence[int],
+    strides: Sequence[int],
+    padding: str,
+    rates: Sequence[int] = (),
+) -> Array:
+    windows = _pooling_windows(images, ksizes, strides, padding, dilations=rates)
+    shape = (len(images), *windows.output, math.prod(windows.window) * images.shape[-1])
+    check_allocation(shape, images.dtype)
+    return windows.view(images).copy().reshape(shape)

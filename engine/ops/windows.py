@@ -1,0 +1,132 @@
+"""Where the windows of a convolution or a pooling lie, in any number of spatial axes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from engine.dtypes import Array
+from engine.errors import InvalidInput
+from engine.limits import check_deadline
+from engine.ops.padding import padded
+
+
+def _reach(window: int, dilation: int) -> int:
+    return (window - 1) * dilation + 1
+
+
+def same_padding(size: int, window: int, stride: int, dilation: int = 1) -> tuple[int, int]:
+    """The cells that SAME adds before and after an axis. An odd one goes last."""
+    last_start = (-(-size // stride) - 1) * stride
+    total = max(last_start + _reach(window, dilation) - size, 0)
+    return total // 2, total - total // 2
+
+
+def output_size(
+    size: int, window: int, stride: int, dilation: int, pad_before: int, pad_after: int
+) -> int:
+    """Negative where TensorFlow refuses the input as too small; it rounds towards zero."""
+    room = size + pad_before + pad_after - _reach(window, dilation) + stride
+    return room // stride if room >= 0 else -(-room // stride)
+
+
+def _channels_first(data_format: str) -> bool:
+    if data_format == "NCHW_VECT_C":
+        raise InvalidInput("The layout NCHW_VECT_C is not supported.")
+    return data_format.startswith("NC") or data_format == "CHANNELS_FIRST"
+
+
+def channels_last(tensor: Array, data_format: str) -> Array:
+    return np.moveaxis(tensor, 1, -1) if _channels_first(data_format) else tensor
+
+
+def in_layout(tensor: Array, data_format: str) -> Array:
+    """The inverse of `channels_last`."""
+    return np.moveaxis(tensor, -1, 1) if _channels_first(data_format) else tensor
+
+
+def by_axis(values: Sequence[Any], data_format: str) -> tuple[Any, ...]:
+    """An attribute that has one entry for each axis, with the channels' entry last."""
+    return (values[0], *values[2:], values[1]) if _channels_first(data_format) else tuple(values)
+
+
+def _spatial(values: Sequence[Any], neutral: Any, rank: int, data_format: str, name: str) -> tuple:
+    if len(values) != rank + 2:
+        raise InvalidInput(f"{name} must have {rank + 2} entries, but is {list(values)}.")
+    batch, *spatial, channels = by_axis(values, data_format)
+    if batch != neutral or channels != neutral:
+        raise InvalidInput(f"{name} must be {neutral} for batch and channels: {list(values)}.")
+    return tuple(spatial)
+
+
+def spatial_steps(values: Sequence[int], rank: int, data_format: str, name: str) -> tuple[int, ...]:
+    """The `rank` spatial entries of a list of strides, dilations or window sizes."""
+    if min(values, default=1) < 1:
+        raise InvalidInput(f"{name} must be positive, but is {list(values)}.")
+    return _spatial(values, 1, rank, data_format, name)
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Each field has one entry for each spatial axis. Tensors have their channels last."""
+
+    window: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    margins: tuple[tuple[int, int], ...]
+    output: tuple[int, ...]
+
+    @classmethod
+    def over(
+        cls,
+        sizes: Sequence[int],
+        window: Sequence[int],
+        strides: Sequence[int],
+        padding: str,
+        data_format: str = "NHWC",
+        dilations: Sequence[int] = (),
+        explicit_paddings: Sequence[int] = (),
+    ) -> "Windows":
+        """`sizes` and `window` are spatial; the rest are attributes as the op has them."""
+        rank = len(sizes)
+        steps = spatial_steps(strides, rank, data_format, "strides")
+        rates = spatial_steps(dilations or [1] * (rank + 2), rank, data_format, "dilations")
+        if padding == "EXPLICIT":
+            pairs = list(zip(explicit_paddings[::2], explicit_paddings[1::2], strict=True))
+            margins = _spatial(pairs, (0, 0), rank, data_format, "explicit_paddings")
+            if min(explicit_paddings) < 0:
+                raise InvalidInput(f"explicit_paddings must not be negative, but is {pairs}.")
+        elif padding == "SAME":
+            margins = tuple(map(same_padding, sizes, window, steps, rates))
+        else:
+            margins = ((0, 0),) * rank
+        output = tuple(map(output_size, sizes, window, steps, rates, *zip(*margins, strict=True)))
+        if min(output) < 0:
+            raise InvalidInput(
+                f"A window of {list(window)} with dilations {list(rates)} does not fit "
+                f"in an input of size {list(sizes)}."
+            )
+        return cls(tuple(window), steps, rates, margins, output)
+
+    @property
+    def all_margins(self) -> tuple[tuple[int, int], ...]:
+        return ((0, 0), *self.margins, (0, 0))
+
+    def view(self, tensor: Array, fill: Any = None) -> Array:
+        """Every window without a copy of each: [batch, *output, *window, channels]."""
+        source = padded(tensor, self.all_margins, fill)
+        batch, *spatial, channel = source.strides
+        between = map(int.__mul__, spatial, self.strides)
+        within = map(int.__mul__, spatial, self.dilations)
+        shape = (len(source), *self.output, *self.window, source.shape[-1])
+        return as_strided(source, shape, (batch, *between, *within, channel), writeable=False)
+
+    def taps(self, source: Array) -> Iterator[tuple[tuple[int, ...], Array]]:
+        """Each place in the window, with the cells of a padded tensor that pass through it."""
+        for place in np.ndindex(*self.window):
+            check_deadline()
+            axes = zip(place, self.dilations, self.strides, self.output, strict=True)
+            cuts = [slice(at * rate, at * rate + n * step, step) for at, rate, step, n in axes]
+            yield place, source[(slice(None), *cuts)]
