@@ -13,7 +13,7 @@ from engine.ops.operands import check_min_rank, check_rank, widen
 from engine.ops.registry import op
 
 
-def _product(a: Array, b: Array) -> Array:
+def matrix_product(a: Array, b: Array) -> Array:
     if a.shape[-1] != b.shape[-2]:
         raise InvalidInput(f"Matrices of shapes {a.shape} and {b.shape} cannot be multiplied.")
     batch = a.shape[:-2] if b.ndim == 2 else np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
@@ -31,7 +31,7 @@ def adjoint_of(matrices: Array) -> Array:
 def mat_mul(a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) -> Array:
     check_rank(a, 2, "The left matrix")
     check_rank(b, 2, "The right matrix")
-    return _product(widen(a.T if transpose_a else a), widen(b.T if transpose_b else b))
+    return matrix_product(widen(a.T if transpose_a else a), widen(b.T if transpose_b else b))
 
 
 @op("BatchMatMulV2", "BatchMatMulV3")
@@ -42,7 +42,9 @@ def batch_mat_mul(
     check_min_rank(y, 2, "The right input")
     if Tout is not None:
         x, y = x.astype(Tout, copy=False), y.astype(Tout, copy=False)
-    return _product(widen(adjoint_of(x) if adj_x else x), widen(adjoint_of(y) if adj_y else y))
+    return matrix_product(
+        widen(adjoint_of(x) if adj_x else x), widen(adjoint_of(y) if adj_y else y)
+    )
 
 
 @op("BatchMatMul")

@@ -1,5 +1,6 @@
 """Checks and conversions that the numeric kernels share."""
 
+import ml_dtypes
 import numpy as np
 
 from engine import limits
@@ -52,3 +53,22 @@ def extremes(dtype: DType) -> tuple[float, float]:
     if is_float(dtype):
         return -np.inf, np.inf
     return np.iinfo(dtype).min, np.iinfo(dtype).max
+
+
+def finite_extremes(dtype: DType) -> tuple[float, float]:
+    if not is_float(dtype):
+        return extremes(dtype)
+    largest = float(ml_dtypes.finfo(dtype).max)
+    return -largest, largest
+
+
+def round_half_away(x: Array) -> Array:
+    """C's `round`."""
+    whole = np.trunc(x)
+    return whole + np.trunc(2 * (x - whole))
+
+
+def check_square(matrices: Array) -> int:
+    if matrices.ndim < 2 or matrices.shape[-1] != matrices.shape[-2]:
+        raise InvalidInput(f"The matrices must be square, but have shape {matrices.shape}.")
+    return matrices.shape[-1]

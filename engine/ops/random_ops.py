@@ -1,0 +1,212 @@
+"""Random ops: the samplers, joined to each of the four places that a generator comes from."""
+
+import math
+import secrets
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from engine.dtypes import Array, DType
+from engine.errors import InvalidInput
+from engine.limits import check_allocation
+from engine.ops import distributions
+from engine.ops.context import Context
+from engine.ops.operands import check_rank, int_scalar
+from engine.ops.philox import BLOCKS_PER_VALUE, Philox
+from engine.ops.registry import Effect, op
+from engine.ops.variables import Variable
+
+Sampler = Callable[..., Array]
+_PHILOX, _AUTOMATIC = 1, 3  # TensorFlow's numbers for algorithms
+_ADVANCES = Effect.RANDOM | Effect.READS | Effect.WRITES
+
+
+def _shape(sizes: Array, *more: int) -> tuple[int, ...]:
+    check_rank(sizes, 1, "shape")
+    return check_allocation((*sizes, *more), np.float64)
+
+
+def _check_algorithm(algorithm: Array) -> None:
+    if int_scalar(algorithm, "The algorithm") not in (_PHILOX, _AUTOMATIC):
+        raise InvalidInput(f"Algorithm {algorithm} is not supported; only Philox (1) is.")
+
+
+class _NodeState:
+    """The generator of an op with seed attributes, which goes on from call to call."""
+
+    def __init__(self, seed: int, seed2: int) -> None:
+        if seed == seed2 == 0:
+            seed, seed2 = secrets.randbits(64), secrets.randbits(64)
+        self._generator = Philox.of(seed, 0, seed2)
+        self._lock = threading.Lock()
+
+    def reserve(self, blocks: int) -> Philox:
+        with self._lock:
+            generator, self._generator = self._generator, self._generator.skip(blocks)
+        return generator
+
+
+def _of_node(context: Context, node_name: str, seed: int, seed2: int, blocks: int) -> Philox:
+    key = ("random", node_name, str(seed), str(seed2))
+    return context.resource(key, lambda: _NodeState(seed, seed2)).reserve(blocks)
+
+
+def _of_seed(seed: Array) -> Philox:
+    if seed.shape != (2,):
+        raise InvalidInput(f"The seed must have shape (2,), but has shape {seed.shape}.")
+    return Philox.from_seed(*seed.tolist())
+
+
+def _of_key(key: Array, counter: Array, algorithm: Array) -> Philox:
+    _check_algorithm(algorithm)
+    if key.shape != (1,) or counter.ndim != 1 or len(counter) < 2:
+        raise InvalidInput(
+            f"The key and counter need 1 and 2 values, but have shapes {key.shape} and "
+            f"{counter.shape}."
+        )
+    return Philox.of(key[0], counter[0], counter[1])
+
+
+def _of_variable(variable: Variable, algorithm: Array, count: int) -> Philox:
+    _check_algorithm(algorithm)
+    state = variable.read()
+    if state.dtype != np.int64 or state.ndim != 1 or len(state) < 3:
+        raise InvalidInput(f"The state must be 3 int64 values, but has shape {state.shape}.")
+    generator = Philox.of(state[2], state[0], state[1])
+    advanced = generator.skip(count * BLOCKS_PER_VALUE).state().view(np.int64)
+    variable.value = np.concatenate([advanced, state[3:]])
+    return generator
+
+
+def _register_node(name: str, sample: Sampler, appends_shape: bool = False) -> None:
+    @op(name, effect=Effect.RANDOM)
+    def seeded_by_attributes(
+        sizes: Array,
+        *parameters: Array,
+        seed: int,
+        seed2: int,
+        context: Context,
+        node_name: str,
+        dtype: DType | None = None,
+    ) -> Array:
+        shape = _shape(sizes, *(parameters[0].shape if appends_shape else ()))
+        generator = _of_node(context, node_name, seed, seed2, math.prod(shape) * BLOCKS_PER_VALUE)
+        return sample(
+            generator, shape, parameters[0].dtype if dtype is None else dtype, *parameters
+        )
+
+
+def _register_seed(name: str, sample: Sampler) -> None:
+    @op(name)
+    def seeded_by_input(sizes: Array, seed: Array, *parameters: Array, dtype: DType) -> Array:
+        return sample(_of_seed(seed), _shape(sizes), dtype, *parameters)
+
+
+def _register_key(name: str, sample: Sampler) -> None:
+    @op(name)
+    def keyed(
+        sizes: Array, key: Array, counter: Array, algorithm: Array, *parameters: Array, dtype: DType
+    ) -> Array:
+        return sample(_of_key(key, counter, algorithm), _shape(sizes), dtype, *parameters)
+
+
+def _register_variable(name: str, sample: Sampler) -> None:
+    @op(name, effect=_ADVANCES)
+    def stateful(
+        variable: Variable, algorithm: Array, sizes: Array, *parameters: Array, dtype: DType
+    ) -> Array:
+        shape = _shape(sizes)
+        return sample(
+            _of_variable(variable, algorithm, math.prod(shape)), shape, dtype, *parameters
+        )
+
+
+_register_node("RandomUniform", distributions.uniform)
+_register_node("RandomUniformInt", distributions.integers)
+_register_node("RandomStandardNormal", distributions.normal)
+_register_node("TruncatedNormal", distributions.truncated_normal)
+_register_node("ParameterizedTruncatedNormal", distributions.bounded_normal_by_row)
+_register_node("RandomGamma", distributions.gamma, appends_shape=True)
+_register_node("RandomPoisson", distributions.poisson, appends_shape=True)
+_register_node("RandomPoissonV2", distributions.poisson, appends_shape=True)
+
+_register_seed("StatelessRandomUniform", distributions.uniform)
+_register_seed("StatelessRandomUniformInt", distributions.integers)
+_register_seed("StatelessRandomUniformFullInt", distributions.full_integers)
+_register_seed("StatelessRandomNormal", distributions.normal)
+_register_seed("StatelessTruncatedNormal", distributions.truncated_normal)
+_register_seed("StatelessParameterizedTruncatedNormal", distributions.bounded_normal)
+_register_seed("StatelessRandomGammaV2", distributions.gamma)
+_register_seed("StatelessRandomPoisson", distributions.poisson)
+_register_seed("StatelessRandomBinomial", distributions.binomial)
+
+_register_key("StatelessRandomUniformV2", distributions.uniform)
+_register_key("StatelessRandomUniformIntV2", distributions.integers)
+_register_key("StatelessRandomUniformFullIntV2", distributions.full_integers)
+_register_key("StatelessRandomNormalV2", distributions.normal)
+_register_key("StatelessTruncatedNormalV2", distributions.truncated_normal)
+_register_key("StatelessRandomGammaV3", distributions.gamma)
+
+_register_variable("StatefulUniform", distributions.uniform)
+_register_variable("StatefulUniformInt", distributions.integers)
+_register_variable("StatefulUniformFullInt", distributions.full_integers)
+_register_variable("StatefulStandardNormalV2", distributions.normal)
+_register_variable("StatefulTruncatedNormal", distributions.truncated_normal)
+_register_variable("StatefulRandomBinomial", distributions.binomial)
+
+
+def _multinomial_shape(logits: Array, num_samples: Array) -> tuple[int, ...]:
+    if logits.ndim != 2 or not logits.shape[1]:
+        raise InvalidInput(f"Logits must be a matrix with a class, but have shape {logits.shape}.")
+    return check_allocation((len(logits), int_scalar(num_samples, "num_samples")), np.float64)
+
+
+@op("Multinomial", effect=Effect.RANDOM)
+def multinomial(
+    logits: Array, num_samples: Array, *, seed: int, seed2: int, context: Context, node_name: str
+) -> Array:
+    rows, samples = shape = _multinomial_shape(logits, num_samples)
+    values = rows * (samples + -samples % 4) * (2 if logits.itemsize == 8 else 1)
+    generator = _of_node(context, node_name, seed, seed2, values * BLOCKS_PER_VALUE)
+    return distributions.categories(generator, shape, logits)
+
+
+@op("StatelessMultinomial")
+def stateless_multinomial(logits: Array, num_samples: Array, seed: Array) -> Array:
+    return distributions.categories(_of_seed(seed), _multinomial_shape(logits, num_samples), logits)
+
+
+@op("RandomShuffle", effect=Effect.RANDOM)
+def random_shuffle(
+    value: Array, *, seed: int, seed2: int, context: Context, node_name: str
+) -> Array:
+    blocks = (len(value) + 2) // 4 if value.size > 1 else 0
+    return distributions.shuffled(_of_node(context, node_name, seed, seed2, blocks), value)
+
+
+@op("StatelessShuffle")
+def stateless_shuffle(value: Array, key: Array, counter: Array, algorithm: Array) -> Array:
+    return distributions.shuffled(_of_key(key, counter, algorithm), value)
+
+
+@op("StatelessRandomGetKeyCounter")
+def key_and_counter(seed: Array) -> tuple[Array, Array]:
+    state = _of_seed(seed).state()
+    return state[2:], state[:2]
+
+
+@op("StatelessRandomGetAlg")
+def default_algorithm() -> int:
+    return _PHILOX
+
+
+@op("StatelessRandomGetKeyCounterAlg")
+def key_counter_and_algorithm(seed: Array) -> tuple[Any, ...]:
+    return *key_and_counter(seed), _PHILOX
+
+
+@op("RngReadAndSkip", "RngSkip", effect=_ADVANCES)
+def read_and_skip(variable: Variable, algorithm: Array, delta: Array) -> Array:
+    return _of_variable(variable, algorithm, int_scalar(delta, "delta")).state().view(np.int64)
