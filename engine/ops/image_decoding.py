@@ -1,0 +1,163 @@
+"""Ops that decode images. Most take other formats than the one in their name."""
+
+import re
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from engine.dtypes import Array, DType
+from engine.errors import InvalidInput
+from engine.limits import check_allocation
+from engine.ops import image_formats
+from engine.ops.image_formats import JpegOptions
+from engine.ops.registry import op
+from engine.ops.sparse_tensor import check_ranks
+
+_MAGIC = re.compile(
+    rb"(?P<JPEG>\xff\xd8\xff)|(?P<PNG>\x89PNG\r\n\x1a\n)|(?P<GIF>GIF8)|(?P<BMP>BM)"
+    rb"|(?P<WebP>RIFF....WEBP)",
+    re.DOTALL,
+)
+_INTERCHANGEABLE = ("JPEG", "PNG", "GIF", "WebP")
+_UINT8, _DEFAULT_JPEG = np.dtype(np.uint8), JpegOptions()
+
+
+def _identify(contents: Array, accepted: Sequence[str]) -> tuple[str, bytes]:
+    check_ranks(0, contents=contents)
+    data = contents.item()
+    match = _MAGIC.match(data)
+    name = match and match.lastgroup
+    if not name or name not in accepted:
+        found = f"are a {name} image" if name else f"start with {data[:12]!r}"
+        raise InvalidInput(f"The image must be {' or '.join(accepted)}, but the bytes {found}.")
+    return name, data
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    from PIL.Image import DecompressionBombError
+
+    try:
+        yield
+    except (
+        DecompressionBombError,
+        EOFError,
+        LookupError,
+        OSError,
+        SyntaxError,  # Pillow's word for a malformed header
+        ValueError,
+        struct.error,
+    ) as error:
+        raise InvalidInput(f"The {name} image cannot be decoded: {error}") from error
+
+
+def _decode(
+    contents: Array,
+    accepted: Sequence[str],
+    channels: int,
+    dtype: DType = _UINT8,
+    jpeg: JpegOptions = _DEFAULT_JPEG,
+    animated: bool = True,
+) -> tuple[str, Array]:
+    """The format and the pixels. GIF and WebP images have an axis of frames."""
+    if channels not in (0, 1, 3, 4):
+        raise InvalidInput(f"channels must be 0, 1, 3 or 4, not {channels}.")
+    name, data = _identify(contents, accepted)
+    with _reading(name):
+        if name == "JPEG":
+            pixels = image_formats.read_jpeg(data, channels, jpeg)
+        elif name == "PNG":
+            pixels = image_formats.read_png(data, channels, deep=dtype != _UINT8)
+        elif name == "GIF":
+            pixels = image_formats.read_gif(data, channels, animated)
+        elif name == "BMP":
+            pixels = image_formats.read_bmp(data, channels)
+        elif dtype == _UINT8:
+            pixels = image_formats.read_webp(data, channels, animated)
+        else:
+            raise InvalidInput(f"WebP images decode only to uint8, not to {dtype}.")
+    if pixels.dtype == dtype:
+        return name, pixels
+    check_allocation(pixels.shape, dtype)
+    if dtype == np.uint16:
+        return name, pixels * np.uint16(256)
+    return name, pixels * np.float32(1 / np.iinfo(pixels.dtype).max)
+
+
+def _still(name: str, pixels: Array) -> Array:
+    if name != "GIF":
+        return pixels
+    if len(pixels) != 1:
+        raise InvalidInput(f"The GIF image has {len(pixels)} frames, but the model takes one.")
+    return pixels[0]
+
+
+@op("DecodeJpeg", "DecodeAndCropJpeg")
+def decode_jpeg(
+    contents: Array,
+    window: Array | None = None,
+    *,
+    channels: int,
+    ratio: int,
+    fancy_upscaling: bool,
+    try_recover_truncated: bool,
+    dct_method: str,
+) -> Array:
+    if ratio not in (1, 2, 4, 8):
+        raise InvalidInput(f"ratio must be 1, 2, 4 or 8, not {ratio}.")
+    if dct_method not in ("", "INTEGER_FAST", "INTEGER_ACCURATE"):
+        raise InvalidInput(f"dct_method must be INTEGER_FAST or INTEGER_ACCURATE: {dct_method!r}.")
+    is_fast = dct_method != "INTEGER_ACCURATE"
+    options = JpegOptions(ratio, fancy_upscaling, try_recover_truncated, is_fast)
+    if window is None:
+        return _still(*_decode(contents, _INTERCHANGEABLE, channels, jpeg=options))
+    _, pixels = _decode(contents, ["JPEG"], channels, jpeg=options)
+    start, size = np.split(window.ravel().astype(np.int64), [2])
+    if (
+        window.shape != (4,)
+        or (start < 0).any()
+        or (size < 1).any()
+        or (start + size > pixels.shape[:2]).any()
+    ):
+        raise InvalidInput(
+            f"The crop window {window.tolist()} must be [y, x, height, width] within an image "
+            f"of shape {list(pixels.shape)}."
+        )
+    return pixels[*map(slice, start, start + size)]
+
+
+@op("DecodePng")
+def decode_png(contents: Array, *, channels: int, dtype: DType) -> Array:
+    return _still(*_decode(contents, _INTERCHANGEABLE, channels, dtype))
+
+
+@op("DecodeGif")
+def decode_gif(contents: Array) -> Array:
+    _, pixels = _decode(contents, _INTERCHANGEABLE, 3)
+    return pixels if pixels.ndim == 4 else pixels[None]
+
+
+@op("DecodeBmp")
+def decode_bmp(contents: Array, *, channels: int) -> Array:
+    return _decode(contents, ["BMP", "WebP"], channels)[1]
+
+
+@op("DecodeWebP")
+def decode_webp(contents: Array, *, channels: int) -> Array:
+    return _decode(contents, ["WebP", "JPEG", "PNG"], channels)[1]
+
+
+@op("DecodeImage")
+def decode_image(contents: Array, *, channels: int, dtype: DType, expand_animations: bool) -> Array:
+    accepted = (*_INTERCHANGEABLE, "BMP")
+    _, pixels = _decode(contents, accepted, channels, dtype, animated=expand_animations)
+    return pixels if expand_animations or pixels.ndim == 3 else pixels[0]
+
+
+@op("ExtractJpegShape")
+def extract_jpeg_shape(contents: Array) -> tuple[int, int, int]:
+    name, data = _identify(contents, ["JPEG"])
+    with _reading(name):
+        return image_formats.jpeg_shape(data)

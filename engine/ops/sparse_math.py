@@ -1,0 +1,168 @@
+"""Arithmetic and reductions on sparse tensors."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from engine.dtypes import Array
+from engine.errors import InvalidInput
+from engine.limits import check_allocation
+from engine.ops.registry import op
+from engine.ops.sparse_tensor import (
+    Sparse,
+    check_bounds,
+    check_ranks,
+    check_same_shape,
+    check_sparse,
+    group,
+    row_major_order,
+    run_lengths,
+    widened,
+)
+
+
+def _combine(function: np.ufunc, a: Sparse, b: Sparse) -> tuple[Array, Array, Array]:
+    """The union's indices, `function` over the values at each, and which had only one value."""
+    check_sparse(*a)
+    check_sparse(*b)
+    check_same_shape(a[2].tolist(), b[2].tolist())
+    indices, values = np.concatenate([a[0], b[0]]), widened(np.concatenate([a[1], b[1]]))
+    order, starts = group(indices)
+    is_alone = run_lengths(starts, len(order)) == 1
+    return (
+        indices[order[starts]],
+        function.reduceat(values[order], starts, 0, values.dtype),
+        is_alone,
+    )
+
+
+@op("SparseAdd")
+def sparse_add(*inputs: Array) -> Sparse:
+    a, b, threshold = _sparse(inputs[:3]), _sparse(inputs[3:6]), inputs[6]
+    check_ranks(0, thresh=threshold)
+    indices, sums, is_alone = _combine(np.add, a, b)
+    check_bounds(indices, a[2])
+    kept = is_alone | (abs(sums) >= threshold)
+    return indices[kept], sums[kept], a[2]
+
+
+def _sparse(components: tuple[Array, ...]) -> Sparse:
+    indices, values, shape = components
+    return indices, values, shape
+
+
+def _register_extremum(name: str, function: np.ufunc) -> None:
+    @op(name)
+    def extremum(*inputs: Array) -> tuple[Array, Array]:
+        indices, values, is_alone = _combine(function, _sparse(inputs[:3]), _sparse(inputs[3:]))
+        return indices, np.where(is_alone, function(values, 0), values)
+
+
+_register_extremum("SparseSparseMaximum", np.maximum)
+_register_extremum("SparseSparseMinimum", np.minimum)
+
+
+def _divide(dividend: Array, divisor: Array) -> Array:
+    if dividend.dtype.kind not in "iu":
+        return dividend / divisor
+    if not divisor.all():
+        raise InvalidInput("Integer division by zero.")
+    return (dividend - np.fmod(dividend, divisor)) // divisor  # rounds towards zero
+
+
+def _register_with_dense(name: str, function: Callable[[Array, Array], Array]) -> None:
+    @op(name)
+    def with_dense(indices: Array, values: Array, shape: Array, dense: Array) -> Array:
+        check_sparse(indices, values, shape)
+        sizes = (1,) * (len(shape) - dense.ndim) + dense.shape
+        if len(sizes) > len(shape) or ((shape != sizes) & np.not_equal(sizes, 1)).any():
+            raise InvalidInput(
+                f"Dense shape {list(dense.shape)} does not broadcast to {shape.tolist()}."
+            )
+        check_bounds(indices, shape)
+        matching = dense.reshape(sizes)[tuple((indices * np.not_equal(sizes, 1)).T)]
+        return function(widened(values), widened(matching))
+
+
+_register_with_dense("SparseDenseCwiseAdd", np.add)
+_register_with_dense("SparseDenseCwiseMul", np.multiply)
+_register_with_dense("SparseDenseCwiseDiv", _divide)
+
+
+@op("SparseTensorDenseAdd")
+def sparse_dense_add(indices: Array, values: Array, shape: Array, dense: Array) -> Array:
+    check_sparse(indices, values, shape)
+    check_same_shape(shape.tolist(), dense.shape)
+    check_bounds(indices, shape)
+    total = widened(dense).copy()
+    np.add.at(total, tuple(indices.T), widened(values))
+    return total
+
+
+@op("SparseTensorDenseMatMul")
+def sparse_dense_matmul(
+    indices: Array, values: Array, shape: Array, dense: Array, *, adjoint_a: bool, adjoint_b: bool
+) -> Array:
+    check_sparse(indices, values, shape)
+    check_ranks(2, b=dense)
+    values, dense = widened(values), widened(dense)
+    if adjoint_a:
+        indices, values, shape = indices[:, ::-1], values.conj(), shape[::-1]
+    if adjoint_b:
+        dense = dense.T.conj()
+    if len(shape) != 2 or shape[1] != len(dense):
+        raise InvalidInput(f"Cannot multiply shapes {shape.tolist()} and {list(dense.shape)}.")
+    product = np.zeros(check_allocation((shape[0], dense.shape[1]), dense.dtype), dense.dtype)
+    check_bounds(indices, shape)
+    check_allocation((len(values), dense.shape[1]), dense.dtype)
+    order, starts = group(indices[:, :1])
+    terms = dense[indices[order, 1]]
+    terms *= values[order, None]
+    product[indices[order[starts], 0]] = np.add.reduceat(terms, starts)
+    return product
+
+
+def _register_reduction(name: str, function: np.ufunc) -> None:
+    @op(f"{name}Sparse")
+    def to_sparse(
+        indices: Array, values: Array, shape: Array, axes: Array, *, keep_dims: bool
+    ) -> Sparse:
+        check_sparse(indices, values, shape)
+        if axes.ndim > 1 or ((axes < -len(shape)) | (axes >= len(shape))).any():
+            raise InvalidInput(f"Cannot reduce axes {axes.tolist()} of shape {shape.tolist()}.")
+        stays = np.ones(len(shape), bool)
+        stays[axes] = False
+        if keep_dims:
+            indices, shape = indices * stays, np.where(stays, shape, 1)
+        else:
+            indices, shape = indices[:, stays], shape[stays]
+        order, starts = group(indices)
+        return indices[order[starts]], function.reduceat(widened(values)[order], starts), shape
+
+    @op(name)
+    def to_dense(
+        indices: Array, values: Array, shape: Array, axes: Array, *, keep_dims: bool
+    ) -> Array:
+        indices, reduced, shape = to_sparse(indices, values, shape, axes, keep_dims=keep_dims)
+        check_bounds(indices, shape)
+        dense = np.zeros(check_allocation(shape, values.dtype), values.dtype)
+        # The added axis lets a scalar result be indexed like any other.
+        dense[None][np.zeros(len(indices), int), *indices.T] = reduced.astype(values.dtype)
+        return dense
+
+
+_register_reduction("SparseReduceSum", np.add)
+_register_reduction("SparseReduceMax", np.maximum)
+
+
+@op("SparseSoftmax")
+def sparse_softmax(indices: Array, values: Array, shape: Array) -> Array:
+    """The results are in row-major order, whatever the order of the input."""
+    check_sparse(indices, values, shape)
+    if len(shape) < 2:
+        raise InvalidInput(f"The logits need rank 2 or more, but have shape {shape.tolist()}.")
+    logits = widened(values)[row_major_order(indices)]
+    _, starts = group(indices[:, :-1])
+    lengths = run_lengths(starts, len(logits))
+    powers = np.exp(logits - np.maximum.reduceat(logits, starts).repeat(lengths))
+    return powers / np.add.reduceat(powers, starts).repeat(lengths)
