@@ -5,20 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from engine.dtypes import BFLOAT16, STRING, Array, DType
+from engine.dtypes import STRING, Array, DType
 from engine.errors import InvalidInput
 from engine.limits import check_allocation
+from engine.ops.operands import check_min_rank, check_rank
 
 
 def of_rank(tensor: Array, rank: int, name: str) -> Array:
-    if tensor.ndim != rank:
-        raise InvalidInput(f"{name} must have rank {rank}, but has shape {tensor.shape}.")
+    check_rank(tensor, rank, name)
     return tensor
 
 
 def of_least_rank(tensor: Array, rank: int, name: str) -> Array:
-    if tensor.ndim < rank:
-        raise InvalidInput(f"{name} must have rank {rank} or more, but has shape {tensor.shape}.")
+    check_min_rank(tensor, rank, name)
     return tensor
 
 
@@ -62,8 +61,3 @@ def zeros(shape: Iterable[int], dtype: DType) -> Array:
     if dtype == STRING:
         return filled(shape, b"", dtype)
     return np.zeros(check_allocation(shape, dtype), dtype)
-
-
-def widened(tensor: Array) -> Array:
-    """16-bit floats compute in float32."""
-    return tensor.astype(np.float32) if tensor.dtype in (np.float16, BFLOAT16) else tensor

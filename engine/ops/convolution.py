@@ -1,17 +1,19 @@
 """Convolutions in one to three spatial axes, and their transposes."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from engine.dtypes import Array
 from engine.errors import InvalidInput
 from engine.limits import check_deadline
-from engine.ops.array_arguments import of_least_rank, of_rank, of_shape, widened, zeros
-from engine.ops.padding import cropped, padded
+from engine.ops.array_arguments import of_rank, of_shape, zeros
+from engine.ops.operands import widen
+from engine.ops.padding import cropped, mirror_pad, padded
 from engine.ops.registry import op
-from engine.ops.windows import Windows, by_axis, channels_last, in_layout
+from engine.ops.resize import bilinear
+from engine.ops.windows import Sliding, by_axis, in_layout
 
 _CHUNK_VALUES = 1 << 20  # how much of the unrolled input exists at a time
 
@@ -37,8 +39,9 @@ def _chunks(shape: Sequence[int], cost: int) -> Iterator[tuple[int | slice, ...]
             yield (*leading, slice(start, start + step))
 
 
-def _convolve(images: Array, filters: Array, windows: Windows) -> Array:
-    images, filters = widened(images), widened(filters)
+def _convolve(images: Array, filters: Array, sliding: Sliding) -> Array:
+    windows = sliding.windows(images.shape, of_rank(filters, images.ndim, "filter").shape[:-2])
+    images, filters = widen(images), widen(filters)
     groups = _count_groups(images.shape[-1], filters)
     *_, inputs, outputs = filters.shape
     result = zeros((len(images), *windows.output, outputs), images.dtype)
@@ -60,9 +63,10 @@ def _convolve(images: Array, filters: Array, windows: Windows) -> Array:
     return result
 
 
-def _spread(values: Array, filters: Array, shape: Sequence[int], windows: Windows) -> Array:
+def _spread(values: Array, filters: Array, shape: Sequence[int], sliding: Sliding) -> Array:
     """The transpose of `_convolve`: each value goes back to the window that it stands for."""
-    values, filters = widened(values), widened(filters)
+    windows = sliding.windows(shape, of_rank(filters, values.ndim, "filter").shape[:-2])
+    values, filters = widen(values), widen(filters)
     *_, inputs, outputs = filters.shape
     of_shape(values, (shape[0], *windows.output, outputs), "The input, with channels last,")
     result = zeros(shape, values.dtype)
@@ -85,23 +89,34 @@ def _as_grouped(filters: Array, channels: int) -> Array:
     return filters.reshape(height, width, 1, inputs * multiplier)
 
 
+def _given_sliding(function: Callable[..., Array]) -> Callable[..., Array]:
+    """A kernel that hands `function` its attributes as one value, and restores the layout."""
+
+    def kernel(
+        *operands: Array,
+        strides: Sequence[int],
+        padding: str,
+        data_format: str = "NDHWC",
+        dilations: Sequence[int],
+        explicit_paddings: Sequence[int] = (),
+    ) -> Array:
+        sliding = Sliding(strides, padding, data_format, dilations, explicit_paddings)
+        return in_layout(function(*operands, sliding), data_format)
+
+    return kernel
+
+
 @op("Conv2D", "Conv3D")
-def convolution(
-    images: Array,
-    filters: Array,
-    *,
-    strides: Sequence[int],
-    padding: str,
-    data_format: str,
-    dilations: Sequence[int],
-    explicit_paddings: Sequence[int] = (),
-) -> Array:
-    images = channels_last(of_rank(images, len(strides), "input"), data_format)
-    window = of_rank(filters, len(strides), "filter").shape[:-2]
-    windows = Windows.over(
-        images.shape[1:-1], window, strides, padding, data_format, dilations, explicit_paddings
-    )
-    return in_layout(_convolve(images, filters, windows), data_format)
+@_given_sliding
+def convolution(images: Array, filters: Array, sliding: Sliding) -> Array:
+    return _convolve(sliding.read(images), filters, sliding)
+
+
+@op("DepthwiseConv2dNative")
+@_given_sliding
+def depthwise_convolution(images: Array, filters: Array, sliding: Sliding) -> Array:
+    images = sliding.read(images)
+    return _convolve(images, _as_grouped(filters, images.shape[-1]), sliding)
 
 
 @op("Conv")
@@ -109,66 +124,86 @@ def convolution_of_batches(
     images: Array,
     filters: Array,
     *,
-    strides: Sequence[int],
-    padding: str,
-    data_format: str,
-    dilations: Sequence[int],
-    explicit_paddings: Sequence[int],
     batch_dims: int,
     groups: int,
+    data_format: str,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    padding: str,
+    explicit_paddings: Sequence[int],
 ) -> Array:
-    of_rank(images, batch_dims + of_least_rank(filters, 3, "filter").ndim - 1, "input")
+    sliding = Sliding(strides, padding, data_format, dilations, explicit_paddings)
     batch = images.shape[:batch_dims]
-    flat = channels_last(images.reshape(math.prod(batch), *images.shape[batch_dims:]), data_format)
+    flat = sliding.read(images.reshape(math.prod(batch), *images.shape[batch_dims:]))
     if (found := _count_groups(flat.shape[-1], filters)) != groups:
         raise InvalidInput(f"groups is {groups}, but the input and the filter make {found}.")
-    window = filters.shape[:-2]
-    windows = Windows.over(
-        flat.shape[1:-1], window, strides, padding, data_format, dilations, explicit_paddings
-    )
-    result = in_layout(_convolve(flat, filters, windows), data_format)
+    result = in_layout(_convolve(flat, filters, sliding), data_format)
     return result.reshape(*batch, *result.shape[1:])
 
 
-@op("DepthwiseConv2dNative")
-def depthwise_convolution(
+@op("FusedPadConv2D")
+def pad_and_convolve(
     images: Array,
+    paddings: Array,
     filters: Array,
     *,
+    mode: str,
     strides: Sequence[int],
     padding: str,
-    data_format: str,
-    dilations: Sequence[int],
-    explicit_paddings: Sequence[int],
 ) -> Array:
-    _, *sizes, channels = by_axis(of_rank(images, 4, "input").shape, data_format)
-    filters = _as_grouped(filters, channels)
-    windows = Windows.over(
-        sizes, filters.shape[:2], strides, padding, data_format, dilations, explicit_paddings
-    )
-    return in_layout(_convolve(channels_last(images, data_format), filters, windows), data_format)
+    sliding = Sliding(strides, padding)
+    return _convolve(mirror_pad(sliding.read(images), paddings, mode=mode), filters, sliding)
+
+
+@op("FusedResizeAndPadConv2D")
+def resize_pad_and_convolve(
+    images: Array,
+    size: Array,
+    paddings: Array,
+    filters: Array,
+    *,
+    resize_align_corners: bool,
+    mode: str,
+    strides: Sequence[int],
+    padding: str,
+) -> Array:
+    resized = bilinear(images, size, resize_align_corners, False, widen(images).dtype)
+    return pad_and_convolve(resized, paddings, filters, mode=mode, strides=strides, padding=padding)
+
+
+def _result_shape(input_sizes: Array, sliding: Sliding) -> tuple[int, ...]:
+    sizes = of_shape(input_sizes, (len(sliding.strides),), "input_sizes")
+    return by_axis(sizes.tolist(), sliding.data_format)
 
 
 @op("Conv2DBackpropInput", "Conv3DBackpropInputV2")
+@_given_sliding
 def transposed_convolution(
-    input_sizes: Array,
-    filters: Array,
-    values: Array,
-    *,
-    strides: Sequence[int],
-    padding: str,
-    data_format: str,
-    dilations: Sequence[int],
-    explicit_paddings: Sequence[int] = (),
+    input_sizes: Array, filters: Array, values: Array, sliding: Sliding
 ) -> Array:
-    rank = len(strides)
-    values = channels_last(of_rank(values, rank, "out_backprop"), data_format)
-    *window, inputs, _ = of_rank(filters, rank, "filter").shape
-    if rank == 4 and input_sizes.shape == (2,):  # height and width alone
-        shape = (len(values), *input_sizes.tolist(), inputs)
+    values = sliding.read(values, "out_backprop")
+    if values.ndim == 4 and input_sizes.shape == (2,):  # height and width alone
+        shape = (len(values), *input_sizes.tolist(), of_rank(filters, 4, "filter").shape[2])
     else:
-        shape = by_axis(of_shape(input_sizes, (rank,), "input_sizes").tolist(), data_format)
-    windows = Windows.over(
-        shape[1:-1], window, strides, padding, data_format, dilations, explicit_paddings
+        shape = _result_shape(input_sizes, sliding)
+    return _spread(values, filters, shape, sliding)
+
+
+@op("Conv3DBackpropInput")
+@_given_sliding
+def transposed_convolution_like(
+    model: Array, filters: Array, values: Array, sliding: Sliding
+) -> Array:
+    return _spread(
+        sliding.read(values, "out_backprop"), filters, sliding.read(model).shape, sliding
     )
-    return in_layout(_spread(values, filters, shape, windows), data_format)
+
+
+@op("DepthwiseConv2dNativeBackpropInput")
+@_given_sliding
+def transposed_depthwise_convolution(
+    input_sizes: Array, filters: Array, values: Array, sliding: Sliding
+) -> Array:
+    shape = _result_shape(input_sizes, sliding)
+    filters = _as_grouped(filters, shape[-1])
+    return _spread(sliding.read(values, "out_backprop"), filters, shape, sliding)

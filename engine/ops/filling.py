@@ -6,7 +6,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from engine.dtypes import Array, DType, is_float
 from engine.errors import InvalidInput
 from engine.limits import check_allocation
-from engine.ops.array_arguments import filled, lone_value, of_rank, scalar, vector, widened, zeros
+from engine.ops.array_arguments import filled, lone_value, of_rank, scalar, vector, zeros
+from engine.ops.operands import widen
 from engine.ops.registry import op
 
 
@@ -46,7 +47,7 @@ def make_range(start: Array, limit: Array, delta: Array) -> Array:
 
 @op("LinSpace")
 def lin_space(start: Array, stop: Array, num: Array) -> Array:
-    first, last = widened(of_rank(start, 0, "start")), widened(of_rank(stop, 0, "stop"))
+    first, last = widen(of_rank(start, 0, "start")), widen(of_rank(stop, 0, "stop"))
     if (count := scalar(num, "num")) <= 0:
         raise InvalidInput(f"num must be positive, but is {count}.")
     check_allocation([count], first.dtype)

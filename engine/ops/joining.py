@@ -9,13 +9,13 @@ from engine.dtypes import Array
 from engine.errors import InvalidInput
 from engine.limits import check_allocation
 from engine.ops.array_arguments import lone_value, of_shape, scalar, vector
+from engine.ops.operands import check_same_shapes
 from engine.ops.registry import op
 
 
 @op("Pack")
 def pack(values: list[Array], *, axis: int) -> Array:
-    if any(value.shape != values[0].shape for value in values):
-        raise InvalidInput(f"Shapes must be equal, but are {[value.shape for value in values]}.")
+    check_same_shapes(*values)
     return np.stack(values, axis)
 
 

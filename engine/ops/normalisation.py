@@ -4,13 +4,14 @@ import numpy as np
 
 from engine.dtypes import Array
 from engine.errors import InvalidInput
-from engine.ops.array_arguments import of_rank, of_shape, widened
+from engine.ops.array_arguments import of_rank, of_shape
+from engine.ops.operands import widen
 from engine.ops.registry import op
 from engine.ops.windows import channels_last, in_layout
 
 
 def _per_channel(images: Array, **vectors: Array) -> list[Array]:
-    return [widened(of_shape(value, images.shape[-1:], name)) for name, value in vectors.items()]
+    return [widen(of_shape(value, images.shape[-1:], name)) for name, value in vectors.items()]
 
 
 @op("FusedBatchNorm", "FusedBatchNormV2")
@@ -29,7 +30,7 @@ def batch_norm(
     """Also returns the new running mean and variance, then the two that were applied."""
     if images.ndim not in (4, 5):
         raise InvalidInput(f"x must have rank 4 or 5, but has shape {images.shape}.")
-    images = widened(channels_last(images, data_format))
+    images = widen(channels_last(images, data_format))
     scale, offset = _per_channel(images, scale=scale, offset=offset)
     if not is_training or exponential_avg_factor != 1:
         mean, variance = _per_channel(images, mean=mean, variance=variance)
@@ -82,7 +83,7 @@ def global_batch_norm(
     variance_epsilon: float,
     scale_after_normalization: bool,
 ) -> Array:
-    images = widened(of_rank(images, 4, "t"))
+    images = widen(of_rank(images, 4, "t"))
     mean, variance, beta, gamma = _per_channel(images, m=mean, v=variance, beta=beta, gamma=gamma)
     scale = (gamma if scale_after_normalization else 1) / np.sqrt(variance + variance_epsilon)
     return (images - mean) * scale + beta
@@ -92,7 +93,7 @@ def global_batch_norm(
 def local_response_norm(
     images: Array, *, depth_radius: int, bias: float, alpha: float, beta: float
 ) -> Array:
-    images = widened(of_rank(images, 4, "input"))
+    images = widen(of_rank(images, 4, "input"))
     squares = np.square(images)
     sums = squares.copy()
     for distance in range(1, min(depth_radius + 1, images.shape[-1])):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import reduce
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -10,28 +11,22 @@ import numpy as np
 from engine.dtypes import Array, DType, is_float
 from engine.errors import InvalidInput
 from engine.limits import check_allocation
-from engine.ops.array_arguments import filled, of_rank, of_shape, widened, zeros
+from engine.ops.array_arguments import filled, of_rank, of_shape, zeros
+from engine.ops.operands import widen
 from engine.ops.padding import padded
 from engine.ops.registry import op
-from engine.ops.windows import Windows, by_axis, channels_last, in_layout, spatial_steps
+from engine.ops.windows import Sliding, Windows, by_axis, channels_last, in_layout, spatial_steps
 
 
-def _lowest(dtype: DType) -> float:
+def _lowest(dtype: DType) -> Any:
     return ml_dtypes.finfo(dtype).min if is_float(dtype) else np.iinfo(dtype).min
 
 
-def _pooling_windows(
-    images: Array,
-    ksize: Sequence[int],
-    strides: Sequence[int],
-    padding: str,
-    data_format: str = "NHWC",
-    dilations: Sequence[int] = (),
-    explicit_paddings: Sequence[int] = (),
-) -> Windows:
-    sizes = by_axis(of_rank(images, len(strides), "input").shape, data_format)[1:-1]
-    window = spatial_steps(ksize, len(sizes), data_format, "ksize")
-    return Windows.over(sizes, window, strides, padding, data_format, dilations, explicit_paddings)
+def _pooling(images: Array, ksize: Sequence[int], sliding: Sliding) -> tuple[Array, Windows]:
+    """The images with their channels last, and the windows over them."""
+    images = sliding.read(images)
+    window = spatial_steps(ksize, images.ndim - 2, sliding.data_format, "ksize")
+    return images, sliding.windows(images.shape, window)
 
 
 def _pooled_shape(images: Array, windows: Windows) -> tuple[int, ...]:
@@ -50,10 +45,11 @@ def max_pool(
 ) -> Array:
     if by_axis(ksize, data_format)[-1] > 1:
         return _max_over_channels(images, ksize, strides, data_format)
-    windows = _pooling_windows(images, ksize, strides, padding, data_format, (), explicit_paddings)
+    sliding = Sliding(strides, padding, data_format, (), explicit_paddings)
+    images, windows = _pooling(images, ksize, sliding)
     if any(max(m) >= size for m, size in zip(windows.margins, windows.window, strict=True)):
         raise InvalidInput(f"Paddings {windows.margins} must be less than {windows.window}.")
-    lowest, images = _lowest(images.dtype), widened(channels_last(images, data_format))
+    lowest, images = _lowest(images.dtype), widen(images)
     result = filled(_pooled_shape(images, windows), lowest, images.dtype)
     for _, cells in windows.taps(padded(images, windows.all_margins, lowest)):
         np.maximum(result, cells, out=result)
@@ -96,7 +92,7 @@ def max_pool_with_argmax(
     padding: str,
     include_batch_in_index: bool,
 ) -> tuple[Array, Array]:
-    windows = _pooling_windows(images, ksize, strides, padding)
+    images, windows = _pooling(images, ksize, Sliding(strides, padding))
     numbered = images.shape if include_batch_in_index else (1, *images.shape[1:])
     positions = np.arange(math.prod(numbered)).reshape(numbered)
     shape, lowest = _pooled_shape(images, windows), _lowest(images.dtype)
@@ -116,8 +112,7 @@ def max_pool_with_argmax(
 def average_pool(
     images: Array, *, ksize: Sequence[int], strides: Sequence[int], padding: str, data_format: str
 ) -> Array:
-    windows = _pooling_windows(images, ksize, strides, padding, data_format)
-    images = widened(channels_last(images, data_format))
+    images, windows = _pooling(widen(images), ksize, Sliding(strides, padding, data_format))
     result = zeros(_pooled_shape(images, windows), images.dtype)
     for _, cells in windows.taps(padded(images, windows.all_margins)):
         result += cells
@@ -135,7 +130,7 @@ def dilation(
 ) -> Array:
     _, *sizes, channels = of_rank(images, 4, "input").shape
     window = of_shape(filters, (*filters.shape[:2], channels), "filter").shape[:2]
-    windows = Windows.over(sizes, window, strides, padding, dilations=rates)
+    windows = Sliding(strides, padding, dilations=rates).windows(images.shape, window)
     result = filled(_pooled_shape(images, windows), _lowest(images.dtype), images.dtype)
     inside = padded(np.ones((1, *sizes, 1), bool), windows.all_margins)
     for (place, cells), (_, real) in zip(
@@ -154,7 +149,7 @@ def extract_patches(
     padding: str,
     rates: Sequence[int] = (),
 ) -> Array:
-    windows = _pooling_windows(images, ksizes, strides, padding, dilations=rates)
+    images, windows = _pooling(images, ksizes, Sliding(strides, padding, dilations=rates))
     shape = (len(images), *windows.output, math.prod(windows.window) * images.shape[-1])
     check_allocation(shape, images.dtype)
     return windows.view(images).copy().reshape(shape)

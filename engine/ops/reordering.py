@@ -35,7 +35,7 @@ def invert_permutation(order: Array) -> Array:
 
 @op("ReverseV2")
 def reverse(tensor: Array, axis: Array) -> Array:
-    return np.flip(tensor, vector(axis, "axis")) if tensor.ndim and tensor.size else tensor
+    return np.flip(tensor, tuple(vector(axis, "axis"))) if tensor.ndim and tensor.size else tensor
 
 
 @op("Reverse")

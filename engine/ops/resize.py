@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from engine.dtypes import Array
+from engine.dtypes import Array, DType
 from engine.errors import InvalidInput
 from engine.limits import check_allocation, check_deadline
 from engine.ops.array_arguments import of_rank, of_shape
@@ -56,6 +56,12 @@ def resize_nearest(
 def resize_bilinear(
     images: Array, size: Array, *, align_corners: bool, half_pixel_centers: bool
 ) -> Array:
+    return bilinear(images, size, align_corners, half_pixel_centers, np.dtype(np.float32))
+
+
+def bilinear(
+    images: Array, size: Array, align_corners: bool, half_pixel_centers: bool, dtype: DType
+) -> Array:
     neighbours = []
     for old, new in _axes(images, size):
         positions = _positions(old, new, align_corners, half_pixel_centers)
@@ -69,12 +75,14 @@ def resize_bilinear(
     if len(needed) < images.shape[1]:
         images = images.take(needed, 1)
     # Repeating the fractions for each channel keeps NumPy's inner loop long.
-    wide = _blend(images, columns, across[:, None].repeat(images.shape[3], 1), axis=2)
-    return _blend(wide, rows, down[:, None, None], axis=1)
+    wide = _blend(images, columns, across[:, None].repeat(images.shape[3], 1).astype(dtype), axis=2)
+    return _blend(wide, rows, down[:, None, None].astype(dtype), axis=1)
 
 
 def _blend(images: Array, pairs: Array, fractions: Array, axis: int) -> Array:
-    first, result = (images.take(cells, axis).astype(np.float32, copy=False) for cells in pairs)
+    first, result = (
+        images.take(cells, axis).astype(fractions.dtype, copy=False) for cells in pairs
+    )
     result -= first
     result *= fractions
     result += first

@@ -1,9 +1,7 @@
 """Ops that cut out a box of a tensor, or replace one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
-
-import numpy as np
 
 from engine.dtypes import Array
 from engine.errors import InvalidInput
@@ -65,79 +63,57 @@ def strided_slice_index(
     return (*index[:where], *[slice(None)] * (rank - used), *index[where:])
 
 
+def _given_index(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A kernel that hands `function` an index in place of begin, end, strides and the masks."""
+
+    def kernel(
+        target: Array | Variable,
+        begin: Array,
+        end: Array,
+        strides: Array,
+        *rest: Array,
+        begin_mask: int,
+        end_mask: int,
+        ellipsis_mask: int,
+        new_axis_mask: int,
+        shrink_axis_mask: int,
+    ) -> Any:
+        masks = {
+            "begin_mask": begin_mask,
+            "end_mask": end_mask,
+            "ellipsis_mask": ellipsis_mask,
+            "new_axis_mask": new_axis_mask,
+            "shrink_axis_mask": shrink_axis_mask,
+        }
+        rank = (target.read() if isinstance(target, Variable) else target).ndim
+        bounds = vector(begin, "begin"), vector(end, "end"), vector(strides, "strides")
+        # With the ellipsis, a single cell is still an array.
+        return function(target, (*strided_slice_index(rank, *bounds, masks), ...), *rest)
+
+    return kernel
+
+
 @op("StridedSlice")
-def strided_slice(
-    tensor: Array,
-    begin: Array,
-    end: Array,
-    strides: Array,
-    *,
-    begin_mask: int,
-    end_mask: int,
-    ellipsis_mask: int,
-    new_axis_mask: int,
-    shrink_axis_mask: int,
-) -> Array:
-    """Always a view, which the ops below write through."""
-    masks = {
-        "begin_mask": begin_mask,
-        "end_mask": end_mask,
-        "ellipsis_mask": ellipsis_mask,
-        "new_axis_mask": new_axis_mask,
-        "shrink_axis_mask": shrink_axis_mask,
-    }
-    bounds = vector(begin, "begin"), vector(end, "end"), vector(strides, "strides")
-    return tensor[(*strided_slice_index(tensor.ndim, *bounds, masks), ...)]
+@_given_index
+def strided_slice(tensor: Array, index: tuple) -> Array:
+    return tensor[index]
 
 
 @op("TensorStridedSliceUpdate")
-def strided_slice_update(
-    tensor: Array,
-    begin: Array,
-    end: Array,
-    strides: Array,
-    value: Array,
-    *,
-    begin_mask: int,
-    end_mask: int,
-    ellipsis_mask: int,
-    new_axis_mask: int,
-    shrink_axis_mask: int,
-) -> Array:
-    result = tensor.copy()
-    box = strided_slice(
-        result,
-        begin,
-        end,
-        strides,
-        begin_mask=begin_mask,
-        end_mask=end_mask,
-        ellipsis_mask=ellipsis_mask,
-        new_axis_mask=new_axis_mask,
-        shrink_axis_mask=shrink_axis_mask,
-    )
-    if box.size:
-        np.copyto(box, value)
-    return result
+@_given_index
+def strided_slice_update(tensor: Array, index: tuple, value: Array) -> Array:
+    return _replaced(tensor, index, value)
 
 
 @op("ResourceStridedSliceAssign", "StridedSliceAssign", effect=Effect.WRITES)
-def strided_slice_assign(
-    variable: Variable,
-    *operands: Array,
-    begin_mask: int,
-    end_mask: int,
-    ellipsis_mask: int,
-    new_axis_mask: int,
-    shrink_axis_mask: int,
-) -> Variable:
-    variable.value = strided_slice_update(
-        variable.read(),
-        *operands,
-        begin_mask=begin_mask,
-        end_mask=end_mask,
-        ellipsis_mask=ellipsis_mask,
-        new_axis_mask=new_axis_mask,
-        shrink_axis_mask=shrink_axis_mask,
-    )
+@_given_index
+def strided_slice_assign(variable: Variable, index: tuple, value: Array) -> Variable:
+    variable.value = _replaced(variable.read(), index, value)
     return variable
+
+
+def _replaced(tensor: Array, index: tuple, value: Array) -> Array:
+    result = tensor.copy()
+    if result[index].size:
+        result[index] = value
+    return result

@@ -2,9 +2,12 @@
 
 from engine import dtypes
 from engine.dtypes import Array, DType
-from engine.errors import FailedPrecondition, InvalidInput
+from engine.errors import FailedPrecondition, InvalidInput, OutOfRange
+from engine.ops.array_arguments import scalar, zeros
 from engine.ops.context import Context
 from engine.ops.registry import Effect, op
+
+_UNLOCKED = object()
 
 
 class Variable:
@@ -75,6 +78,40 @@ def assign_sub(variable: Variable, value: Array) -> Variable:
     _check_same_shape(variable, value)
     variable.value = (variable.read() - value)[...]
     return variable
+
+
+@op("ResourceCountUpTo", "CountUpTo", effect=Effect.WRITES)
+def count_up_to(variable: Variable, *, limit: int) -> Array:
+    before = variable.read()
+    if scalar(before, "The counter") >= limit:
+        raise OutOfRange(f"Variable {variable.name!r} has reached its limit of {limit}.")
+    variable.value = (before + 1)[...]
+    return before
+
+
+@op("TemporaryVariable", effect=Effect.SCRATCH)
+def temporary_variable(*, shape: tuple[int, ...], dtype: DType, node_name: str) -> Variable:
+    variable = Variable(node_name)
+    variable.value = zeros(shape, dtype)
+    return variable
+
+
+@op("DestroyTemporaryVariable", effect=Effect.SCRATCH)
+def last_value(variable: Variable) -> Array:
+    return variable.read()
+
+
+@op("DestroyResourceOp", effect=Effect.WRITES)
+def destroy(resource: object) -> None:
+    """Other resources last as long as the model."""
+    if isinstance(resource, Variable):
+        resource.value = None
+
+
+@op("MutexV2", "MutexLock", "ConsumeMutexLock")
+def critical_section(*_: object) -> object:
+    """There is nothing to lock, because signatures that write run one at a time."""
+    return _UNLOCKED
 
 
 def _check_same_shape(variable: Variable, value: Array) -> None:

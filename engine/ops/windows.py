@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 from engine.dtypes import Array
 from engine.errors import InvalidInput
 from engine.limits import check_deadline
+from engine.ops.array_arguments import of_rank
 from engine.ops.padding import padded
 
 
@@ -78,38 +79,6 @@ class Windows:
     margins: tuple[tuple[int, int], ...]
     output: tuple[int, ...]
 
-    @classmethod
-    def over(
-        cls,
-        sizes: Sequence[int],
-        window: Sequence[int],
-        strides: Sequence[int],
-        padding: str,
-        data_format: str = "NHWC",
-        dilations: Sequence[int] = (),
-        explicit_paddings: Sequence[int] = (),
-    ) -> "Windows":
-        """`sizes` and `window` are spatial; the rest are attributes as the op has them."""
-        rank = len(sizes)
-        steps = spatial_steps(strides, rank, data_format, "strides")
-        rates = spatial_steps(dilations or [1] * (rank + 2), rank, data_format, "dilations")
-        if padding == "EXPLICIT":
-            pairs = list(zip(explicit_paddings[::2], explicit_paddings[1::2], strict=True))
-            margins = _spatial(pairs, (0, 0), rank, data_format, "explicit_paddings")
-            if min(explicit_paddings) < 0:
-                raise InvalidInput(f"explicit_paddings must not be negative, but is {pairs}.")
-        elif padding == "SAME":
-            margins = tuple(map(same_padding, sizes, window, steps, rates))
-        else:
-            margins = ((0, 0),) * rank
-        output = tuple(map(output_size, sizes, window, steps, rates, *zip(*margins, strict=True)))
-        if min(output) < 0:
-            raise InvalidInput(
-                f"A window of {list(window)} with dilations {list(rates)} does not fit "
-                f"in an input of size {list(sizes)}."
-            )
-        return cls(tuple(window), steps, rates, margins, output)
-
     @property
     def all_margins(self) -> tuple[tuple[int, int], ...]:
         return ((0, 0), *self.margins, (0, 0))
@@ -130,3 +99,39 @@ class Windows:
             axes = zip(place, self.dilations, self.strides, self.output, strict=True)
             cuts = [slice(at * rate, at * rate + n * step, step) for at, rate, step, n in axes]
             yield place, source[(slice(None), *cuts)]
+
+
+class Sliding(NamedTuple):
+    """How a window moves, in attributes as the op has them."""
+
+    strides: Sequence[int]
+    padding: str
+    data_format: str = "NHWC"
+    dilations: Sequence[int] = ()
+    explicit_paddings: Sequence[int] = ()
+
+    def read(self, tensor: Array, name: str = "input") -> Array:
+        return channels_last(of_rank(tensor, len(self.strides), name), self.data_format)
+
+    def windows(self, shape: Sequence[int], window: Sequence[int]) -> Windows:
+        """`shape` is a whole input's, with its channels last."""
+        sizes, rank, layout = shape[1:-1], len(shape) - 2, self.data_format
+        steps = spatial_steps(self.strides, rank, layout, "strides")
+        rates = spatial_steps(self.dilations or [1] * len(shape), rank, layout, "dilations")
+        if self.padding == "EXPLICIT":
+            given = self.explicit_paddings
+            pairs = list(zip(given[::2], given[1::2], strict=True))
+            margins = _spatial(pairs, (0, 0), rank, layout, "explicit_paddings")
+            if min(given) < 0:
+                raise InvalidInput(f"explicit_paddings must not be negative, but is {pairs}.")
+        elif self.padding == "SAME":
+            margins = tuple(map(same_padding, sizes, window, steps, rates))
+        else:
+            margins = ((0, 0),) * rank
+        output = tuple(map(output_size, sizes, window, steps, rates, *zip(*margins, strict=True)))
+        if min(output) < 0:
+            raise InvalidInput(
+                f"A window of {list(window)} with dilations {list(rates)} does not fit "
+                f"in an input of size {list(sizes)}."
+            )
+        return Windows(tuple(window), steps, rates, margins, output)
