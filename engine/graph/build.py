@@ -12,6 +12,7 @@ from engine.dtypes import RESOURCE, STRING, DType, is_opaque
 from engine.errors import EngineError
 from engine.graph import dims, shapes
 from engine.graph.ir import EVERY_OUTPUT, Graph, Node, Tensor, make_constant
+from engine.graph.shapes.registry import GIVING_UP
 from engine.ops.context import Context
 from engine.ops.registry import KERNELS, Effect, bind
 from engine.savedmodel.op_defs import Attrs, op_def
@@ -155,13 +156,22 @@ def replay(
     return [current(tensor) for tensor in graph.outputs]
 
 
-def rewrite(graph: Graph, rule: Rule, environment: Environment) -> Graph:
-    """Apply `rule` to every node, those of subgraphs too."""
+def rewrite(graph: Graph, rules: Sequence[Rule], environment: Environment) -> Graph:
+    """Offer every node to `rules`, those of subgraphs too. A rule declines by raising Unknown."""
+
+    def rule(node: Node, builder: Builder) -> Sequence[Tensor] | Tensor | None:
+        for candidate in rules:
+            try:
+                if (result := candidate(node, builder)) is not None:
+                    return result
+            except GIVING_UP:
+                continue
+        return None
 
     def descend(node: Node, builder: Builder) -> Sequence[Tensor] | Tensor | None:
         if not node.subgraphs():
             return rule(node, builder)
-        attrs = node.map_subgraphs(lambda subgraph: rewrite(subgraph, rule, environment))
+        attrs = node.map_subgraphs(lambda subgraph: rewrite(subgraph, rules, environment))
         changed = Node(node.op, node.name, node.inputs, attrs, node.dtypes, node.serves)
         builder.infer(changed)
         result = rule(changed, builder)

@@ -17,11 +17,12 @@ _serial = itertools.count()
 
 
 class Symbol:
-    __slots__ = ("__weakref__", "operands", "serial")
+    __slots__ = ("__weakref__", "operands", "serial", "signed")
 
-    def __init__(self, operands: frozenset[Symbol] = frozenset()) -> None:
+    def __init__(self, operands: frozenset[Symbol] = frozenset(), signed: bool = False) -> None:
         self.serial = next(_serial)
         self.operands = operands  # the underived symbols that determine this one, if any do
+        self.signed = signed  # it may be negative: a tensor's element, not its size
 
     def __repr__(self) -> str:
         return f"s{self.serial}"
@@ -48,8 +49,8 @@ class _Parts(NamedTuple):
 _derived: WeakValueDictionary[Hashable, Symbol] = WeakValueDictionary()
 
 
-def unknown() -> Size:
-    return Size(1, (Symbol(),))
+def unknown(signed: bool = False) -> Size:
+    return Size(1, (Symbol(signed=signed),))
 
 
 def unknowns(rank: int) -> Shape:
@@ -76,9 +77,18 @@ def is_determined_by(dim: Dim, given: Set[Symbol]) -> bool:
     return all(s in given or (s.operands and s.operands <= given) for s in symbols(dim))
 
 
-def derived(function: Hashable, *operands: Dim) -> Size:
+def may_be_negative(*dims: Dim) -> bool:
+    return any(_parts(d).factor < 0 or any(s.signed for s in symbols(d)) for d in dims)
+
+
+def as_size(dim: Dim) -> Dim:
+    """`dim`, where an op would have failed if it were negative."""
+    return derived("size", dim) if isinstance(dim, Size) and may_be_negative(dim) else dim
+
+
+def derived(function: Hashable, *operands: Dim, signed: bool = False) -> Size:
     """The result of some `function` of `operands`, about which nothing else is known."""
-    fresh = Symbol(frozenset().union(*map(roots, operands)))
+    fresh = Symbol(frozenset().union(*map(roots, operands)), signed)
     return Size(1, (_derived.setdefault((function, operands), fresh),))
 
 
@@ -116,8 +126,9 @@ def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
 def floor_divide(dividend: Dim, divisor: Dim) -> Dim:
     if isinstance(dividend, int) and isinstance(divisor, int) and divisor:
         return dividend // divisor
-    exact = exact_quotient(dividend, divisor)
-    return derived("//", dividend, divisor) if exact is None else exact
+    if isinstance(divisor, int) and (exact := exact_quotient(dividend, divisor)) is not None:
+        return exact
+    return derived("//", dividend, divisor, signed=may_be_negative(dividend, divisor))
 
 
 def add(left: Dim, right: Dim) -> Dim:
@@ -126,7 +137,7 @@ def add(left: Dim, right: Dim) -> Dim:
         return _join(first.factor + second.factor, first.symbols)
     if left == 0 or right == 0:
         return right if left == 0 else left
-    return derived("+", left, right)
+    return derived("+", left, right, signed=may_be_negative(left, right))
 
 
 def subtract(left: Dim, right: Dim) -> Dim:

@@ -79,7 +79,7 @@ def ensure_shape(value: Array, *, shape: tuple[int | None, ...] | None) -> Array
     return value
 
 
-def fits(shape: tuple[int, ...], declared: tuple[int | None, ...]) -> bool:
+def fits(shape: tuple[object, ...], declared: tuple[int | None, ...]) -> bool:
     return len(shape) == len(declared) and all(
         wanted is None or size == wanted for size, wanted in zip(shape, declared, strict=True)
     )

@@ -4,14 +4,26 @@ from collections.abc import Sequence
 
 from engine.graph.build import Environment, Rule, rewrite
 from engine.graph.ir import Graph, Tensor
+from engine.graph.passes.affine import fold_affine
+from engine.graph.passes.batch_norm import expand_batch_norm
+from engine.graph.passes.einsum import einsum_to_matmul
+from engine.graph.passes.gelu import fuse_gelu
+from engine.graph.passes.layer_norm import fuse_layer_norm
+from engine.graph.passes.no_ops import drop_no_ops
+from engine.graph.passes.padding import fold_padding
 from engine.graph.passes.simplify import specialise
 
-_PASSES: Sequence[Rule] = ()
+# The rules of one stage share a walk over the graph; the first that applies to a node wins.
+_STAGES: Sequence[Sequence[Rule]] = (
+    (expand_batch_norm, einsum_to_matmul, fuse_gelu, fuse_layer_norm),
+    (drop_no_ops,),
+    (fold_affine, fold_padding),
+)
 
 
 def optimise(graph: Graph, inputs: Sequence[Tensor], environment: Environment) -> Graph:
     """The same computation, for inputs of which no more than `inputs` state is known."""
     graph = specialise(graph, inputs, environment)
-    for rule in _PASSES:
-        graph = rewrite(graph, rule, environment)
+    for rules in _STAGES:
+        graph = rewrite(graph, rules, environment)
     return graph

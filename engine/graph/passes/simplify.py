@@ -5,12 +5,9 @@ from collections.abc import Sequence
 from engine.graph import dims
 from engine.graph.build import Builder, Environment, replay
 from engine.graph.dims import Shape
+from engine.graph.families import CASES, IFS, WHILES
 from engine.graph.ir import INPUT, Graph, Node, Tensor, make_input
 from engine.ops.control_flow import chosen_case, is_true
-
-IFS = ("If", "StatelessIf")
-CASES = ("Case", "StatelessCase")
-WHILES = ("While", "StatelessWhile")
 
 
 def specialise(graph: Graph, arguments: Sequence[Tensor], environment: Environment) -> Graph:
@@ -22,7 +19,7 @@ def specialise(graph: Graph, arguments: Sequence[Tensor], environment: Environme
 
 
 def _simplify(node: Node, builder: Builder) -> Sequence[Tensor] | Tensor | None:
-    if node.op in IFS + CASES:
+    if node.op in IFS | CASES:
         return _conditional(node, builder)
     if node.op in WHILES:
         return _loop(node, builder)

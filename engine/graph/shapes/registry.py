@@ -56,7 +56,7 @@ def infer(node: Node) -> None:
             listed = found if isinstance(found, list) else [found]
             for tensor, shape in zip(node.outputs, listed, strict=False):
                 if shape is not None and not any(type(d) is int and d < 0 for d in shape):
-                    tensor.shape = tuple(shape)
+                    tensor.shape = tuple(d if type(d) is int else dims.as_size(d) for d in shape)
     if (contents_of := _CONTENT_RULES.get(node.op)) and _holds_sizes(node.outputs[0]):
         with suppress(*GIVING_UP, OverflowError):
             made = contents_of(node)
@@ -77,6 +77,18 @@ def shape(tensor: Tensor) -> Shape:
     if tensor.shape is None:
         raise Unknown
     return tensor.shape
+
+
+def shape_of_rank(tensor: Tensor, required: int) -> Shape:
+    """For ops that fail on any other rank."""
+    if tensor.shape is not None and len(tensor.shape) != required:
+        raise Unknown
+    return dims.unknowns(required) if tensor.shape is None else tensor.shape
+
+
+def replaced(original: Shape, axis: int, *new: Dim) -> Shape:
+    axis = axis_index(axis, len(original))
+    return (*original[:axis], *new, *original[axis + 1 :])
 
 
 def rank(tensor: Tensor) -> int:
@@ -119,8 +131,9 @@ def content(tensor: Tensor) -> Array:
             raise Unknown
         if tensor.value is not None:
             return tensor.value.astype(np.int64).astype(object)
-        sizes = static_shape(tensor)
-        tensor.content = np.array(dims.unknowns(int(np.prod(sizes))), object).reshape(sizes)
+        layout = static_shape(tensor)
+        items = [dims.unknown(signed=True) for _ in np.ndindex(layout)]
+        tensor.content = np.array(items, object).reshape(layout)
     return tensor.content
 
 

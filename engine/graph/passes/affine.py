@@ -1,0 +1,85 @@
+"""Folds constant scales and shifts, such as batch norm's, into the weights before them.
+
+(conv(x, w) + a) * s + b  ->  conv(x, w * s) + (a * s + b)
+"""
+
+import numpy as np
+
+from engine.dtypes import Array
+from engine.graph import families
+from engine.graph.build import Builder
+from engine.graph.ir import Node, Tensor
+from engine.graph.passes.operands import per_channel, with_constant
+from engine.graph.shapes.math import transposes
+from engine.graph.shapes.registry import Unknown, constant, rank
+from engine.graph.window import window_of
+
+_PRODUCTS = families.BATCH_MATMULS | {"MatMul"}
+_LINEAR = _PRODUCTS | families.CONVOLUTIONS | {"_LayerNorm"}
+
+
+def fold_affine(node: Node, builder: Builder) -> Tensor | None:
+    if node.op in families.ADDS or node.op == "Mul":
+        source, operand = with_constant(node)
+    elif node.op in ("Sub", "RealDiv"):
+        source, operand = node.inputs[0], constant(node.inputs[1])
+    else:
+        return None
+    if source.dtype not in (np.float32, np.float64) or builder.uses[source] > 1:
+        return None
+    with np.errstate(all="ignore"):
+        if node.op in ("Mul", "RealDiv"):
+            return _scaled(source, operand if node.op == "Mul" else 1 / operand, builder)
+        return _shifted(source, -operand if node.op == "Sub" else operand, builder)
+
+
+def _finite(values: Array, builder: Builder) -> Tensor:
+    if not np.isfinite(values).all():
+        raise Unknown
+    return builder.constant(values)
+
+
+def _split_bias(source: Tensor, builder: Builder) -> tuple[Tensor, Array | None]:
+    """The linear op behind `source`, and the constant that was added to it."""
+    bias = None
+    if source.node.op in families.ADDS:
+        source, bias = with_constant(source.node)
+    if source.node.op not in _LINEAR or builder.uses[source] > 1:
+        raise Unknown
+    return source, None if bias is None else _column(bias, source)
+
+
+def _channel_axis(linear: Tensor) -> int:
+    first = linear.node.op in families.CONVOLUTIONS and not window_of(linear.node).channels_last
+    return 1 if first else rank(linear) - 1
+
+
+def _column(values: Array, linear: Tensor) -> Array:
+    axis = _channel_axis(linear)
+    return per_channel(values, linear, axis).reshape(-1, *[1] * (rank(linear) - 1 - axis))
+
+
+def _shifted(source: Tensor, shift: Array, builder: Builder) -> Tensor:
+    linear, bias = _split_bias(source, builder)
+    total = _column(shift, linear) + (0 if bias is None else bias)
+    if linear.node.op != "_LayerNorm":
+        return builder.call("AddV2", linear, _finite(total, builder))
+    value, gamma, beta = linear.node.inputs
+    beta = _finite(constant(beta) + total, builder)
+    return builder.call("_LayerNorm", value, gamma, beta, **linear.node.attrs)
+
+
+def _scaled(source: Tensor, factor: Array, builder: Builder) -> Tensor:
+    linear, bias = _split_bias(source, builder)
+    node, column = linear.node, _column(factor, linear)
+    scale, weights = column.ravel(), constant(node.inputs[1])
+    if node.op == "DepthwiseConv2dNative":
+        scale = scale.reshape(weights.shape[-2:])
+    elif node.op in _PRODUCTS and transposes(node)[1]:
+        scale = scale[:, None]
+    # A layer norm's beta is scaled along with its gamma.
+    scaled = [_finite(constant(tensor) * scale, builder) for tensor in node.inputs[1:]]
+    result = builder.call(node.op, node.inputs[0], *scaled, **node.attrs)
+    return (
+        result if bias is None else builder.call("AddV2", result, _finite(bias * column, builder))
+    )
