@@ -13,9 +13,9 @@ from engine.ops.operands import check_broadcast
 from engine.ops.registry import op
 
 # B2, B4 and so on. The asymptotic series are exact to float64 from _LARGE up.
-_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
-_STIRLING = [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)]
-_DIGAMMA = [b / (2 * k) for k, b in enumerate(_BERNOULLI, 1)]
+BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
+_STIRLING = [b / (2 * k * (2 * k - 1)) for k, b in enumerate(BERNOULLI, 1)]
+_DIGAMMA = [b / (2 * k) for k, b in enumerate(BERNOULLI, 1)]
 _LARGE = 10
 _MAX_TERMS = 2000
 _TINY = 1e-300
@@ -65,7 +65,7 @@ def zeta(x: Array, q: Array) -> Array:
         factor = end**-x
         total += factor / 2
         factor = factor * x / end
-        for k, bernoulli in enumerate(_BERNOULLI, 1):
+        for k, bernoulli in enumerate(BERNOULLI, 1):
             total += bernoulli / math.factorial(2 * k) * factor
             factor = factor * (x + 2 * k - 1) / end * (x + 2 * k) / end
         return total
@@ -87,7 +87,7 @@ def polygamma(n: Array, x: Array) -> Array:
     return np.where(n == 0, digamma(x), value)
 
 
-def _continued_fraction(first: Array, term: Callable[[int], tuple[Array, Array]]) -> Array:
+def continued_fraction(first: Array, term: Callable[[int], tuple[Array, Array]]) -> Array:
     """first + a1 / (b1 + a2 / (b2 + ...)), where term(n) is (an, bn), by Lentz's method."""
     value = c = np.where(first == 0, _TINY, first)
     d = np.zeros_like(first)
@@ -110,9 +110,9 @@ def _incomplete_gamma(a: Array, x: Array, upper: bool) -> Array:
     use_upper = x > a + 1  # whichever of the two tails converges quickly
     ratio = np.empty(x.shape)
     s, z = a[use_upper], x[use_upper]
-    ratio[use_upper] = _continued_fraction(z + 1 - s, lambda n: (n * (s - n), z + 2 * n + 1 - s))
+    ratio[use_upper] = continued_fraction(z + 1 - s, lambda n: (n * (s - n), z + 2 * n + 1 - s))
     s, z = a[~use_upper], x[~use_upper]
-    ratio[~use_upper] = _continued_fraction(
+    ratio[~use_upper] = continued_fraction(
         s, lambda n: (-(s + n // 2) * z if n % 2 else n // 2 * z, s + n)
     )
     tail = np.where(x == np.inf, 0, scale / ratio)
@@ -146,5 +146,5 @@ def incomplete_beta(a: Array, b: Array, x: Array) -> Array:
 
     log_beta = log_gamma(a) + log_gamma(b) - log_gamma(a + b)
     scale = np.exp(a * np.log(x) + b * np.log1p(-x) - log_beta) / a
-    value = scale / _continued_fraction(np.ones(x.shape), term)
+    value = scale / continued_fraction(np.ones(x.shape), term)
     return np.where(mirrored, 1 - value, value)
