@@ -4,6 +4,7 @@ import numpy as np
 
 from engine.dtypes import Array
 from engine.errors import InvalidInput
+from engine.ops.array_arguments import in_range
 from engine.ops.operands import check_broadcast, check_min_rank, check_rank, widen
 from engine.ops.registry import op
 
@@ -89,8 +90,7 @@ def sparse_softmax_cross_entropy(features: Array, labels: Array) -> tuple[Array,
             f"Logits need a class and a label for each row, but have shape {features.shape}, "
             f"and the labels {labels.shape}."
         )
-    if (bad := labels[(labels < 0) | (labels >= classes)]).size:
-        raise InvalidInput(f"Label {bad[0]} is not in [0, {classes}).")
+    in_range(labels, classes, "labels")
     logs = log_softmax(features)
     backprop = np.exp(logs)
     backprop[np.arange(rows), labels] -= 1

@@ -17,14 +17,18 @@ _FULL_SCALE = 1 << 15
 
 
 @op("DecodeWav")
-def decode_wav(contents: Array, *, desired_channels: int, desired_samples: int) -> tuple[Array, Array]:
+def decode_wav(
+    contents: Array, *, desired_channels: int, desired_samples: int
+) -> tuple[Array, Array]:
     check_rank(contents, 0, "contents")
     try:
         with wave.open(io.BytesIO(contents.item())) as file:
             channels, width, rate, frames, *_ = file.getparams()
             data = file.readframes(frames)
     except (wave.Error, EOFError, RuntimeError, struct.error) as error:
-        raise InvalidInput(f"This is not a PCM WAV file: {str(error) or 'it ends early'}.") from error
+        raise InvalidInput(
+            f"This is not a PCM WAV file: {str(error) or 'it ends early'}."
+        ) from error
     if width != 2:
         raise InvalidInput(f"WAV samples must have 16 bits, but have {8 * width}.")
     if len(data) < frames * channels * width:
@@ -105,5 +109,7 @@ def mfcc(
     if int(high / (rate / 2 / (bins - 1))) >= bins:  # TensorFlow's answer above the Nyquist rate
         return np.zeros((*shape[:2], dct_coefficient_count))
     bands = np.sqrt(power, dtype=np.float64) @ _mel_filters(bins, rate, channels, low, high)
-    angles = np.outer(np.arange(channels) + 0.5, np.arange(dct_coefficient_count)) * np.pi / channels
+    angles = (
+        np.outer(np.arange(channels) + 0.5, np.arange(dct_coefficient_count)) * np.pi / channels
+    )
     return np.log(np.maximum(bands, 1e-12)) @ (np.sqrt(2 / channels) * np.cos(angles))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from engine.dtypes import Array, DType
+from engine.dtypes import Array
 from engine.errors import InvalidInput
 from engine.limits import check_allocation, check_deadline
 from engine.ops.matmul import adjoint_of
@@ -72,14 +72,14 @@ def svd(matrices: Array, *, compute_uv: bool, full_matrices: bool) -> tuple[Arra
     check_min_rank(matrices, 2, "The input")
     if compute_uv and full_matrices:
         _check_basis(matrices, max(matrices.shape[-2:]))
-    matrices, taint = _without_nan(matrices)
+    matrices, taint = without_nan(matrices)
     if not compute_uv:
         return np.linalg.svdvals(matrices) + taint[..., 0], _NOT_COMPUTED, _NOT_COMPUTED
     u, values, v = np.linalg.svd(matrices, full_matrices)
     return values + taint[..., 0], u + taint, adjoint_of(v) + taint
 
 
-def _without_nan(matrices: Array) -> tuple[Array, Array]:
+def without_nan(matrices: Array) -> tuple[Array, Array]:
     """LAPACK may never return on such values. Adding the second result marks their matrices."""
     finite = np.isfinite(matrices).all((-2, -1), keepdims=True)
     return np.where(finite, matrices, 0), np.where(finite, 0, np.nan).astype(np.float32)
@@ -127,7 +127,7 @@ def square_root(matrices: Array) -> Array:
     check_square(matrices)
     if not matrices.size:
         return matrices
-    stack, taint = _without_nan(_complex_stack(matrices))
+    stack, taint = without_nan(_complex_stack(matrices))
     roots = _principal_root(stack) + taint
     if matrices.dtype.kind != "c":  # a negative eigenvalue has no real root
         roots = np.where(_norms(roots.imag) > 1e-3 * _norms(roots), np.nan, roots.real)
@@ -139,7 +139,7 @@ def logarithm(matrices: Array) -> Array:
     identity = np.eye(check_square(matrices))
     if not matrices.size:
         return matrices
-    stack, taint = _without_nan(_complex_stack(matrices))
+    stack, taint = without_nan(_complex_stack(matrices))
     scale = 1 + taint
     for _ in range(64):  # log A = 2 log sqrt A, until the series converges quickly
         far = _norms(stack - identity).ravel() > 0.25

@@ -4,6 +4,7 @@ Rejection samplers give each value a stream of its own, so all values advance to
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
@@ -85,7 +86,7 @@ class _Streams:
     def __init__(self, generator: Philox, count: int) -> None:
         self._generator = generator
         self._next_block = np.arange(count) * BLOCKS_PER_VALUE
-        self._spare = {convert: np.full(count, np.nan) for convert in (to_uniform, to_normal)}
+        self._spare: dict[object, Array] = defaultdict(lambda: np.full(count, np.nan))
 
     def take(self, lanes: Array, convert: Callable[[Array, DType], Array] = to_uniform) -> Array:
         check_deadline()

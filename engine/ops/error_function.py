@@ -11,7 +11,7 @@ from engine.ops.operands import widen
 from engine.ops.registry import op
 
 _BLOCK = 1 << 15  # elements that stay in the cache over a polynomial's many passes
-_ERF_IS_ONE = 4.0  # in float32
+_ERF_IS_ONE = 4.5  # in float32
 _PIVOT = 3.0  # (x - pivot) / (x + pivot) takes [0, inf) to [-1, 1)
 
 
@@ -27,13 +27,13 @@ def polynomial(coefficients: Sequence[float], x: Array) -> Array:
 
 def _fit(x: Array, y: Array, degree: int, weights: Array | None = None) -> list[float]:
     fitted = np.polynomial.Chebyshev.fit(x, y, degree, w=weights)
-    return fitted.convert(kind=np.polynomial.Polynomial).coef.tolist()
+    return fitted.convert(kind=np.polynomial.Polynomial).coef.astype(float).tolist()
 
 
 @cache
 def _tanh_coefficients() -> list[float]:
     """P, where erf(x) = tanh(x P(x²)) to float32's precision."""
-    x = np.linspace(0.01, _ERF_IS_ONE, 400)
+    x = np.linspace(0.01, 4, 400)
     erf = np.array([math.erf(point) for point in x])
     return _fit(x * x, np.arctanh(erf) / x, 7, x * (1 - erf * erf) / erf + 1e-5)
 

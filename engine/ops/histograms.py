@@ -21,7 +21,7 @@ def dense_bincount(values: Array, size: Array, weights: Array, *, binary_output:
     shape = check_allocation((*values.shape[:-1], int_scalar(size, "size")), weights.dtype)
     bins = np.zeros(shape, weights.dtype)
     kept = values < size
-    where = values[kept] + (np.nonzero(kept)[0] * shape[-1] if values.ndim == 2 else 0)
+    where: Array = values[kept] + (np.nonzero(kept)[0] * shape[-1] if values.ndim == 2 else 0)
     if binary_output:
         bins.ravel()[where] = 1
     else:

@@ -48,14 +48,18 @@ def _fake_quantise(x: Array, low: Array, high: Array, num_bits: int, narrow_rang
 
 
 @op("FakeQuantWithMinMaxArgs")
-def fake_quant_args(x: Array, *, min: float, max: float, num_bits: int, narrow_range: bool) -> Array:
+def fake_quant_args(
+    x: Array, *, min: float, max: float, num_bits: int, narrow_range: bool
+) -> Array:
     if not min < max:
         raise InvalidInput(f"min must be less than max, but they are {min} and {max}.")
     return _fake_quantise(x, np.array(min, x.dtype), np.array(max, x.dtype), num_bits, narrow_range)
 
 
 @op("FakeQuantWithMinMaxVars")
-def fake_quant_vars(x: Array, low: Array, high: Array, *, num_bits: int, narrow_range: bool) -> Array:
+def fake_quant_vars(
+    x: Array, low: Array, high: Array, *, num_bits: int, narrow_range: bool
+) -> Array:
     return _fake_quantise(x, *_ranges(x, low, high, None), num_bits, narrow_range)
 
 
@@ -135,7 +139,13 @@ def quantize_and_dequantize_v3(
 
 @op("QuantizeAndDequantize")
 def quantize_and_dequantize_v1(
-    x: Array, *, signed_input: bool, num_bits: int, range_given: bool, input_min: float, input_max: float
+    x: Array,
+    *,
+    signed_input: bool,
+    num_bits: int,
+    range_given: bool,
+    input_min: float,
+    input_max: float,
 ) -> Array:
     return quantize_and_dequantize(
         x,
@@ -189,7 +199,9 @@ def dequantize(
     first, last = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
     levels = x.astype(np.float32)
     if mode == "SCALED":
-        return levels * (np.maximum(low / (first + narrow_range), high / last) if first else high / last)
+        return levels * (
+            np.maximum(low / (first + narrow_range), high / last) if first else high / last
+        )
     step = (high - low) / (last - first)
     if mode == "MIN_FIRST":
         low = np.where(step == 0, low, round_half_away(low / step) * step)

@@ -23,19 +23,19 @@ def _axes(x: Array, axis: Array) -> tuple[int, ...]:
 @op("Sum")
 def reduce_sum(x: Array, axis: Array, *, keep_dims: bool) -> Array:
     x = widen(x)
-    return np.add.reduce(x, _axes(x, axis), x.dtype, keepdims=keep_dims)
+    return np.sum(x, _axes(x, axis), x.dtype, keepdims=keep_dims)
 
 
 @op("Prod")
 def reduce_prod(x: Array, axis: Array, *, keep_dims: bool) -> Array:
     x = widen(x)
-    return np.multiply.reduce(x, _axes(x, axis), x.dtype, keepdims=keep_dims)
+    return np.prod(x, _axes(x, axis), x.dtype, keepdims=keep_dims)
 
 
 @op("Mean")
 def reduce_mean(x: Array, axis: Array, *, keep_dims: bool) -> Array:
     axes = _axes(x, axis)
-    total = np.add.reduce(widen(x), axes, keepdims=keep_dims)  # integers add up in 64 bits
+    total = widen(x).sum(axes, keepdims=keep_dims)  # integers add up in 64 bits
     count = math.prod(x.shape[one] for one in axes)
     if x.dtype.kind in "iu":
         return ((total - np.fmod(total, count)) // count).astype(x.dtype)
@@ -54,12 +54,12 @@ def reduce_min(x: Array, axis: Array, *, keep_dims: bool) -> Array:
 
 @op("All")
 def reduce_all(x: Array, axis: Array, *, keep_dims: bool) -> Array:
-    return np.logical_and.reduce(x, _axes(x, axis), keepdims=keep_dims)
+    return np.asarray(x.all(_axes(x, axis), keepdims=keep_dims))
 
 
 @op("Any")
 def reduce_any(x: Array, axis: Array, *, keep_dims: bool) -> Array:
-    return np.logical_or.reduce(x, _axes(x, axis), keepdims=keep_dims)
+    return np.asarray(x.any(_axes(x, axis), keepdims=keep_dims))
 
 
 @op("EuclideanNorm")

@@ -5,6 +5,7 @@ import numpy as np
 from engine.dtypes import Array
 from engine.errors import InvalidInput
 from engine.limits import check_allocation
+from engine.ops.array_arguments import in_range
 from engine.ops.operands import check_min_rank, check_rank, finite_extremes, int_scalar, widen
 from engine.ops.registry import op
 
@@ -76,8 +77,7 @@ def _register_sparse(name: str, power: float) -> None:
             if int_scalar(num_segments, "num_segments") < count:
                 raise InvalidInput(f"num_segments is {num_segments}, but the ids need {count}.")
             count = int(num_segments)
-        if (bad := indices[(indices < 0) | (indices >= len(data))]).size:
-            raise InvalidInput(f"Index {bad[0]} is not in [0, {len(data)}).")
+        in_range(indices, len(data), "indices")
         check_allocation((len(indices), *data.shape[1:]), data.dtype)
         return _reduce_runs(np.add, widen(data.take(indices, 0)), ids, count, 0, power)
 

@@ -5,6 +5,7 @@ import numpy as np
 from engine.dtypes import Array
 from engine.errors import InvalidInput
 from engine.limits import check_allocation, check_deadline
+from engine.ops.decompositions import without_nan
 from engine.ops.matmul import adjoint_of
 from engine.ops.operands import check_min_rank, check_rank, check_same_shapes, check_square, widen
 from engine.ops.registry import op
@@ -54,10 +55,8 @@ def solve_least_squares(matrix: Array, rhs: Array, l2_regularizer: Array, *, fas
     if not (matrix.size and rhs.size):
         return np.zeros(shape, rhs.dtype)
     if not fast:
-        finite = np.isfinite(matrix).all((-2, -1), keepdims=True)
-        return (
-            np.where(finite, np.linalg.pinv(np.where(finite, matrix, 0), rtol=None), np.nan) @ rhs
-        )
+        matrix, taint = without_nan(matrix)
+        return np.linalg.pinv(matrix, min(rows, columns) * np.finfo(rhs.dtype).eps) @ rhs + taint
     adjoint = adjoint_of(matrix)
     gram = adjoint @ matrix if rows >= columns else matrix @ adjoint
     gram = gram + l2_regularizer * np.eye(min(rows, columns))
