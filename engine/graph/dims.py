@@ -167,3 +167,8 @@ def broadcast(*shapes: Shape) -> Shape:
         else:
             result.append(derived("broadcast", *sizes))
     return tuple(result)
+
+
+def stems_from_shapes(dim: Dim) -> bool:
+    """False if it may depend on the elements of some tensor."""
+    return not any(root.signed for root in roots(dim))

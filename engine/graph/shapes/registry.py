@@ -15,7 +15,7 @@ from engine.graph.ir import Node, Tensor
 ShapeRule = Callable[[Node], Shape | list[Shape | None] | None]
 # The elements of a small integer or boolean output, as Dims: one array, or a list likewise.
 ContentRule = Callable[[Node], Any]
-_Rule = TypeVar("_Rule", bound=Callable[[Node], Any])
+_Rule = TypeVar("_Rule", bound=Callable[..., Any])
 
 MAX_CONTENT = 32
 _SHAPE_RULES: dict[str, ShapeRule] = {}

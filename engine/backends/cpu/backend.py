@@ -1,0 +1,75 @@
+"""The CPU back end."""
+
+import importlib
+import logging
+import pkgutil
+from collections.abc import Sequence
+from typing import Any
+
+from engine.backends.cpu import rules
+from engine.backends.cpu.lowering import Lowering
+from engine.backends.cpu.onnx_graph import serialise
+from engine.backends.cpu.runtime import create_session
+from engine.dtypes import Array
+from engine.graph.ir import Graph, Node
+from engine.graph.shapes.registry import GIVING_UP
+from engine.ops.registry import Runner
+
+log = logging.getLogger(__name__)
+for _module in pkgutil.iter_modules(rules.__path__):
+    importlib.import_module(f"{rules.__name__}.{_module.name}")
+
+
+class CpuBackend:
+    name = "cpu"
+
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
+
+    def claims(self, node: Node) -> bool:
+        # ONNX Runtime's kernels differ from TensorFlow's, or crash, on tensors with no elements.
+        if any(0 in (t.shape or ()) and not t.is_constant for t in (*node.inputs, *node.outputs)):
+            return False
+        try:
+            Lowering().lower(node)
+        except (*GIVING_UP, OverflowError):
+            return False
+        return True
+
+    def compile(self, region: Graph, fallback: Runner) -> Runner | None:
+        lowering = Lowering(region)
+        inputs = [(lowering.raw(tensor), tensor.shape) for tensor in region.inputs]
+        for node in region.nodes:
+            lowering.lower(node)
+        results = [lowering.stored[tensor] for tensor in region.outputs]
+        if lowering.refusals:
+            results.append(lowering.op("Max", *lowering.refusals))
+        outputs = [lowering.op("Identity", value) for value in results]
+        try:
+            session = create_session(*serialise(inputs, lowering.nodes, outputs), self._threads)
+        except Exception as error:  # ONNX Runtime's errors share no other base class
+            log.warning("%d ops stay on the reference kernels: %s", len(region.nodes), error)
+            return None
+        return _Region(session, len(inputs), len(outputs), bool(lowering.refusals), fallback)
+
+
+class _Region:
+    def __init__(
+        self, session: Any, inputs: int, outputs: int, may_refuse: bool, fallback: Runner
+    ) -> None:
+        self._session, self._may_refuse, self._fallback = session, may_refuse, fallback
+        self._inputs = [f"in{position}" for position in range(inputs)]
+        self._outputs = [f"out{position}" for position in range(outputs)]
+
+    def __call__(self, *inputs: Array) -> Sequence[Array]:
+        for array in inputs:
+            if not array.size:
+                return self._fallback(*inputs)
+        try:
+            results = self._session.run(self._outputs, dict(zip(self._inputs, inputs, strict=True)))
+        except Exception as error:
+            log.debug("The reference kernels take over a call: %s", error)
+        else:
+            if not (self._may_refuse and results.pop() > 0):
+                return results
+        return self._fallback(*inputs)

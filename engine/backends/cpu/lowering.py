@@ -1,0 +1,165 @@
+"""Lowers nodes to ONNX. A rule raises Unknown for whatever it cannot match TensorFlow on."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from engine.backends.cpu.onnx_graph import OnnxNode, Value
+from engine.backends.cpu.runtime import ELEMENT_TYPES, has_kernel
+from engine.dtypes import DType
+from engine.graph.ir import Graph, Node, Tensor
+from engine.graph.shapes.registry import Unknown, registrar, shape
+
+BOOL, INT32, INT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
+FLOAT16, FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)
+Operand = Value | Tensor | None
+_RULES: dict[str, Callable[["Lowering", Node], Value | Sequence[Value]]] = {}
+lowers = registrar(_RULES)
+
+
+class Lowering:
+    """Half-precision tensors are computed in float32 and rounded after each node, as in
+    TensorFlow's CPU kernels, so rules never see them."""
+
+    def __init__(self, region: Graph | None = None) -> None:
+        self.nodes: list[OnnxNode] = []
+        self.stored: dict[Tensor, Value] = {}  # in each tensor's own dtype
+        self.refusals: list[Value] = []
+        self._consumers: dict[Tensor, list[Node | None]] = defaultdict(list)
+        if region:
+            for node in region.nodes:
+                for tensor in node.inputs:
+                    self._consumers[tensor].append(node)
+            for tensor in region.outputs:
+                self._consumers[tensor].append(None)
+
+    def lower(self, node: Node) -> None:
+        if node.op not in _RULES or not all(d in ELEMENT_TYPES for d in node.dtypes):
+            raise Unknown
+        if node.outputs[0] not in self.stored:  # else an earlier rule took this node in
+            results = _RULES[node.op](self, node)
+            self.provide(node, [results] if isinstance(results, Value) else results)
+
+    def provide(self, node: Node, results: Sequence[Value]) -> None:
+        for tensor, value in zip(node.outputs, results, strict=True):
+            self.stored[tensor] = self.cast(value, tensor.dtype)
+
+    def consumers(self, tensor: Tensor) -> list[Node | None]:
+        """None stands for a use outside the region."""
+        return self._consumers[tensor]
+
+    def raw(self, tensor: Tensor) -> Value:
+        if tensor.dtype not in ELEMENT_TYPES:
+            raise Unknown
+        if tensor not in self.stored:
+            self.stored[tensor] = Value(tensor.dtype, tensor.value)
+        return self.stored[tensor]
+
+    def value(self, operand: Value | Tensor) -> Value:
+        if isinstance(operand, Value):
+            return operand
+        value = self.raw(operand)
+        return self.cast(value, FLOAT32) if value.dtype == FLOAT16 else value
+
+    def constant(self, array: Any, dtype: DTypeLike | None = None) -> Value:
+        with np.errstate(all="ignore"):
+            array = np.asarray(array, dtype)
+        array = array.astype(FLOAT32) if array.dtype == FLOAT16 else array
+        return Value(array.dtype, array)
+
+    def ints(self, numbers: Any) -> Value:
+        return self.constant(numbers, INT64)
+
+    def like(self, number: Any, other: Value | Tensor) -> Value:
+        return self.constant(number, FLOAT32 if other.dtype == FLOAT16 else other.dtype)
+
+    def cast(self, operand: Value | Tensor, dtype: DType) -> Value:
+        value = self.value(operand)
+        if value.dtype == dtype:
+            return value
+        if value.constant is not None:
+            with np.errstate(all="ignore"):
+                return Value(dtype, value.constant.astype(dtype))
+        return self.op("Cast", value, dtype=dtype, to=ELEMENT_TYPES[dtype][0])
+
+    def op(self, op: str, *inputs: Operand, dtype: DType | None = None, **attrs: Any) -> Value:
+        """Add a node with one output, whose dtype is by default that of its data."""
+        return self.ops(op, inputs, [dtype], **attrs)[0]
+
+    def ops(
+        self, op: str, inputs: Sequence[Operand], dtypes: Sequence[DType | None], **attrs: Any
+    ) -> list[Value]:
+        values = [None if operand is None else self.value(operand) for operand in inputs]
+        data = values[1 if op == "Where" else 0]
+        if data is None or not has_kernel(op, data.dtype):
+            raise Unknown
+        outputs = [Value(data.dtype if dtype is None else dtype) for dtype in dtypes]
+        self.nodes.append(OnnxNode(op, values, outputs, attrs))
+        return outputs
+
+    def test(self, op: str, *inputs: Operand, **attrs: Any) -> Value:
+        return self.op(op, *inputs, dtype=BOOL, **attrs)
+
+    def where(self, condition: Operand, then: Value | Tensor, otherwise: Value | Tensor) -> Value:
+        if then.dtype != BOOL:
+            return self.op("Where", condition, then, otherwise)
+        narrow = np.dtype(np.uint8)
+        chosen = self.op("Where", condition, self.cast(then, narrow), self.cast(otherwise, narrow))
+        return self.cast(chosen, BOOL)
+
+    def shape_of(self, operand: Value | Tensor, start: int = 0, end: int | None = None) -> Value:
+        if isinstance(operand, Tensor) and operand.shape is not None:
+            sizes = operand.shape[start:end]
+            if all(isinstance(size, int) for size in sizes):
+                return self.ints(sizes)
+        source = self.raw(operand) if isinstance(operand, Tensor) else operand
+        bounds = {"start": start} if end is None else {"start": start, "end": end}
+        return self.op("Shape", source, dtype=INT64, **bounds)
+
+    def join(self, *vectors: Value | Sequence[int]) -> Value:
+        parts = [part if isinstance(part, Value) else self.ints(part) for part in vectors]
+        if all(part.constant is not None for part in parts):
+            return self.ints(np.concatenate([part.constant for part in parts]))
+        return self.op("Concat", *parts, axis=0)
+
+    def reshape(self, operand: Value | Tensor, target: Value | Sequence[int]) -> Value:
+        return self.op("Reshape", operand, self.join(target), allowzero=1)
+
+    def transpose(self, operand: Value | Tensor, order: Sequence[int]) -> Value:
+        value = self.value(operand)
+        if list(order) == sorted(order):
+            return value
+        if value.constant is not None:
+            return self.constant(value.constant.transpose(order))
+        return self.op("Transpose", value, perm=list(order))
+
+    def along(self, op: str, operand: Value | Tensor, axes: Sequence[int], **attrs: Any) -> Value:
+        """Squeeze, Unsqueeze or a reduction. ONNX would take no axes to mean all of them."""
+        return self.op(op, operand, self.ints(axes), **attrs) if axes else self.value(operand)
+
+    def slice(self, operand: Value | Tensor, axis: int, start: int, stop: int) -> Value:
+        return self.op("Slice", operand, *map(self.ints, ([start], [stop], [axis])))
+
+    def refuse_if(self, condition: Value) -> None:
+        """Hand the call to the reference kernels if any element of `condition` is true."""
+        self.refusals.append(self.op("ReduceMax", self.cast(condition, INT32), keepdims=0))
+
+    def require_equal(self, left: Value, right: Value) -> None:
+        self.refuse_if(self.op("Not", self.test("Equal", left, right)))
+
+    def require_not_negative(self, value: Value) -> None:
+        if value.constant is None:
+            self.refuse_if(self.test("Less", value, self.like(0, value)))
+        elif (value.constant < 0).any():
+            raise Unknown
+
+    def require_same_sizes(self, left: Tensor, right: Tensor, axes: int | None = None) -> None:
+        """For ops that do not broadcast, where ONNX's do. `axes` counts the leading ones."""
+        first, second = shape(left)[:axes], shape(right)[:axes]
+        if len(first) != len(second):
+            raise Unknown
+        if first != second:
+            self.require_equal(self.shape_of(left, 0, axes), self.shape_of(right, 0, axes))

@@ -1,0 +1,231 @@
+"""Ops that make and move elements."""
+
+import numpy as np
+
+from engine import limits
+from engine.backends.cpu.lowering import INT64, Lowering, lowers
+from engine.backends.cpu.onnx_graph import Value
+from engine.graph import dims, families
+from engine.graph.ir import Node, Tensor
+from engine.graph.shapes.arrays import permutation, squeezed_axes
+from engine.graph.shapes.registry import (
+    Unknown,
+    axis_index,
+    constant,
+    integer,
+    integers,
+    known,
+    rank,
+    shape,
+)
+
+
+def size_vector(g: Lowering, tensor: Tensor, length: int | None = None) -> Value:
+    if rank(tensor) != 1 or (length is not None and shape(tensor) != (length,)):
+        raise Unknown
+    return g.cast(tensor, INT64)
+
+
+def require_bounded(result: Tensor, *sizes: Tensor) -> None:
+    """Sizes that a request's values choose stay on the host, which checks before it allocates."""
+    for tensor in sizes:
+        if not tensor.is_constant and (
+            tensor.content is None or not all(map(dims.stems_from_shapes, tensor.content.flat))
+        ):
+            raise Unknown
+    fixed = dims.product(size for size in result.shape or () if isinstance(size, int))
+    if known(fixed) * result.dtype.itemsize > limits.max_tensor_bytes:
+        raise Unknown
+
+
+@lowers("Shape", "ShapeN")
+def shape_vector(g: Lowering, node: Node) -> list[Value]:
+    return [g.shape_of(tensor) for tensor in node.inputs]
+
+
+@lowers("Size")
+def size(g: Lowering, node: Node) -> Value:
+    return g.op("Size", g.raw(node.inputs[0]), dtype=INT64)
+
+
+@lowers("Reshape")
+def reshape(g: Lowering, node: Node) -> Value:
+    x, target = node.inputs
+    if x.shape is not None and (result := node.outputs[0].shape) is not None and rank(target) == 1:
+        # A constant target, where 0 copies a size, lets ONNX Runtime drop the shape arithmetic.
+        fixed = [
+            size if isinstance(size, int) else 0 if x.shape[axis : axis + 1] == (size,) else -1
+            for axis, size in enumerate(result)
+        ]
+        if fixed.count(-1) <= 1 and dims.product(x.shape) == dims.product(result):
+            return g.op("Reshape", x, g.ints(fixed))
+    return g.reshape(x, size_vector(g, target))
+
+
+@lowers("ExpandDims")
+def expand_dims(g: Lowering, node: Node) -> Value:
+    x, axis = node.inputs
+    return g.along("Unsqueeze", x, [axis_index(integer(axis), rank(x) + 1)])
+
+
+@lowers("Squeeze")
+def squeeze(g: Lowering, node: Node) -> Value:
+    return g.along("Squeeze", node.inputs[0], squeezed_axes(node))
+
+
+@lowers("Transpose")
+def transpose(g: Lowering, node: Node) -> Value:
+    size_vector(g, node.inputs[1])
+    return g.transpose(node.inputs[0], permutation(node))
+
+
+@lowers("Pack")
+def pack(g: Lowering, node: Node) -> Value:
+    axis = axis_index(node.attrs["axis"], rank(node.outputs[0]))
+    return g.op("Concat", *(g.along("Unsqueeze", x, [axis]) for x in node.inputs), axis=axis)
+
+
+@lowers("ConcatV2")
+def concat(g: Lowering, node: Node) -> Value:
+    *parts, axis = node.inputs
+    if any(0 in shape(part) for part in parts):
+        raise Unknown
+    return g.op("Concat", *parts, axis=axis_index(integer(axis), rank(node.outputs[0])))
+
+
+def _equal_parts(g: Lowering, x: Tensor, axis: int, count: int) -> list[Value]:
+    if dims.exact_quotient(shape(x)[axis], count) is None:
+        g.require_equal(g.op("Mod", g.shape_of(x, axis, axis + 1), g.ints(count)), g.ints(0))
+    return g.ops("Split", [x], [None] * count, axis=axis, num_outputs=count)
+
+
+@lowers("Unpack")
+def unpack(g: Lowering, node: Node) -> list[Value]:
+    (x,) = node.inputs
+    axis = axis_index(node.attrs["axis"], rank(x))
+    parts = g.ops(
+        "Split", [x, g.ints([1] * len(node.outputs))], [None] * len(node.outputs), axis=axis
+    )
+    return [g.along("Squeeze", part, [axis]) for part in parts]
+
+
+@lowers("Split")
+def split(g: Lowering, node: Node) -> list[Value]:
+    axis, x = node.inputs
+    if rank(axis):
+        raise Unknown
+    return _equal_parts(g, x, axis_index(integer(axis), rank(x)), len(node.outputs))
+
+
+@lowers("SplitV")
+def split_v(g: Lowering, node: Node) -> list[Value]:
+    x, lengths, axis = node.inputs[0], node.inputs[1], integer(node.inputs[2])
+    axis, sizes = axis_index(axis, rank(x)), size_vector(g, lengths, len(node.outputs))
+    if lengths.is_constant and integers(lengths).count(-1) == 1:
+        given, at = integers(lengths), integers(lengths).index(-1)
+        rest = g.op("Sub", g.shape_of(x, axis, axis + 1), g.ints(sum(given) + 1))
+        sizes = g.join(given[:at], rest, given[at + 1 :])
+    g.require_not_negative(sizes)
+    return g.ops("Split", [x, sizes], [None] * len(node.outputs), axis=axis)
+
+
+@lowers("Fill")
+def fill(g: Lowering, node: Node) -> Value:
+    sizes, value = node.inputs
+    if rank(value):
+        raise Unknown
+    require_bounded(node.outputs[0], sizes)
+    return _expanded(g, value, size_vector(g, sizes))
+
+
+def _expanded(g: Lowering, value: Value | Tensor, sizes: Value) -> Value:
+    g.require_not_negative(sizes)
+    return g.op("Expand", value, sizes)
+
+
+@lowers("ZerosLike", "OnesLike")
+def constant_like(g: Lowering, node: Node) -> Value:
+    (x,) = node.inputs
+    return g.op("Expand", g.like(node.op == "OnesLike", x), g.shape_of(x))
+
+
+@lowers("BroadcastTo")
+def broadcast_to(g: Lowering, node: Node) -> Value:
+    x, target = node.inputs
+    require_bounded(node.outputs[0], target)
+    if rank(x) > rank(node.outputs[0]):
+        raise Unknown
+    sizes = size_vector(g, target)
+    result = _expanded(g, x, sizes)
+    g.require_equal(g.shape_of(result), sizes)  # Expand also lets the target broadcast
+    return result
+
+
+@lowers("Tile")
+def tile(g: Lowering, node: Node) -> Value:
+    x, multiples = node.inputs
+    require_bounded(node.outputs[0], multiples)
+    counts = size_vector(g, multiples, rank(x))
+    g.require_not_negative(counts)
+    return g.op("Tile", x, counts) if rank(x) else g.value(x)
+
+
+@lowers("Range")
+def range_(g: Lowering, node: Node) -> Value:
+    start, limit, delta = node.inputs
+    if node.dtypes[0].kind != "i" or any(map(rank, node.inputs)) or not integer(delta):
+        raise Unknown
+    require_bounded(node.outputs[0], start, limit)
+    g.refuse_if(g.test("Greater" if integer(delta) > 0 else "Less", start, limit))
+    return g.op("Range", start, limit, delta)
+
+
+def onnx_pads(g: Lowering, pairs: Value) -> Value:
+    """From `[[before, after], ...]` to all the befores, then all the afters."""
+    g.require_not_negative(pairs)
+    if pairs.constant is not None:
+        return g.ints(pairs.constant.T.ravel())
+    return g.reshape(g.transpose(pairs, [1, 0]), [-1])
+
+
+@lowers(*families.PADS)
+def pad(g: Lowering, node: Node) -> Value:
+    x, paddings, *fill = node.inputs
+    if shape(paddings) != (rank(x), 2) or not rank(x) or any(map(rank, fill)):
+        raise Unknown
+    require_bounded(node.outputs[0], paddings)
+    pairs = g.cast(paddings, INT64)
+    if node.op != "MirrorPad":
+        return g.op("Pad", x, onnx_pads(g, pairs), *fill)
+    if node.attrs["mode"] == "REFLECT":
+        sizes = g.along("Unsqueeze", g.shape_of(x), [1])
+        g.refuse_if(g.test("GreaterOrEqual", pairs, sizes))
+        return g.op("Pad", x, onnx_pads(g, pairs), mode="reflect")
+    if constant(paddings).max() > 1:
+        raise Unknown
+    return g.op("Pad", x, onnx_pads(g, pairs), mode="edge")
+
+
+@lowers("OneHot")
+def one_hot(g: Lowering, node: Node) -> Value:
+    indices, depth, on, off = node.inputs
+    axis = node.attrs["axis"]
+    if any(map(rank, (depth, on, off))) or not -1 <= axis <= rank(indices) or integer(depth) < 1:
+        raise Unknown
+    require_bounded(node.outputs[0])
+    axis = axis_index(axis, rank(indices) + 1)
+    classes = np.arange(integer(depth)).reshape(-1, *[1] * (rank(indices) - axis))
+    spread = g.along("Unsqueeze", g.cast(indices, INT64), [axis])
+    return g.where(g.test("Equal", spread, g.ints(classes)), on, off)
+
+
+@lowers("MatrixBandPart")
+def band_part(g: Lowering, node: Node) -> Value:
+    x, lower, upper = node.inputs
+    if rank(x) < 2 or rank(lower) or rank(upper) or max(integer(lower), integer(upper)) > 0:
+        raise Unknown
+    result = g.value(x)
+    for keeps_upper, width in ((1, lower), (0, upper)):
+        if integer(width) == 0:
+            result = g.op("Trilu", result, upper=keeps_upper)
+    return result

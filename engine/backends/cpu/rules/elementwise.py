@@ -1,0 +1,210 @@
+"""Element-wise ops."""
+
+import math
+from functools import reduce
+
+import numpy as np
+
+from engine.backends.cpu.lowering import FLOAT16, INT32, INT64, Lowering, lowers
+from engine.backends.cpu.onnx_graph import Value
+from engine.graph.ir import Node, Tensor
+from engine.graph.shapes.registry import Unknown, constant, rank, shape
+
+_ALIKE = "Abs Acos Asin Atan Ceil Cos Cosh Elu Erf Exp Floor Log Mul Neg Relu Round Selu Sign Sin"
+_DIRECT = {op: op for op in f"{_ALIKE} Sinh Softplus Softsign Sqrt Sub Tan Tanh".split()} | {
+    "Add": "Add",
+    "AddV2": "Add",
+    "BitwiseAnd": "BitwiseAnd",
+    "BitwiseOr": "BitwiseOr",
+    "BitwiseXor": "BitwiseXor",
+    "Inv": "Reciprocal",
+    "LogicalAnd": "And",
+    "LogicalNot": "Not",
+    "LogicalOr": "Or",
+    "Maximum": "Max",
+    "Minimum": "Min",
+    "Reciprocal": "Reciprocal",
+    "Rint": "Round",
+}
+_TESTS = {
+    "Equal": "Equal",
+    "Greater": "Greater",
+    "GreaterEqual": "GreaterOrEqual",
+    "IsInf": "IsInf",
+    "IsNan": "IsNaN",
+    "Less": "Less",
+    "LessEqual": "LessOrEqual",
+    "NotEqual": "Equal",
+}
+
+
+@lowers(*_DIRECT)
+def direct(g: Lowering, node: Node) -> Value:
+    return g.op(_DIRECT[node.op], *node.inputs)
+
+
+@lowers(*_TESTS)
+def comparison(g: Lowering, node: Node) -> Value:
+    result = g.test(_TESTS[node.op], *node.inputs)  # shapes that do not fit end in the fallback
+    return g.op("Not", result) if node.op == "NotEqual" else result
+
+
+@lowers("IsFinite")
+def is_finite(g: Lowering, node: Node) -> Value:
+    return g.test("Less", g.op("Abs", *node.inputs), g.like(math.inf, node.inputs[0]))
+
+
+@lowers("Cast")
+def cast(g: Lowering, node: Node) -> Value:
+    source, target = node.inputs[0].dtype, node.dtypes[0]
+    if node.attrs["Truncate"] or (target == FLOAT16 and source.itemsize > 4):
+        raise Unknown
+    return g.cast(node.inputs[0], target)
+
+
+@lowers("AddN")
+def add_n(g: Lowering, node: Node) -> Value:
+    for other in node.inputs[1:]:
+        g.require_same_sizes(node.inputs[0], other)
+    return reduce(lambda a, b: g.op("Add", a, b), map(g.value, node.inputs))
+
+
+@lowers("BiasAdd", "BiasAddV1")
+def bias_add(g: Lowering, node: Node) -> Value:
+    value, bias = node.inputs
+    axis = 1 if node.attrs.get("data_format") == "NCHW" else rank(value) - 1
+    if rank(value) < 2 or rank(bias) != 1:
+        raise Unknown
+    g.require_equal(g.shape_of(value, axis, axis + 1), g.shape_of(bias))
+    return g.op("Add", value, g.along("Unsqueeze", bias, range(1, rank(value) - axis)))
+
+
+@lowers("Square")
+def square(g: Lowering, node: Node) -> Value:
+    return g.op("Mul", *[g.value(node.inputs[0])] * 2)
+
+
+@lowers("SquaredDifference")
+def squared_difference(g: Lowering, node: Node) -> Value:
+    return g.op("Mul", *[g.op("Sub", *node.inputs)] * 2)
+
+
+@lowers("Rsqrt")
+def rsqrt(g: Lowering, node: Node) -> Value:
+    return g.op("Reciprocal", g.op("Sqrt", *node.inputs))
+
+
+@lowers("Pow")
+def power(g: Lowering, node: Node) -> Value:
+    if node.dtypes[0].kind != "f":
+        raise Unknown  # ONNX Runtime goes through doubles, and takes negative exponents
+    return g.op("Pow", *node.inputs)
+
+
+@lowers("Log1p")
+def log1p(g: Lowering, node: Node) -> Value:
+    # log(u) * x / (u - 1) cancels the rounding in u = 1 + x.
+    x = g.value(node.inputs[0])
+    rounded = g.op("Add", x, g.like(1, x))
+    back = g.op("Sub", rounded, g.like(1, x))
+    ratio = g.where(g.test("Equal", x, back), g.like(1, x), g.op("Div", x, back))
+    return g.where(g.test("Equal", back, g.like(0, x)), x, g.op("Mul", g.op("Log", rounded), ratio))
+
+
+@lowers("Sigmoid")
+def sigmoid(g: Lowering, node: Node) -> Value:
+    # ONNX Runtime's own is off by 1e-7, which is nothing in a gate but all of a tiny probability.
+    if all(consumer and consumer.op == "Mul" for consumer in g.consumers(node.outputs[0])):
+        return g.op("Sigmoid", *node.inputs)
+    x = g.value(node.inputs[0])
+    return g.op("Reciprocal", g.op("Add", g.op("Exp", g.op("Neg", x)), g.like(1, x)))
+
+
+@lowers("_Gelu")
+def gelu(g: Lowering, node: Node) -> Value:
+    return g.op("Gelu", *node.inputs, approximate="tanh" if node.attrs["approximate"] else "none")
+
+
+@lowers("Relu6")
+def relu6(g: Lowering, node: Node) -> Value:
+    (x,) = node.inputs
+    return g.op("Clip", x, g.like(0, x), g.like(6, x))
+
+
+@lowers("LeakyRelu")
+def leaky_relu(g: Lowering, node: Node) -> Value:
+    return g.op("LeakyRelu", *node.inputs, alpha=node.attrs["alpha"])
+
+
+@lowers("ClipByValue")
+def clip_by_value(g: Lowering, node: Node) -> Value:
+    x, low, high = node.inputs
+    if not all(shape(bound) in ((), shape(x)) for bound in (low, high)):
+        raise Unknown
+    return g.op("Max", g.op("Min", x, high), low)
+
+
+@lowers("SelectV2")
+def select_v2(g: Lowering, node: Node) -> Value:
+    return g.where(*node.inputs)
+
+
+@lowers("Select")
+def select(g: Lowering, node: Node) -> Value:
+    condition, then, otherwise = node.inputs
+    if rank(condition) not in (0, 1, rank(then)):
+        raise Unknown
+    g.require_same_sizes(then, otherwise)
+    g.require_same_sizes(condition, then, rank(condition))
+    return g.where(
+        g.along("Unsqueeze", condition, range(rank(condition), rank(then))), then, otherwise
+    )
+
+
+@lowers("DivNoNan", "MulNoNan")
+def zero_absorbs(g: Lowering, node: Node) -> Value:
+    x, y = map(g.value, node.inputs)
+    result = g.op("Div" if node.op == "DivNoNan" else "Mul", x, y)
+    return g.where(g.test("Equal", y, g.like(0, y)), g.like(0, y), result)
+
+
+def _safe_divisor(g: Lowering, divisor: Tensor) -> Value:
+    """Dividing an integer by 0, or the smallest one by -1, would stop the process."""
+    if divisor.dtype not in (INT32, INT64):
+        raise Unknown
+    if divisor.is_constant:
+        if np.isin(constant(divisor), (0, -1)).any():
+            raise Unknown
+        return g.value(divisor)
+    unsafe = g.op("Or", *(g.test("Equal", divisor, g.like(n, divisor)) for n in (0, -1)))
+    g.refuse_if(unsafe)
+    return g.where(unsafe, g.like(1, divisor), divisor)
+
+
+@lowers("RealDiv", "Div", "FloorDiv", "TruncateDiv", "FloorMod", "Mod", "TruncateMod")
+def division(g: Lowering, node: Node) -> Value:
+    x, y = node.inputs
+    if x.dtype.kind == "f":
+        if node.op in ("RealDiv", "Div"):
+            return g.op("Div", x, y)
+        if node.op == "FloorDiv" and x.dtype != FLOAT16:
+            return g.op("Floor", g.op("Div", x, y))
+        if node.op == "FloorMod":
+            rest = g.op("Mod", x, y, fmod=1)
+            return g.where(_rounds_up(g, rest, g.value(y)), g.op("Add", rest, y), rest)
+        raise Unknown
+    divisor = _safe_divisor(g, y)
+    if node.op == "FloorMod":
+        return g.op("Mod", x, divisor)
+    quotient = g.op("Div", x, divisor)
+    rest = g.op("Sub", x, g.op("Mul", quotient, divisor))
+    if node.op == "FloorDiv":
+        return g.op("Sub", quotient, g.cast(_rounds_up(g, rest, divisor), x.dtype))
+    return rest if node.op.endswith("Mod") else quotient
+
+
+def _rounds_up(g: Lowering, rest: Value, divisor: Value) -> Value:
+    """Where a truncating division that left `rest` ended above the exact quotient."""
+    zero = g.like(0, rest)
+    signs_differ = g.op("Xor", g.test("Less", rest, zero), g.test("Less", divisor, zero))
+    return g.op("And", signs_differ, g.op("Not", g.test("Equal", rest, zero)))

@@ -1,0 +1,106 @@
+"""Resizing, and the moves between space, depth and batch."""
+
+from engine.backends.cpu.lowering import FLOAT32, INT64, Lowering, lowers
+from engine.backends.cpu.onnx_graph import Value
+from engine.backends.cpu.rules.arrays import onnx_pads, require_bounded, size_vector
+from engine.backends.cpu.rules.windows import channels_back, channels_first
+from engine.graph.ir import Node
+from engine.graph.shapes.registry import Unknown, integers, rank, shape
+
+
+def _new_sizes(g: Lowering, node: Node) -> Value:
+    image, size = node.inputs
+    if rank(image) != 4 or (node.attrs["align_corners"] and node.attrs["half_pixel_centers"]):
+        raise Unknown
+    require_bounded(node.outputs[0], size)
+    sizes = size_vector(g, size, 2)
+    g.refuse_if(g.test("Less", sizes, g.ints(1)))
+    return sizes
+
+
+@lowers("ResizeBilinear")
+def resize_bilinear(g: Lowering, node: Node) -> Value:
+    mode = "half_pixel" if node.attrs["half_pixel_centers"] else "asymmetric"
+    source = channels_first(g, g.cast(node.inputs[0], FLOAT32), 4)
+    result = g.op(
+        "Resize",
+        source,
+        None,
+        None,
+        g.join(
+            g.shape_of(node.inputs[0], 0, 1), g.shape_of(node.inputs[0], 3), _new_sizes(g, node)
+        ),
+        mode="linear",
+        coordinate_transformation_mode="align_corners" if node.attrs["align_corners"] else mode,
+    )
+    return channels_back(g, result, 4)
+
+
+@lowers("ResizeNearestNeighbor")
+def resize_nearest(g: Lowering, node: Node) -> Value:
+    """As gathers, with TensorFlow's float32 arithmetic: another rounding picks another pixel."""
+    result, sizes = g.value(node.inputs[0]), _new_sizes(g, node)
+    one, half = g.constant(1, FLOAT32), g.constant(0.5, FLOAT32)
+    for axis in (2, 1):
+        old = g.cast(g.shape_of(node.inputs[0], axis, axis + 1), FLOAT32)
+        new = g.cast(g.op("Gather", sizes, g.ints(axis - 1)), FLOAT32)
+        last, places = g.op("Sub", old, one), g.op("Range", g.constant(0, FLOAT32), new, one)
+        if node.attrs["align_corners"]:
+            scale = g.op("Div", last, g.op("Max", g.op("Sub", new, one), one))
+            places = g.op("Add", g.op("Mul", places, scale), half)
+        else:
+            places = g.op("Add", places, half) if node.attrs["half_pixel_centers"] else places
+            places = g.op("Mul", places, g.op("Div", old, new))
+        picked = g.cast(g.op("Min", g.op("Floor", places), last), INT64)
+        result = g.op("Gather", result, picked, axis=axis)
+    return result
+
+
+@lowers("DepthToSpace", "SpaceToDepth")
+def depth_and_space(g: Lowering, node: Node) -> Value:
+    if rank(node.inputs[0]) != 4 or node.attrs["data_format"] not in ("NHWC", "NCHW"):
+        raise Unknown
+    last = node.attrs["data_format"] == "NHWC"
+    source = channels_first(g, node.inputs[0], 4, last)
+    return channels_back(g, g.op(node.op, source, blocksize=node.attrs["block_size"]), 4, last)
+
+
+def _blocks(g: Lowering, node: Node) -> tuple[list[int], Value]:
+    """The block shape, and the pads or crops of the spatial axes in ONNX's order."""
+    x, block_shape, pairs = node.inputs
+    blocks = integers(block_shape)
+    if rank(block_shape) != 1 or shape(pairs) != (len(blocks), 2) or rank(x) <= len(blocks):
+        raise Unknown
+    if min(blocks) < 1:
+        raise Unknown
+    return blocks, onnx_pads(g, g.cast(pairs, INT64))
+
+
+@lowers("SpaceToBatchND")
+def space_to_batch(g: Lowering, node: Node) -> Value:
+    x, (blocks, pads) = node.inputs[0], _blocks(g, node)
+    count = len(blocks)
+    require_bounded(node.outputs[0], node.inputs[2])
+    padded = g.op("Pad", x, pads, None, g.ints(range(1, count + 1)))
+    grid = g.op("Div", g.shape_of(padded, 1, count + 1), g.ints(blocks))
+    rest = g.shape_of(x, count + 1)
+    cells = [part for i, n in enumerate(blocks) for part in (g.slice(grid, 0, i, i + 1), [n])]
+    cut = g.reshape(padded, g.join(g.shape_of(x, 0, 1), *cells, rest))
+    end = 2 * count + 1
+    order = [*range(2, end, 2), 0, *range(1, end, 2), *range(end, rank(x) + count)]
+    return g.reshape(g.transpose(cut, order), g.join([-1], grid, rest))
+
+
+@lowers("BatchToSpaceND")
+def batch_to_space(g: Lowering, node: Node) -> Value:
+    x, (blocks, crops) = node.inputs[0], _blocks(g, node)
+    count = len(blocks)
+    cut = g.reshape(x, g.join([*blocks, -1], g.shape_of(x, 1)))
+    cells = [axis for i in range(count) for axis in (count + 1 + i, i)]
+    moved = g.transpose(cut, [count, *cells, *range(2 * count + 1, rank(x) + count)])
+    whole = g.op("Mul", g.shape_of(x, 1, count + 1), g.ints(blocks))
+    joined = g.reshape(moved, g.join([-1], whole, g.shape_of(x, count + 1)))
+    start = g.slice(crops, 0, 0, count)
+    stop = g.op("Sub", whole, g.slice(crops, 0, count, 2 * count))
+    g.require_not_negative(g.op("Sub", stop, start))
+    return g.op("Slice", joined, start, stop, g.ints(range(1, count + 1)))

@@ -1,0 +1,105 @@
+"""Slices and gathers. ONNX wraps negative indices and clamps bounds; TensorFlow refuses them."""
+
+import numpy as np
+
+from engine.backends.cpu.lowering import INT64, Lowering, lowers
+from engine.backends.cpu.onnx_graph import Value
+from engine.backends.cpu.rules.arrays import size_vector
+from engine.graph import dims
+from engine.graph.ir import Node, Tensor
+from engine.graph.shapes.arrays import gather_axes, slice_index, takes_whole_axis
+from engine.graph.shapes.registry import Unknown, axis_index, integers, known, rank, shape, sizes
+
+_FAR = 1 << 62
+
+
+@lowers("StridedSlice")
+def strided_slice(g: Lowering, node: Node) -> Value:
+    x, begin, end, _ = node.inputs
+
+    def bound(item: dims.Dim | None, default: int, vector: Tensor) -> Value:
+        if item is None or isinstance(item, int):
+            return g.ints([default if item is None else item])
+        position = sizes(vector).index(item)
+        return g.slice(g.cast(vector, INT64), 0, position, position + 1)
+
+    index = slice_index(node)
+    cuts, picks = [], []
+    for axis, item in enumerate(item for item in index if item is not None):
+        if not isinstance(item, slice):
+            picks.append(
+                (axis, g.reshape(bound(item, 0, begin), []) if dims.symbols(item) else g.ints(item))
+            )
+        elif not takes_whole_axis(item, shape(x)[axis]):
+            step = 1 if item.step is None else item.step
+            if step < 0 and item.start is not None:
+                _require_start_inside(g, x, axis, bound(item.start, 0, begin))
+            start = bound(item.start, 0 if step > 0 else _FAR, begin)
+            cuts.append((start, bound(item.stop, _FAR if step > 0 else -_FAR, end), [axis], [step]))
+    result = g.value(x)
+    if cuts:
+        result = g.op("Slice", result, *(g.join(*column) for column in zip(*cuts, strict=True)))
+    for axis, position in reversed(picks):
+        result = g.op("Gather", result, position, axis=axis)
+    kept = [item for item in index if item is None or isinstance(item, slice)]
+    return g.along("Unsqueeze", result, [axis for axis, item in enumerate(kept) if item is None])
+
+
+def _require_start_inside(g: Lowering, x: Tensor, axis: int, start: Value) -> None:
+    """Stepping back from before the first element gives nothing; ONNX gives that element."""
+    g.require_not_negative(g.op("Add", start, g.shape_of(x, axis, axis + 1)))
+
+
+@lowers("Slice")
+def slice_(g: Lowering, node: Node) -> Value:
+    x = node.inputs[0]
+    if not rank(x):
+        raise Unknown
+    begin, size = (size_vector(g, vector, rank(x)) for vector in node.inputs[1:])
+    whole = g.shape_of(x)
+    end = g.where(g.test("Equal", size, g.ints(-1)), whole, g.op("Add", begin, size))
+    for value in (begin, g.op("Sub", end, begin), g.op("Sub", whole, end)):
+        g.require_not_negative(value)
+    return g.op("Slice", x, begin, end)
+
+
+@lowers("ReverseV2")
+def reverse(g: Lowering, node: Node) -> Value:
+    x, given = node.inputs
+    axes = [axis_index(axis, rank(x)) for axis in integers(given)]
+    if not axes or len(set(axes)) < len(axes) or rank(given) != 1:
+        raise Unknown
+    backwards = g.ints([-1] * len(axes))
+    return g.op("Slice", x, backwards, g.ints([-_FAR] * len(axes)), g.ints(axes), backwards)
+
+
+def _checked(g: Lowering, indices: Tensor) -> Value:
+    """Negative indices become ones that are too large, on which the run fails."""
+    value = g.value(indices) if indices.dtype.itemsize >= 4 else g.cast(indices, INT64)
+    if indices.is_constant:
+        g.require_not_negative(value)
+        return value
+    too_large = g.like(np.iinfo(value.dtype).max, value)
+    return g.where(g.test("Less", value, g.like(0, value)), too_large, value)
+
+
+@lowers("Gather", "GatherV2")
+def gather(g: Lowering, node: Node) -> Value:
+    (table, indices), (axis, batch_dims) = node.inputs[:2], gather_axes(node)
+    if not rank(table) or any(map(rank, node.inputs[2:])):
+        raise Unknown
+    if not batch_dims:
+        return g.op("Gather", g.raw(table), _checked(g, indices), axis=axis)
+    if axis != batch_dims or batch_dims > rank(indices):
+        raise Unknown
+    g.require_same_sizes(table, indices, batch_dims)
+    paths = g.along("Unsqueeze", g.cast(_checked(g, indices), INT64), [-1])
+    return g.op("GatherND", g.raw(table), paths, batch_dims=batch_dims)
+
+
+@lowers("GatherNd")
+def gather_nd(g: Lowering, node: Node) -> Value:
+    table, indices = node.inputs
+    if not 0 < known(shape(indices)[-1]) <= rank(table):
+        raise Unknown
+    return g.op("GatherND", g.raw(table), g.cast(_checked(g, indices), INT64))

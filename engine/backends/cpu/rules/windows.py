@@ -1,0 +1,190 @@
+"""Convolution and pooling. ONNX Runtime cancels the transposes between neighbouring ops."""
+
+from typing import Any
+
+import numpy as np
+
+from engine.backends.cpu.lowering import FLOAT32, Lowering, lowers
+from engine.backends.cpu.onnx_graph import Value
+from engine.backends.cpu.rules.arrays import size_vector
+from engine.graph import dims, families
+from engine.graph.ir import Node, Tensor
+from engine.graph.passes.operands import per_channel, with_constant
+from engine.graph.shapes.registry import GIVING_UP, Unknown, rank, shape, static_shape
+from engine.graph.window import Window, window_of
+
+
+def channels_first(g: Lowering, image: Value | Tensor, rank: int, last: bool = True) -> Value:
+    return g.transpose(image, [0, rank - 1, *range(1, rank - 1)] if last else [])
+
+
+def channels_back(g: Lowering, image: Value, rank: int, last: bool = True) -> Value:
+    return g.transpose(image, [0, *range(2, rank), 1] if last else [])
+
+
+def _spans(window: Window) -> list[int]:
+    return [(n - 1) * d + 1 for n, d in zip(window.sizes, window.dilations, strict=True)]
+
+
+def _spatial_sizes(g: Lowering, image: Tensor, window: Window) -> Value:
+    return g.shape_of(image, 1, -1) if window.channels_last else g.shape_of(image, 2)
+
+
+def _geometry(g: Lowering, image: Tensor, window: Window) -> dict[str, Any]:
+    if rank(image) != window.rank:
+        raise Unknown
+    attrs: dict[str, Any] = {"kernel_shape": window.sizes, "strides": window.strides}
+    if max(window.dilations) > 1:
+        attrs["dilations"] = window.dilations
+    pads = window.pads_for(window.split(shape(image))[1])
+    if pads is None:
+        if "dilations" in attrs:
+            raise Unknown
+        return attrs | {"auto_pad": "SAME_UPPER"}
+    # With a stride, ONNX Runtime rounds an image that is too small up to one output.
+    least = [span - sum(pair) for span, pair in zip(_spans(window), pads, strict=True)]
+    sizes = _spatial_sizes(g, image, window)
+    if sizes.constant is not None:
+        g.require_not_negative(g.ints(sizes.constant - least))
+    elif max(window.strides) > 1 and max(least) > 1:
+        g.refuse_if(g.test("Less", sizes, g.ints(least)))
+    return attrs | {"pads": [pair[side] for side in (0, 1) for pair in pads]}
+
+
+def _bias_after(g: Lowering, node: Node, window: Window) -> tuple[Node, Value | None]:
+    """The last node that a convolution takes in, and the bias that this node adds."""
+    (result,) = node.outputs
+    try:
+        (consumer,) = g.consumers(result)
+        if consumer and consumer.op in families.ADDS and result.dtype == FLOAT32:
+            axis = -1 if window.channels_last else 1
+            return consumer, g.constant(per_channel(with_constant(consumer)[1], result, axis))
+    except GIVING_UP:
+        pass
+    return node, None
+
+
+def _finish(g: Lowering, last: Node, result: Value, window: Window) -> Value:
+    result = channels_back(g, result, window.rank, window.channels_last)
+    g.provide(last, [result])
+    return result
+
+
+@lowers(*families.CONVOLUTIONS)
+def convolution(g: Lowering, node: Node) -> Value:
+    (image, kernel), window = node.inputs, window_of(node)
+    *spatial, inputs, outputs = static_shape(kernel)
+    geometry = _geometry(g, image, window)
+    channels, weights = window.split(shape(image))[2], g.value(kernel)
+    groups = channels // inputs if isinstance(channels, int) else 1
+    if node.op == "DepthwiseConv2dNative":
+        groups, merged = inputs, [*spatial, 1, inputs * outputs]
+        fixed = weights.constant
+        weights = g.reshape(weights, merged) if fixed is None else g.constant(fixed.reshape(merged))
+    elif not groups or outputs % groups:
+        raise Unknown
+    last, bias = _bias_after(g, node, window)
+    result = g.op(
+        "Conv",
+        channels_first(g, image, window.rank, window.channels_last),
+        g.transpose(weights, [window.rank - 1, window.rank - 2, *range(window.rank - 2)]),
+        bias,
+        group=groups,
+        **geometry,
+    )
+    return _finish(g, last, result, window)
+
+
+@lowers(*families.TRANSPOSED_CONVOLUTIONS)
+def transposed_convolution(g: Lowering, node: Node) -> Value:
+    (asked, kernel, image), window = node.inputs, window_of(node)
+    count, (_, given, channels) = window.rank, window.split(shape(image))
+    _, wanted, result_channels = window.split(shape(node.outputs[0]))
+    if rank(image) != count or static_shape(kernel)[-2:] != (result_channels, channels):
+        raise Unknown
+    vector = size_vector(g, asked)
+    if shape(asked) == (count,):
+        g.require_equal(g.slice(vector, 0, 0, 1), g.shape_of(image, 0, 1))
+        vector = g.slice(vector, 0, 2 - window.channels_last, count - window.channels_last)
+
+    def convolve(bias: Value | None = None, **attrs: Any) -> Value:
+        return g.op(
+            "ConvTranspose",
+            channels_first(g, image, count, window.channels_last),
+            g.transpose(kernel, [count - 1, count - 2, *range(count - 2)]),
+            bias,
+            strides=window.strides,
+            dilations=window.dilations,
+            **attrs,
+        )
+
+    if (crops := _fixed_crops(window, given, wanted)) is not None:
+        last, bias = _bias_after(g, node, window)
+        before, after = zip(*crops, strict=True)
+        pads = [*before, *(max(n, 0) for n in after)]
+        result = convolve(bias, pads=pads, output_padding=[max(-n, 0) for n in after])
+        return _finish(g, last, result, window)
+    result = _crop_at_run_time(g, convolve(), window, _spatial_sizes(g, image, window), vector)
+    return channels_back(g, result, count, window.channels_last)
+
+
+def _fixed_crops(
+    window: Window, given: dims.Shape, wanted: dims.Shape
+) -> list[tuple[int, int]] | None:
+    """What to cut from each side of the full transposed convolution; negative adds zeros."""
+    if window.output_sizes(wanted) != given and not all(
+        window.pads is None and big == dims.product([small, stride])
+        for small, big, stride in zip(given, wanted, window.strides, strict=True)
+    ):
+        return None
+    crops = []
+    for axis, (span, stride) in enumerate(zip(_spans(window), window.strides, strict=True)):
+        gap = dims.subtract(dims.product([given[axis], stride]), wanted[axis])
+        if not isinstance(gap, int):
+            return None
+        excess = gap + span - stride
+        before = max(excess, 0) // 2 if window.pads is None else window.pads[axis][0]
+        crops.append((before, excess - before))
+    return crops
+
+
+def _crop_at_run_time(
+    g: Lowering, full: Value, window: Window, given: Value, wanted: Value
+) -> Value:
+    strides, spans = np.array(window.strides), np.array(_spans(window))
+    slack = -1 if window.pads is None else np.sum(window.pads, axis=1) - spans
+    forward = g.op("Div", g.op("Add", wanted, g.ints(slack + strides)), g.ints(strides))
+    g.require_equal(forward, given)
+    excess = g.op("Sub", g.shape_of(full, 2), wanted)
+    if window.pads is None:
+        before = g.op("Div", g.op("Max", excess, g.ints(0)), g.ints(2))
+    else:
+        before = g.ints([pair[0] for pair in window.pads])
+    room = [0] * (window.rank + 2) + [int(n) for n in strides]
+    padded = g.op("Pad", full, g.ints(room))
+    return g.op("Slice", padded, before, g.op("Add", before, wanted), g.ints(range(2, window.rank)))
+
+
+@lowers(*families.POOLS)
+def pool(g: Lowering, node: Node) -> Value:
+    (image,), window = node.inputs, window_of(node)
+    geometry = _geometry(g, image, window)
+    if any(
+        pad >= size for pad, size in zip(geometry.get("pads", ()), window.sizes * 2, strict=False)
+    ):
+        raise Unknown
+    if "auto_pad" in geometry and any(map(int.__lt__, window.sizes, window.strides)):
+        raise Unknown  # ONNX Runtime would pad by a negative amount
+    source = channels_first(g, image, window.rank, window.channels_last)
+    result = g.op("MaxPool" if node.op.startswith("Max") else "AveragePool", source, **geometry)
+    return channels_back(g, result, window.rank, window.channels_last)
+
+
+@lowers("LRN")
+def local_response_norm(g: Lowering, node: Node) -> Value:
+    attrs, size = node.attrs, 2 * node.attrs["depth_radius"] + 1
+    if rank(node.inputs[0]) != 4 or min(attrs["alpha"], attrs["beta"], size) <= 0:
+        raise Unknown
+    source = channels_first(g, node.inputs[0], 4)
+    scaled = {"alpha": attrs["alpha"] * size, "beta": attrs["beta"], "bias": attrs["bias"]}
+    return channels_back(g, g.op("LRN", source, size=size, **scaled), 4)

@@ -1,0 +1,72 @@
+"""ONNX Runtime itself. It is imported here alone, after its telemetry is switched off."""
+
+import os
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from engine.dtypes import Array, DType
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at import; the API's switch comes too late
+
+import onnxruntime
+from onnxruntime.capi import _pybind_state
+
+OPSET = 21
+_FATAL = 4  # a failed run is handed to the reference kernels, and is nothing to log
+# ONNX's number and name for each dtype that a region may hold.
+ELEMENT_TYPES: dict[DType, tuple[int, str]] = {
+    np.dtype(dtype): (number, f"tensor({name or dtype})")
+    for dtype, number, name in (
+        ("float32", 1, "float"),
+        ("uint8", 2, ""),
+        ("int8", 3, ""),
+        ("uint16", 4, ""),
+        ("int16", 5, ""),
+        ("int32", 6, ""),
+        ("int64", 7, ""),
+        ("bool", 9, ""),
+        ("float16", 10, ""),
+        ("float64", 11, "double"),
+        ("uint32", 12, ""),
+        ("uint64", 13, ""),
+    )
+}
+
+
+@cache
+def _kernel_types() -> dict[str, set[str]]:
+    found: dict[str, set[str]] = {}
+    for kernel in _pybind_state.get_all_opkernel_def():
+        first, last = kernel.version_range
+        if (
+            kernel.provider == "CPUExecutionProvider"
+            and not kernel.domain
+            and first <= OPSET <= last
+        ):
+            types = kernel.type_constraints
+            main = next((types[name] for name in ("T", "T1", "V") if name in types), ())
+            found.setdefault(kernel.op_name, set()).update(main)
+    return found
+
+
+def has_kernel(op: str, dtype: DType) -> bool:
+    return dtype in ELEMENT_TYPES and ELEMENT_TYPES[dtype][1] in _kernel_types().get(op, ())
+
+
+def create_session(model: bytes, weights: Mapping[str, Array], threads: int) -> Any:
+    """`weights` are the model's external initializers; the session makes its own copy."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.inter_op_num_threads = 1
+    options.log_severity_level = _FATAL
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    arrays = [np.ascontiguousarray(array) for array in weights.values()]
+    values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, arrays))
+    if values:
+        options.add_external_initializers(list(weights), values)
+    return onnxruntime.InferenceSession(
+        model, options, providers=["CPUExecutionProvider"], enable_fallback=False
+    )
