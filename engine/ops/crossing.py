@@ -1,0 +1,183 @@
+"""Feature crosses: for each row, every way to pick one value from each column."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from engine.dtypes import STRING, Array
+from engine.errors import InvalidInput
+from engine.limits import check_allocation
+from engine.ops.hashing import MURMUR_MULTIPLIER, fingerprints, keyed_hashes
+from engine.ops.operands import check_rank, int_scalar
+from engine.ops.registry import op
+from engine.ops.string_tensors import (
+    check_text_size,
+    each,
+    shaped,
+    split_lengths,
+    string_scalar,
+    total_length,
+)
+from engine.row_lengths import row_indices, row_splits
+
+_SEPARATOR = b"_X_"
+_MULTIPLIER = np.uint64(MURMUR_MULTIPLIER)
+
+
+class _Column(NamedTuple):
+    values: Array
+    lengths: Array
+
+
+def _sparse_column(indices: Array, values: Array, shape: Array) -> _Column:
+    if values.ndim != 1 or indices.shape != (len(values), 2) or shape.shape != (2,):
+        raise InvalidInput(
+            f"A sparse column must be a matrix, but its indices, values and shape have shapes "
+            f"{indices.shape}, {values.shape} and {shape.shape}."
+        )
+    (batch,), rows = check_allocation(shape[:1], np.int64), indices[:, 0]
+    # TensorFlow reads no further than the first index that is out of order or out of range.
+    stray = (rows < 0) | (rows >= batch)
+    stray[1:] |= rows[1:] < rows[:-1]
+    end = stray.argmax() if stray.any() else len(rows)
+    return _Column(values[:end], np.bincount(rows[:end], minlength=batch))
+
+
+def _dense_column(matrix: Array) -> _Column:
+    check_rank(matrix, 2, "A dense column")
+    return _Column(matrix.ravel(), np.full(len(matrix), matrix.shape[1]))
+
+
+def _ragged_column(values: Array, splits: Array) -> _Column:
+    check_rank(values, 1, "A ragged column's values")
+    return _Column(values, split_lengths(splits, len(values)))
+
+
+def _columns(
+    indices: list[Array], values: list[Array], shapes: list[Array], dense: list[Array]
+) -> list[_Column]:
+    return [*map(_sparse_column, indices, values, shapes), *map(_dense_column, dense)]
+
+
+def _picks(columns: list[_Column], convert: Callable[[Array], Array]) -> tuple[list[Array], Array]:
+    """Each column's converted value in every cross, and the number of crosses in each row."""
+    batches = {len(column.lengths) for column in columns}
+    if len(batches) != 1:
+        raise InvalidInput(f"The columns must have one batch size, but have {sorted(batches)}.")
+    lengths = np.array([column.lengths for column in columns])
+    converted = [convert(column.values) for column in columns]
+    if (lengths == 1).all():
+        return converted, lengths[0]
+    products = lengths.prod(axis=0, dtype=np.float64)  # integers could wrap round
+    check_allocation((int(min(products.sum(), 2.0**63)), len(columns) + 2), np.int64)
+    counts = products.astype(np.int64)
+    rows, number = row_indices(counts)[0].T
+    picks = []
+    for values, length in zip(converted[::-1], lengths[::-1], strict=True):
+        number, within = np.divmod(number, length[rows])  # the last column changes fastest
+        picks.append(values[row_splits(length)[rows] + within])
+    return picks[::-1], counts
+
+
+def _as_text(values: Array) -> Array:
+    return values if values.dtype == STRING else each(b"%d".__mod__, values)
+
+
+def _as_hash(values: Array) -> Array:
+    return fingerprints(values) if values.dtype == STRING else values.astype(np.uint64)
+
+
+def _joined(columns: list[_Column], separator: bytes) -> tuple[Array, Array]:
+    picks, counts = _picks(columns, _as_text)
+    check_text_size(sum(total_length(pick) + len(separator) * len(pick) for pick in picks))
+    crosses = zip(*(pick.tolist() for pick in picks), strict=True)
+    return shaped(map(separator.join, crosses), picks[0].shape), counts
+
+
+def _buckets(state: Array, hashes: Iterable[Array], count: int) -> Array:
+    def mixed(value: Array) -> Array:
+        return value ^ (value >> 47)
+
+    for value in hashes:
+        state = state ^ _MULTIPLIER ^ (mixed(value * _MULTIPLIER) * _MULTIPLIER)
+        state = mixed(mixed(state * _MULTIPLIER) * _MULTIPLIER)
+    return state % (count if count > 0 else np.iinfo(np.int64).max)
+
+
+def _cross(columns: list[_Column], hashed: bool, buckets: int, key: int) -> tuple[Array, Array]:
+    if not hashed:
+        return _joined(columns, _SEPARATOR)
+    picks, counts = _picks(columns, _as_hash)
+    return _buckets(np.array([key % (1 << 64)], np.uint64), picks, buckets), counts
+
+
+def _as_sparse(values: Array, counts: Array) -> tuple[Array, Array, Array]:
+    indices, shape = row_indices(counts)
+    return indices, values, shape
+
+
+@op("SparseCross")
+def sparse_cross(
+    *inputs: list[Array], hashed_output: bool, num_buckets: int, hash_key: int
+) -> tuple[Array, Array, Array]:
+    return _as_sparse(*_cross(_columns(*inputs), hashed_output, num_buckets, hash_key))
+
+
+@op("SparseCrossV2")
+def sparse_cross_v2(
+    indices: list[Array], values: list[Array], shapes: list[Array], dense: list[Array], sep: Array
+) -> tuple[Array, Array, Array]:
+    columns = _columns(indices, values, shapes, dense)
+    return _as_sparse(*_joined(columns, string_scalar(sep, "The separator")))
+
+
+@op("SparseCrossHashed")
+def sparse_cross_hashed(
+    indices: list[Array],
+    values: list[Array],
+    shapes: list[Array],
+    dense: list[Array],
+    num_buckets: Array,
+    strong_hash: Array,
+    salt: Array,
+) -> tuple[Array, Array, Array]:
+    is_strong = int_scalar(strong_hash, "strong_hash")
+
+    def hashed(column: _Column, is_sparse: bool) -> _Column:
+        items = column.values
+        if items.dtype != STRING and (is_sparse or is_strong):
+            # TensorFlow hashes only the low four bytes of these integers.
+            items = shaped(items.astype("<u4").view("V4").tolist(), items.shape)
+        return column._replace(values=keyed_hashes(items, salt) if is_strong else _as_hash(items))
+
+    columns = _columns(indices, values, shapes, dense)
+    columns = [hashed(column, position < len(values)) for position, column in enumerate(columns)]
+    picks, counts = _picks(columns, _as_hash)
+    return _as_sparse(_buckets(picks[0], picks[1:], int_scalar(num_buckets, "num_buckets")), counts)
+
+
+@op("RaggedCross")
+def ragged_cross(
+    ragged_values: list[Array],
+    ragged_splits: list[Array],
+    indices: list[Array],
+    values: list[Array],
+    shapes: list[Array],
+    dense: list[Array],
+    *,
+    input_order: str,
+    hashed_output: bool,
+    num_buckets: int,
+    hash_key: int,
+) -> tuple[Array, Array]:
+    kinds = {
+        "R": list(map(_ragged_column, ragged_values, ragged_splits)),
+        "S": list(map(_sparse_column, indices, values, shapes)),
+        "D": list(map(_dense_column, dense)),
+    }
+    if sorted(input_order) != sorted("".join(kind * len(given) for kind, given in kinds.items())):
+        raise InvalidInput(f"input_order {input_order!r} does not name each input once.")
+    columns = [kinds[kind].pop(0) for kind in input_order]
+    crosses, counts = _cross(columns, hashed_output, num_buckets, hash_key)
+    return crosses, row_splits(counts)
