@@ -8,8 +8,9 @@ import numpy as np
 from engine.dtypes import Array, DType
 from engine.errors import InvalidInput
 from engine.limits import check_allocation
+from engine.ops.operands import widen
 from engine.ops.registry import op
-from engine.ops.sparse_tensor import Sparse, check_ranks, positions_in_runs, widened
+from engine.ops.sparse_tensor import Sparse, check_ranks, positions_in_runs
 
 
 def row_lengths(splits: Array, total: int | None = None) -> Array:
@@ -165,9 +166,9 @@ def ragged_range(starts: Array, limits: Array, deltas: Array, *, T: DType) -> tu
         steps = abs(deltas.astype(np.int64)).astype(np.uint64)
         counts = spans // steps + (spans % steps > 0)
     else:
-        counts = np.ceil(abs(widened((limits - starts) / deltas)))
+        counts = np.ceil(abs(widen((limits - starts) / deltas)))
     counts = np.where(np.where(deltas > 0, limits < starts, limits > starts), 0, counts)
     check_allocation([counts.sum(dtype=float)], np.int64)
     lengths = counts.astype(np.int64)
-    offsets = widened(deltas).repeat(lengths) * positions_in_runs(lengths)
-    return to_splits(lengths), widened(starts).repeat(lengths) + offsets
+    offsets = widen(deltas).repeat(lengths) * positions_in_runs(lengths)
+    return to_splits(lengths), widen(starts).repeat(lengths) + offsets

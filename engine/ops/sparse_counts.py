@@ -40,7 +40,7 @@ def _weights(values: Array, weights: Array) -> Array:
 def _dense_counts(rows: _Rows, values: Array, size: Array, weights: Array, binary: bool) -> Array:
     check_ranks(0, size=size)
     weights, values = _weights(values, weights), values.ravel()
-    counts = np.zeros(check_allocation((*rows[1], size), weights.dtype), weights.dtype)
+    counts = np.zeros(check_allocation((*rows[1], int(size)), weights.dtype), weights.dtype)
     kept = values < size
     bins = (rows[0] * size + values)[kept]
     if binary:

@@ -7,6 +7,7 @@ import numpy as np
 from engine.dtypes import Array
 from engine.errors import InvalidInput
 from engine.limits import check_allocation
+from engine.ops.operands import positive_axis
 from engine.ops.registry import op
 from engine.ops.sparse_tensor import (
     Sparse,
@@ -107,19 +108,13 @@ def sparse_reorder(indices: Array, values: Array, shape: Array) -> tuple[Array, 
     return indices[order], values[order]
 
 
-def _axis(axis: int, rank: int) -> int:
-    if not -rank <= axis < rank:
-        raise InvalidInput(f"Axis {axis} is outside a sparse tensor of rank {rank}.")
-    return axis % rank
-
-
 @op("SparseConcat")
 def sparse_concat(
     indices: list[Array], values: list[Array], shapes: list[Array], *, concat_dim: int
 ) -> Sparse:
     for part in zip(indices, values, shapes, strict=True):
         check_sparse(*part)
-    axis = _axis(concat_dim, len(shapes[0]))
+    axis = positive_axis(concat_dim, len(shapes[0]))
     listed = [shape.tolist() for shape in shapes]
     if len({(len(shape), *shape[:axis], *shape[axis + 1 :]) for shape in listed}) > 1:
         raise InvalidInput(f"Shapes {listed} may differ only on axis {axis}.")
@@ -150,7 +145,7 @@ def sparse_split(
 ) -> list[Array]:
     check_ranks(0, split_dim=split_dim)
     check_sparse(indices, values, shape)
-    axis = _axis(int(split_dim), len(shape))
+    axis = positive_axis(int(split_dim), len(shape))
     if num_split > shape[axis]:
         raise InvalidInput(f"An axis of size {shape[axis]} cannot be cut into {num_split} parts.")
     check_bounds(indices[:, [axis]], shape[[axis]])

@@ -7,6 +7,7 @@ import numpy as np
 from engine.dtypes import Array
 from engine.errors import InvalidInput
 from engine.limits import check_allocation
+from engine.ops.operands import widen
 from engine.ops.registry import op
 from engine.ops.sparse_tensor import (
     Sparse,
@@ -17,7 +18,6 @@ from engine.ops.sparse_tensor import (
     group,
     row_major_order,
     run_lengths,
-    widened,
 )
 
 
@@ -26,7 +26,7 @@ def _combine(function: np.ufunc, a: Sparse, b: Sparse) -> tuple[Array, Array, Ar
     check_sparse(*a)
     check_sparse(*b)
     check_same_shape(a[2].tolist(), b[2].tolist())
-    indices, values = np.concatenate([a[0], b[0]]), widened(np.concatenate([a[1], b[1]]))
+    indices, values = np.concatenate([a[0], b[0]]), widen(np.concatenate([a[1], b[1]]))
     order, starts = group(indices)
     is_alone = run_lengths(starts, len(order)) == 1
     return (
@@ -81,7 +81,7 @@ def _register_with_dense(name: str, function: Callable[[Array, Array], Array]) -
             )
         check_bounds(indices, shape)
         matching = dense.reshape(sizes)[tuple((indices * np.not_equal(sizes, 1)).T)]
-        return function(widened(values), widened(matching))
+        return function(widen(values), widen(matching))
 
 
 _register_with_dense("SparseDenseCwiseAdd", np.add)
@@ -94,8 +94,8 @@ def sparse_dense_add(indices: Array, values: Array, shape: Array, dense: Array) 
     check_sparse(indices, values, shape)
     check_same_shape(shape.tolist(), dense.shape)
     check_bounds(indices, shape)
-    total = widened(dense).copy()
-    np.add.at(total, tuple(indices.T), widened(values))
+    total = widen(dense).copy()
+    np.add.at(total, tuple(indices.T), widen(values))
     return total
 
 
@@ -105,7 +105,7 @@ def sparse_dense_matmul(
 ) -> Array:
     check_sparse(indices, values, shape)
     check_ranks(2, b=dense)
-    values, dense = widened(values), widened(dense)
+    values, dense = widen(values), widen(dense)
     if adjoint_a:
         indices, values, shape = indices[:, ::-1], values.conj(), shape[::-1]
     if adjoint_b:
@@ -137,7 +137,7 @@ def _register_reduction(name: str, function: np.ufunc) -> None:
         else:
             indices, shape = indices[:, stays], shape[stays]
         order, starts = group(indices)
-        return indices[order[starts]], function.reduceat(widened(values)[order], starts), shape
+        return indices[order[starts]], function.reduceat(widen(values)[order], starts), shape
 
     @op(name)
     def to_dense(
@@ -161,7 +161,7 @@ def sparse_softmax(indices: Array, values: Array, shape: Array) -> Array:
     check_sparse(indices, values, shape)
     if len(shape) < 2:
         raise InvalidInput(f"The logits need rank 2 or more, but have shape {shape.tolist()}.")
-    logits = widened(values)[row_major_order(indices)]
+    logits = widen(values)[row_major_order(indices)]
     _, starts = group(indices[:, :-1])
     lengths = run_lengths(starts, len(logits))
     powers = np.exp(logits - np.maximum.reduceat(logits, starts).repeat(lengths))

@@ -6,14 +6,14 @@ import numpy as np
 
 from engine.dtypes import Array
 from engine.errors import InvalidInput
+from engine.ops.operands import check_rank
 
 Sparse = tuple[Array, Array, Array]  # indices, values, dense shape
 
 
 def check_ranks(rank: int, **tensors: Array) -> None:
     for name, tensor in tensors.items():
-        if tensor.ndim != rank:
-            raise InvalidInput(f"{name} must have rank {rank}, but has shape {list(tensor.shape)}.")
+        check_rank(tensor, rank, name)
 
 
 def check_sparse(indices: Array, values: Array, shape: Array) -> None:
@@ -79,9 +79,3 @@ def positions_in_runs(lengths: Array) -> Array:
     """[2, 0, 3] -> [0, 1, 0, 1, 2]"""
     starts = lengths.cumsum() - lengths
     return np.arange(lengths.sum()) - starts.repeat(lengths)
-
-
-def widened(values: Array) -> Array:
-    """Half and bfloat16 compute in float32."""
-    is_narrow = values.dtype.itemsize == 2 and values.dtype.kind not in "iu"
-    return values.astype(np.float32) if is_narrow else values
