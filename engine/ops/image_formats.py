@@ -41,23 +41,63 @@ class JpegOptions:
     fast_dct: bool = True
 
 
-def jpeg_shape(data: bytes) -> tuple[int, int, int]:
+def _regular_jpeg_shape(data: bytes) -> tuple[int, int, int] | None:
+    """None for what simplejpeg refuses: stray bytes in the header, or rare sampling factors."""
     import simplejpeg
 
-    height, width, space, _ = simplejpeg.decode_jpeg_header(data, strict=False)
+    try:
+        height, width, space, _ = simplejpeg.decode_jpeg_header(data)
+    except (ValueError, KeyError):
+        return None
     return height, width, _JPEG_CHANNELS.get(space, 3)
 
 
+def _open_jpeg(data: bytes) -> Any:
+    from PIL.JpegImagePlugin import JpegImageFile
+
+    return JpegImageFile(io.BytesIO(data))
+
+
+def _irregular_jpeg_shape(data: bytes) -> tuple[int, int, int]:
+    image = _open_jpeg(data)
+    return image.height, image.width, image.layers
+
+
+def jpeg_shape(data: bytes) -> tuple[int, int, int]:
+    return _regular_jpeg_shape(data) or _irregular_jpeg_shape(data)
+
+
 def read_jpeg(data: bytes, channels: int, options: JpegOptions) -> Array:
-    # Pillow cannot combine the fast DCT with smooth upsampling, which is TensorFlow's default.
+    regular = _regular_jpeg_shape(data)
+    height, width, stored = regular or _irregular_jpeg_shape(data)
+    _check_channels("JPEG", channels, *((3,) if stored == 4 else (1, 3)))
+    channels = 4 if stored == 4 else channels or stored
+    _check_size(height, width, max(stored, channels))
+    if regular:
+        pixels = _regular_jpeg(data, height, width, channels, options)
+    else:
+        pixels = _irregular_jpeg(data, channels, options.ratio)
+    if stored < 4:
+        return pixels
+    light = (pixels if _ADOBE_MARKER in data else ~pixels).astype(np.uint16)
+    return (light[..., :3] * light[..., 3:] // 255).astype(np.uint8)
+
+
+def _irregular_jpeg(data: bytes, channels: int, ratio: int) -> Array:
+    """Pillow cannot combine the fast DCT with smooth upsampling, so this uses the accurate one."""
+    image, mode = _open_jpeg(data), {1: "L", 3: "RGB", 4: "CMYK"}[channels]
+    image.draft(mode, [max(size // ratio, 1) for size in image.size])
+    pixels = np.atleast_3d(image.convert(mode))
+    return ~pixels if mode == "CMYK" else pixels  # Pillow inverts the stored values
+
+
+def _regular_jpeg(
+    data: bytes, height: int, width: int, channels: int, options: JpegOptions
+) -> Array:
     import simplejpeg
 
-    height, width, stored = jpeg_shape(data)
-    _check_channels("JPEG", channels, *((3,) if stored == 4 else (1, 3)))
-    channels = channels or min(stored, 3)
-    _check_size(height, width, max(stored, channels))
     settings: dict[str, Any] = {
-        "colorspace": "CMYK" if stored == 4 else "GRAY" if channels == 1 else "RGB",
+        "colorspace": {1: "GRAY", 3: "RGB", 4: "CMYK"}[channels],
         "fastdct": options.fast_dct,
         "fastupsample": not options.fancy_upscaling,
     }
@@ -65,16 +105,12 @@ def read_jpeg(data: bytes, channels: int, options: JpegOptions) -> Array:
         settings["min_height"] = math.ceil(height / options.ratio)
         settings["min_width"] = math.ceil(width / options.ratio)
     try:
-        pixels = simplejpeg.decode_jpeg(data, **settings)
+        return simplejpeg.decode_jpeg(data, **settings)
     except ValueError as error:
         # Of libjpeg's warnings, TensorFlow minds only this one.
         if "Premature end of JPEG file" in str(error) and not options.recover_truncated:
             raise
-        pixels = simplejpeg.decode_jpeg(data, strict=False, **settings)
-    if stored < 4:
-        return pixels
-    light = (pixels if _ADOBE_MARKER in data else ~pixels).astype(np.uint16)
-    return (light[..., :3] * light[..., 3:] // 255).astype(np.uint8)
+        return simplejpeg.decode_jpeg(data, strict=False, **settings)
 
 
 def _open_png(data: bytes, raw_mode: str = "") -> Any:

@@ -47,7 +47,13 @@ def _blend(start: Array, end: Array, share: Array) -> Array:
 
 @op("CropAndResize")
 def crop_and_resize(
-    images: Array, boxes: Array, owners: Array, size: Array, *, method: str, extrapolation_value: float
+    images: Array,
+    boxes: Array,
+    owners: Array,
+    size: Array,
+    *,
+    method: str,
+    extrapolation_value: float,
 ) -> Array:
     shape = _result_shape(owners.size, size, images, 1)
     batch, height, width, _ = images.shape

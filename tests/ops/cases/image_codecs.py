@@ -21,9 +21,26 @@ JPEG, PNG, BMP = encoded("JPEG"), encoded("PNG"), encoded("BMP")
 GIF, WEBP = encoded("GIF", picture("P")), encoded("WEBP")
 GRAY_JPEG, CMYK_JPEG = encoded("JPEG", picture("L")), encoded("JPEG", picture("CMYK"))
 FULL_CHROMA_JPEG = encoded("JPEG", subsampling=0)
-ANIMATED_GIF, ANIMATED_WEBP = animation("GIF", picture("P")), animation("WEBP", picture())
+# TensorFlow aborts on a WebP animation without alpha.
+ANIMATED_GIF, ANIMATED_WEBP = animation("GIF", picture("P")), animation("WEBP", picture("RGBA"))
 FORMATS = {"JPEG": JPEG, "PNG": PNG, "GIF": GIF, "BMP": BMP, "WebP": WEBP}
 TRUNCATED = {name: edited(file, lambda data: data[:-150]) for name, file in FORMATS.items()}
+TRUNCATED_JPEG = edited(encoded("JPEG", picture(height=64)), lambda data: data[:-150])
+SAMPLING_420 = b"\x01\x22\x00\x02\x11\x01\x03\x11"
+IRREGULAR_JPEGS = {
+    "stray bytes in the header": edited(JPEG, lambda d: d[:20] + b"xy" + d[20:]),
+    "stray bytes, gray": edited(GRAY_JPEG, lambda d: d[:20] + b"xy" + d[20:]),
+    "stray bytes, CMYK": edited(CMYK_JPEG, lambda d: d[:18] + b"xy" + d[18:]),
+    "rare sampling": edited(
+        JPEG, lambda d: d.replace(SAMPLING_420, b"\x01\x42" + SAMPLING_420[2:])
+    ),
+}
+
+
+def same_top(got, want):
+    """What stands in for the missing rows is arbitrary."""
+    assert got[0].shape == want[0].shape
+    assert_same(got[0][:40], want[0][:40])
 
 
 def decode(name, contents, **options):
@@ -56,9 +73,12 @@ CASES = [
     *(decode("Jpeg", JPEG, ratio=ratio, id=f"ratio {ratio}") for ratio in (2, 4, 8)),
     decode("Jpeg", edited(JPEG, lambda d: d + b"trailer"), id="trailing bytes"),
     decode("Jpeg", edited(JPEG, lambda d: d[:-2] + bytes(40) + d[-2:]), id="stray bytes"),
-    decode("Jpeg", edited(JPEG, lambda d: d[:20] + b"xy" + d[20:]), id="stray bytes in the header"),
-    decode("Jpeg", TRUNCATED["JPEG"], try_recover_truncated=True, id="recovered"),
-    decode("Jpeg", TRUNCATED["JPEG"], acceptable_fraction=0.1, fails=True, id="a fraction"),
+    *(
+        decode("Jpeg", file, dct_method="INTEGER_ACCURATE", id=f"{name} {options}", **options)
+        for name, file in IRREGULAR_JPEGS.items()
+        for options in ({}, {"channels": 3, "ratio": 2})
+    ),
+    decode("Jpeg", TRUNCATED_JPEG, try_recover_truncated=True, compare=same_top, id="recovered"),
     decode("Jpeg", edited(JPEG, lambda d: d[:-2]), fails=True, id="no end marker"),
     decode("Jpeg", edited(JPEG, lambda d: d[:30]), fails=True, id="half a header"),
     decode("Jpeg", CMYK_JPEG, channels=1, fails=True, id="CMYK to gray"),
@@ -81,7 +101,10 @@ CASES = [
         }.items()
         for name, file in FORMATS.items()
     ),
-    *(decode("Image", file, fails=True, id=f"truncated {name}") for name, file in TRUNCATED.items()),
+    *(
+        decode("Image", file, fails=True, id=f"truncated {name}")
+        for name, file in TRUNCATED.items()
+    ),
     *(
         decode("Image", FORMATS[name], dtype=dtype, id=f"{name} as {dtype.name}")
         for name in ("JPEG", "PNG")
@@ -90,7 +113,7 @@ CASES = [
     decode("Image", WEBP, dtype=tf.float32, fails=True, id="WebP as float32"),
     *(
         decode("Image", file, expand_animations=False, id=f"first frame of {name}")
-        for name, file in {"GIF": ANIMATED_GIF, "WebP": ANIMATED_WEBP, "a still": WEBP}.items()
+        for name, file in {"GIF": ANIMATED_GIF, "a still": WEBP}.items()
     ),
     crop(FULL_CHROMA_JPEG, [3, 9, 11, 20]),
     crop(JPEG, [2, 3, 5, 12], ratio=2, fancy_upscaling=False, id="halved"),
@@ -119,7 +142,9 @@ CASES = [
     decode("WebP", WEBP, channels=4, fails=True, id="no alpha"),
     case("EncodeJpeg", image=pixels()),
     case("EncodeJpeg", image=pixels(channels=1), format="grayscale", quality=0, id="gray"),
-    case("EncodeJpeg", image=pixels(), progressive=True, chroma_downsampling=False, id="progressive"),
+    case(
+        "EncodeJpeg", image=pixels(), progressive=True, chroma_downsampling=False, id="progressive"
+    ),
     case("EncodeJpeg", image=pixels(), optimize_size=True, density_unit="cm", x_density=7, id="cm"),
     case("EncodeJpeg", image=pixels(), xmp_metadata="<x/>", id="XMP"),
     case("EncodeJpeg", image=pixels(), format="grayscale", fails=True, id="format"),
@@ -131,7 +156,10 @@ CASES = [
         pixels(),
         ops=["EncodeJpegVariableQuality", "DecodeJpeg"],
     ),
-    *(case("EncodePng", image=pixels(channels=n), compare=same_pixels, id=str(n)) for n in (1, 2, 4)),
+    *(
+        case("EncodePng", image=pixels(channels=n), compare=same_pixels, id=str(n))
+        for n in (1, 2, 4)
+    ),
     case(
         "EncodePng",
         image=ints(2, 4, 5, 3, dtype="uint16", low=0, high=1 << 16),

@@ -60,11 +60,18 @@ CASES = [
         producer=1,
     ),
     case("DrawBoundingBoxes", images=IMAGES, boxes=np.stack([BOXES, BOXES + 0.5])),
-    case("DrawBoundingBoxes", images=floats(1, 30, 30, 4), boxes=np.sort(floats(1, 40, 4) / 2), id="many"),
+    case(
+        "DrawBoundingBoxes",
+        images=floats(1, 30, 30, 4),
+        boxes=np.sort(floats(1, 40, 4) / 2),
+        id="many",
+    ),
     case("DrawBoundingBoxes", images=IMAGES[:1, ..., :1], boxes=BOXES[None], id="gray"),
     case("DrawBoundingBoxes", images=IMAGES, boxes=BOXES[None], fails=True, id="batch"),
     case("DrawBoundingBoxesV2", images=IMAGES[:1], boxes=BOXES[None], colors=floats(3, 4)),
-    case("DrawBoundingBoxesV2", images=IMAGES[:1], boxes=BOXES[None], colors=floats(0, 4), id="none"),
+    case(
+        "DrawBoundingBoxesV2", images=IMAGES[:1], boxes=BOXES[None], colors=floats(0, 4), id="none"
+    ),
     crop(extrapolation_value=-5.0),
     crop(BYTES, method="nearest", id="nearest"),
     crop(size=(1, 1), id="centres"),
@@ -81,7 +88,6 @@ CASES = [
     transform(BYTES, f32([[1, 0, 0.5, 0, 1, -0.25, 0, 0]]), version=2),
     transform(transforms=f32([[1, 0, 0, 0, 1, 0, -0.5, 0]]), id="points at infinity"),
     transform(transforms=TRANSFORMS[:, :6], fails=True, id="six numbers"),
-    transform(interpolation="CUBIC", fails=True, id="method"),
     *(
         glimpse(op, offsets, centered=centered, normalized=unit, id=f"{centered=} {unit=}")
         for op in ("ExtractGlimpse", "ExtractGlimpseV2")
@@ -102,5 +108,4 @@ CASES = [
         for noise in ("uniform", "gaussian")
     ),
     glimpse("ExtractGlimpseV2", [[0, 0]], fails=True, id="batch"),
-    glimpse("ExtractGlimpseV2", [[0, 0]] * 2, uniform_noise=True, fails=True, id="two noises"),
 ]

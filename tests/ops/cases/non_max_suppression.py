@@ -8,7 +8,9 @@ f32 = np.float32
 def boxes_of(*shape, seed=0):
     """Some have their corners swapped, and some reach outside the unit square."""
     corners = floats(*shape, 2, low=0, high=1, seed=seed)
-    return np.concatenate([corners, corners + floats(*shape, 2, low=-0.2, high=0.5, seed=seed + 1)], -1)
+    return np.concatenate(
+        [corners, corners + floats(*shape, 2, low=-0.2, high=0.5, seed=seed + 1)], -1
+    )
 
 
 def distinct_scores(*shape, seed=0):

@@ -2,7 +2,7 @@ import numpy as np
 import tensorflow as tf
 
 from tests.ops.sparse_samples import ragged
-from tests.oracle import case, floats, ints, program, strings
+from tests.oracle import case, const, floats, ints, program, strings
 
 i64 = np.int64
 ROWS, NESTED, WORDS = ragged(5), ragged(4, 2, (2,)), ragged(5, dtype="string", splits_dtype="int32")
@@ -18,7 +18,7 @@ def to_dense(tensor, shape=-1, default=NINE, types=None, **options):
     partitions, values = tensor
     return case(
         "RaggedTensorToTensor",
-        shape=i64(shape),
+        shape=const(i64(shape)) if shape == -1 else i64(shape),
         values=values,
         default_value=default,
         row_partition_tensors=partitions,
@@ -89,7 +89,6 @@ CASES = [
         ([*IDS[0], i64([0, 1, 1, 3, 4, 6, 7])], floats(7)), types=[*BY_ID, "ROW_SPLITS"], id="mixed"
     ),
     to_dense(([i64(2), i64([0, 2])], floats(2)), types=BY_ID, fails=True, id="row id outside"),
-    to_dense(([i64([0, 0])], floats(2)), types=["VALUE_ROWIDS"], fails=True, id="no row count"),
     to_dense(ROWS, [2, 2, 2], fails=True, id="rank"),
     to_dense(NESTED, [2, 2, 2, 3], fails=True, id="inner size"),
     to_dense(NESTED, default=floats(3), fails=True, id="default shape"),

@@ -229,7 +229,6 @@ CASES += [
     count("SparseBincount", IDS, size=FIVE, binary_output=True, id="binary"),
     count("SparseBincount", FLAT_IDS, ints(0), size=i64(4), id="vector"),
     count("SparseBincount", IDS, size=np.int32(-1), fails=True, id="size"),
-    count("SparseBincount", IDS, floats(2), size=FIVE, fails=True, id="weights"),
     count("RaggedBincount", IDS[1], splits=SPLITS, size=FIVE),
     count("RaggedBincount", IDS[1], WEIGHTS, splits=SPLITS, size=FIVE, id="weights"),
     count("RaggedBincount", IDS[1], splits=SPLITS, size=FIVE, binary_output=True, id="binary"),

@@ -1,0 +1,84 @@
+"""A few bytes that ask for gigabytes are refused before the allocation, and damage never crashes."""
+
+import struct
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from engine import InvalidInput
+from tests.ops.cases import image_codecs, images, non_max_suppression, ragged, sparse
+from tests.ops.image_samples import edited, png_chunk
+from tests.oracle import engine_signature, floats, rng_for, strings, trace
+
+HUGE, i64 = 1 << 40, np.int64
+WIDE = i64([[0, 0]]), floats(1), i64([HUGE, 2])
+
+
+def claiming_huge_size(name):
+    def edit(data):
+        if name == "JPEG":
+            at = data.index(b"\xff\xc0") + 5
+            return data[:at] + struct.pack(">HH", 60000, 60000) + data[at + 4 :]
+        if name == "PNG":
+            header = b"IHDR" + struct.pack(">II", 60000, 60000) + data[24:29]
+            return data[:8] + png_chunk(header) + data[33:]
+        return data[:6] + struct.pack("<HH", 60000, 60000) + data[10:]
+
+    return image_codecs.decode("Image", edited(image_codecs.FORMATS[name], edit), id=name)
+
+
+def load(case):
+    traced = trace(case)
+    inputs = {f"in{position:03}": array for position, array in enumerate(traced.feeds.values())}
+    return engine_signature(traced, "reference", lambda shape: None), inputs
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        *map(claiming_huge_size, ["JPEG", "PNG", "GIF"]),
+        images.crop(size=(1 << 20, 1 << 20)),
+        images.transform(size=(1 << 20, 1 << 20)),
+        images.glimpse("ExtractGlimpseV2", [[0, 0]] * 2, (1 << 20, 1 << 20)),
+        non_max_suppression.nms(4, limit=2**31 - 1, pad_to_max_output_size=True),
+        non_max_suppression.combined(floats(1, 1, 1, 4), floats(1, 1, 1), total=2**31 - 1),
+        ragged.ranges(0, HUGE, 1, np.int64),
+        ragged.to_dense(ragged.ROWS, [HUGE, 2]),
+        ragged.to_dense(([i64([0, HUGE])], floats(1))),
+        ragged.gather(([i64([0, HUGE])], floats(1)), i64([0])),
+        sparse.to_dense(WIDE),
+        sparse.fill(WIDE),
+        sparse.reduce("Sum", WIDE, [1]),
+        sparse.with_dense("MatMul", WIDE, floats(2, 2)),
+        sparse.distance(WIDE, WIDE),
+        sparse.count("SparseBincount", sparse.FLAT_IDS, size=i64(HUGE)),
+    ],
+    ids=lambda case: case.id,
+)
+def test_huge_results_are_refused(case):
+    signature, inputs = load(case)
+    tracemalloc.start()
+    try:
+        with pytest.raises(InvalidInput, match="max_tensor_bytes"):
+            signature(inputs)
+        assert tracemalloc.get_traced_memory()[1] < 50 << 20
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("name", [*image_codecs.FORMATS, "animated GIF"])
+def test_a_damaged_image_decodes_or_is_refused(name):
+    file = image_codecs.FORMATS.get(name, image_codecs.ANIMATED_GIF)
+    signature, _ = load(image_codecs.decode("Image", file))
+    rng, refusals = rng_for(name), 0
+    for _ in range(200):
+        data = np.frombuffer(file.item(), np.uint8).copy()
+        data[rng.integers(len(data), size=2) // rng.choice([1, 8, 40])] = rng.integers(256, size=2)
+        try:
+            (image,) = signature({"in000": strings(data.tobytes())}).values()
+            assert image.ndim in (3, 4)
+        except InvalidInput:
+            refusals += 1
+    assert refusals
