@@ -138,11 +138,11 @@ def read_png(data: bytes, channels: int, deep: bool) -> Array:
     has_palette_alpha = colour_type == _PNG_PALETTE and key is not None
     channels = channels or (4 if has_palette_alpha else stored)
     _check_size(image.height, image.width, max(stored, channels))
-    if colour_type == _PNG_PALETTE and channels > 1:
+    if colour_type == _PNG_PALETTE:
         image, key = image.convert("RGBA" if has_palette_alpha else "RGB"), None
-    elif depth == 1 and colour_type != _PNG_PALETTE:
+    elif depth == 1:
         image = image.convert("L")
-    elif depth < 8 and key is not None and colour_type != _PNG_PALETTE:
+    elif depth < 8 and key is not None:
         key *= 255 // ((1 << depth) - 1)
     is_deep_colour = depth == 16 and stored > 1
     samples = np.atleast_3d(_deep_png_samples(data, stored) if is_deep_colour else image)

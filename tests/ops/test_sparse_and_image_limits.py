@@ -1,4 +1,4 @@
-"""A few bytes that ask for gigabytes are refused before the allocation, and damage never crashes."""
+"""A few bytes that ask for gigabytes are refused before the allocation; damage never crashes."""
 
 import struct
 import tracemalloc
