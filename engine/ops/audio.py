@@ -21,8 +21,10 @@ def decode_wav(
     contents: Array, *, desired_channels: int, desired_samples: int
 ) -> tuple[Array, Array]:
     check_rank(contents, 0, "contents")
+    raw = contents.item()
+    unsized = raw[:4] + b"\xff" * 4 + raw[8:]  # recorders often get the total size wrong
     try:
-        with wave.open(io.BytesIO(contents.item())) as file:
+        with wave.open(io.BytesIO(unsized)) as file:
             channels, width, rate, frames, *_ = file.getparams()
             data = file.readframes(frames)
     except (wave.Error, EOFError, RuntimeError, struct.error) as error:

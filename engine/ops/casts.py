@@ -3,10 +3,22 @@
 import ml_dtypes
 import numpy as np
 
-from engine.dtypes import STRING, Array, DType, is_float, name
+from engine.dtypes import STRING, Array, DType, name
 from engine.errors import InvalidInput, Unimplemented
 from engine.ops.operands import widen
 from engine.ops.registry import op
+
+# TensorFlow rounds in the other casts even when it is told to truncate.
+_TRUNCATING = {
+    ("complex128", "complex64"),
+    ("complex128", "float32"),
+    ("complex128", "float16"),
+    ("complex64", "float16"),
+    ("float64", "float32"),
+    ("float64", "float16"),
+    ("float32", "float16"),
+    ("float32", "bfloat16"),
+}
 
 
 @op("Cast")
@@ -15,16 +27,14 @@ def cast(x: Array, *, DstT: DType, Truncate: bool) -> Array:
         return x
     if STRING in (x.dtype, DstT):
         raise Unimplemented(f"A {name(x.dtype)} cannot be cast to {name(DstT)}.")
+    if Truncate and (x.dtype.name, DstT.name) in _TRUNCATING:
+        x = _drop_mantissa_bits(x, ml_dtypes.finfo(x.dtype).nmant - ml_dtypes.finfo(DstT).nmant)
     if x.dtype.kind == "c" and DstT.kind != "c":
         x = x.real
-    if Truncate and x.dtype.kind in "fc" and (is_float(DstT) or DstT.kind == "c"):
-        x = _drop_mantissa_bits(x, ml_dtypes.finfo(x.dtype).nmant - ml_dtypes.finfo(DstT).nmant)
     return widen(x).astype(DstT, copy=False)
 
 
 def _drop_mantissa_bits(x: Array, count: int) -> Array:
-    if count <= 0:
-        return x
     bits = x.flatten().view(f"u{x.real.itemsize}")
     return np.where(np.isnan(x), x, (bits >> count << count).view(x.dtype).reshape(x.shape))
 

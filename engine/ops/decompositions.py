@@ -88,6 +88,8 @@ def without_nan(matrices: Array) -> tuple[Array, Array]:
 @op("SelfAdjointEigV2")
 def self_adjoint_eig(matrices: Array, *, compute_v: bool) -> tuple[Array, Array]:
     check_square(matrices)
+    if not np.isfinite(np.tril(matrices)).all():
+        raise InvalidInput("A matrix with NaN or infinite values has no eigenvalues.")
     return np.linalg.eigh(matrices) if compute_v else (np.linalg.eigvalsh(matrices), _NOT_COMPUTED)
 
 
@@ -95,7 +97,8 @@ def self_adjoint_eig(matrices: Array, *, compute_v: bool) -> tuple[Array, Array]
 def eig(matrices: Array, *, compute_v: bool) -> tuple[Array, Array]:
     check_square(matrices)
     values, vectors = np.linalg.eig(matrices)
-    order = np.abs(values).argsort(kind="stable")
+    # TensorFlow sorts those of complex matrices only; the others have no particular order.
+    order = (np.abs(values) * (matrices.dtype.kind == "c")).argsort(kind="stable")
     vectors = np.take_along_axis(vectors, order[..., None, :], -1) if compute_v else _NOT_COMPUTED
     return np.take_along_axis(values, order, -1), vectors
 

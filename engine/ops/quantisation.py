@@ -35,7 +35,9 @@ def _check_order(low: Array, high: Array) -> None:
         raise InvalidInput(f"The minimum {low.ravel()} exceeds the maximum {high.ravel()}.")
 
 
-def _fake_quantise(x: Array, low: Array, high: Array, num_bits: int, narrow_range: bool) -> Array:
+def _fake_quantise(
+    x: Array, low: Array, high: Array, num_bits: int, narrow_range: bool, divides: bool = False
+) -> Array:
     if not 2 <= num_bits <= 16:
         raise InvalidInput(f"num_bits must be from 2 to 16, but is {num_bits}.")
     first, last = int(narrow_range), (1 << num_bits) - 1
@@ -43,7 +45,8 @@ def _fake_quantise(x: Array, low: Array, high: Array, num_bits: int, narrow_rang
     zero = round_half_away(np.clip(first - low / step, first, last))  # 0.0 must be a level
     start, end = (first - zero) * step, (last - zero) * step
     shifted = np.maximum(np.minimum(x, end), start) - start
-    levels = np.floor(shifted * inverse - np.floor(-start * inverse + 0.5) + 0.5)
+    scaled = shifted / step if divides else shifted * inverse
+    levels = np.floor(scaled - np.floor(-start * inverse + 0.5) + 0.5)
     return np.where((low == 0) & (high == 0), 0, levels * step)
 
 
@@ -60,7 +63,7 @@ def fake_quant_args(
 def fake_quant_vars(
     x: Array, low: Array, high: Array, *, num_bits: int, narrow_range: bool
 ) -> Array:
-    return _fake_quantise(x, *_ranges(x, low, high, None), num_bits, narrow_range)
+    return _fake_quantise(x, *_ranges(x, low, high, None), num_bits, narrow_range, divides=True)
 
 
 @op("FakeQuantWithMinMaxVarsPerChannel")

@@ -168,7 +168,7 @@ def multinomial(
     logits: Array, num_samples: Array, *, seed: int, seed2: int, context: Context, node_name: str
 ) -> Array:
     rows, samples = shape = _multinomial_shape(logits, num_samples)
-    values = rows * (samples + -samples % 4) * (2 if logits.itemsize == 8 else 1)
+    values = 2 * rows * (samples + -samples % 4)
     generator = _of_node(context, node_name, seed, seed2, values * BLOCKS_PER_VALUE)
     return distributions.categories(generator, shape, logits)
 

@@ -39,7 +39,7 @@ def reduce_mean(x: Array, axis: Array, *, keep_dims: bool) -> Array:
     count = math.prod(x.shape[one] for one in axes)
     if x.dtype.kind in "iu":
         return ((total - np.fmod(total, count)) // count).astype(x.dtype)
-    return total / count
+    return total / count if count or x.dtype.kind != "c" else total
 
 
 @op("Max")

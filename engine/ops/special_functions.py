@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -39,7 +40,7 @@ def _scaled_k(order: int, z: Array) -> Array:
 
 
 def _real_scaled_k(order: int, x: Array) -> Array:
-    return np.where(x == 0, np.inf, _scaled_k(order, x))
+    return np.where(x <= 0, np.inf, _scaled_k(order, x))
 
 
 def _hankel(order: int, x: Array) -> Array:
@@ -53,25 +54,10 @@ def _bessel_j(order: int, x: Array) -> Array:
 
 
 def _bessel_y(order: int, x: Array) -> Array:
-    return np.select([x > 0, x == 0], [_hankel(order, x).imag, -np.inf], np.nan)
+    return np.where(x <= 0, -np.inf, _hankel(order, x).imag)
 
 
-def _register_bessel(name: str, function: Callable[[int, Array], Array]) -> None:
-    op(name.format(0))(lambda x: function(0, x.astype(np.float64)))
-    op(name.format(1))(lambda x: function(1, x.astype(np.float64)))
-
-
-_register_bessel("BesselI{}e", _scaled_i)
-_register_bessel("BesselI{}", lambda order, x: _scaled_i(order, x) * np.exp(np.abs(x)))
-_register_bessel("BesselK{}e", _real_scaled_k)
-_register_bessel("BesselK{}", lambda order, x: _real_scaled_k(order, x) * np.exp(-x))
-_register_bessel("BesselJ{}", _bessel_j)
-_register_bessel("BesselY{}", _bessel_y)
-
-
-@op("Dawsn")
-def dawson(x: Array) -> Array:
-    x = x.astype(np.float64)
+def _dawson(x: Array) -> Array:
     near = x * polynomial(np.cumprod([1, *(-2 / np.arange(3, 30, 2))]).tolist(), x * x)
     centre = 2 * np.round(x / 0.4)  # Rybicki's sum of Gaussians, from the nearest ones
     far = sum(np.exp(-((x - 0.2 * (centre + n)) ** 2)) / (centre + n) for n in range(-33, 34, 2))
@@ -79,9 +65,7 @@ def dawson(x: Array) -> Array:
     return np.select([np.abs(x) < 0.5, np.abs(x) < 1e4], [near, far / math.sqrt(math.pi)], huge)
 
 
-@op("Expint")
-def exponential_integral(x: Array) -> Array:
-    x = x.astype(np.float64)
+def _exponential_integral(x: Array) -> Array:
     series = [1 / (k * math.factorial(k)) for k in range(1, 120)]
     near = np.euler_gamma + np.log(x) + x * polynomial(series, x)
     far = np.exp(x) / x * polynomial([float(math.factorial(k)) for k in range(35)], 1 / x)
@@ -90,7 +74,6 @@ def exponential_integral(x: Array) -> Array:
 
 def _fresnel(x: Array) -> Array:
     """C(x) + iS(x)."""
-    x = x.astype(np.float64)
     phase = 0.5j * np.pi * x * x
     near = x * polynomial([1 / (math.factorial(k) * (2 * k + 1)) for k in range(32)], phase)
     z = np.clip(np.abs(x), 1.5, 1e17)
@@ -100,23 +83,33 @@ def _fresnel(x: Array) -> Array:
     return np.where(np.abs(x) < 1.5, near, far * np.sign(x))
 
 
-@op("FresnelCos")
-def fresnel_cos(x: Array) -> Array:
-    return _fresnel(x).real
-
-
-@op("FresnelSin")
-def fresnel_sin(x: Array) -> Array:
-    return _fresnel(x).imag
-
-
-@op("Spence")
-def spence(x: Array) -> Array:
+def _spence(x: Array) -> Array:
     """The dilogarithm of 1 - x: two reflections bring x to [1/2, 1], where a series is quick."""
-    x = x.astype(np.float64)
     z = np.where(x > 1, 1 / x, x)
     u = -np.where(z < 0.5, np.log1p(-z), np.log(z))
     series = [1, *(b / math.factorial(2 * k + 1) for k, b in enumerate(BERNOULLI, 1))]
     value = u * polynomial(series, u * u) - u * u / 4
     value = np.where(z < 0.5, np.pi**2 / 6 + np.where(z == 0, 0, u * np.log(z)) - value, value)
     return np.where(x > 1, -value - np.log(x) ** 2 / 2, value)
+
+
+def _register(name: str, function: Callable[[Array], Array]) -> None:
+    op(name)(lambda x: function(x.astype(np.float64).ravel()).reshape(x.shape))
+
+
+def _register_bessel(name: str, function: Callable[[int, Array], Array]) -> None:
+    for order in range(2):
+        _register(name.format(order), partial(function, order))
+
+
+_register_bessel("BesselI{}e", _scaled_i)
+_register_bessel("BesselI{}", lambda order, x: _scaled_i(order, x) * np.exp(np.abs(x)))
+_register_bessel("BesselK{}e", _real_scaled_k)
+_register_bessel("BesselK{}", lambda order, x: _real_scaled_k(order, x) * np.exp(-x))
+_register_bessel("BesselJ{}", _bessel_j)
+_register_bessel("BesselY{}", _bessel_y)
+_register("Dawsn", _dawson)
+_register("Expint", _exponential_integral)
+_register("FresnelCos", lambda x: _fresnel(x).real)
+_register("FresnelSin", lambda x: _fresnel(x).imag)
+_register("Spence", _spence)
