@@ -31,11 +31,6 @@ class _Band(NamedTuple):
 
     def cells(self, align: str) -> tuple[tuple, tuple]:
         """The band's cells, as an index into the matrices and as one into the packed rows."""
-        if not all(k == 0 or -self.rows < k < self.columns for k in (self.lower, self.upper)):
-            raise InvalidInput(
-                f"Diagonals {self.lower} to {self.upper} are not all inside "
-                f"a matrix of {self.rows} by {self.columns}."
-            )
         check_allocation(self.packed_shape, np.intp)
         k = np.arange(self.upper, self.lower - 1, -1)
         top, left = np.maximum(-k, 0), np.maximum(k, 0)
@@ -56,7 +51,10 @@ def _bounds(k: Array | None) -> tuple[int, int]:
 
 def _band_of(matrices: Array, k: Array | None) -> _Band:
     rows, columns = of_least_rank(matrices, 2, "input").shape[-2:]
-    return _Band(rows, columns, *_bounds(k))
+    lower, upper = bounds = _bounds(k)
+    if not all(bound == 0 or -rows < bound < columns for bound in bounds):
+        raise InvalidInput(f"A matrix of {rows} by {columns} has no diagonals {lower} to {upper}.")
+    return _Band(rows, columns, lower, upper)
 
 
 def _background(shape: tuple[int, ...], like: Array, padding_value: Array | None) -> Array:

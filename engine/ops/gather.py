@@ -99,7 +99,9 @@ def gather_nd_variable(variable: Variable, indices: Array) -> Array:
 
 @op("Where")
 def where(condition: Array) -> Array:
-    check_allocation((np.count_nonzero(condition), condition.ndim), np.int64)
+    check_allocation(
+        (np.count_nonzero(of_least_rank(condition, 1, "input")), condition.ndim), np.int64
+    )
     return np.argwhere(condition)
 
 

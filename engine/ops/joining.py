@@ -29,12 +29,9 @@ def unpack(value: Array, *, num: int, axis: int) -> list[Array]:
 
 @op("ConcatV2")
 def concat(values: list[Array], axis: Array) -> Array:
-    along = lone_value(axis, "axis")
-    if along == 0 and not values[0].ndim:
-        return pack(values, axis=0)
     # A loop that joins a tensor to itself doubles it every time.
     check_allocation([sum(value.size for value in values)], values[0].dtype)
-    return np.concatenate(values, along)
+    return np.concatenate(values, lone_value(axis, "axis"))
 
 
 @op("Concat")
@@ -73,7 +70,7 @@ def split_sizes(
 ) -> list[Array]:
     axis = normalize_axis_index(lone_value(split_dim, "split_dim"), value.ndim)
     sizes = of_shape(size_splits, (num_split,), "size_splits").tolist()
-    if -1 in sizes:
+    if -1 in sizes and num_split > 1:
         sizes[sizes.index(-1)] = value.shape[axis] - sum(sizes) - 1
     if min(sizes) < 0 or sum(sizes) != value.shape[axis]:
         raise InvalidInput(

@@ -33,15 +33,10 @@ def _first_in_order(values: Array, k: int, descending: bool) -> tuple[Array, Arr
     return np.take_along_axis(values, indices, -1), indices
 
 
-@op("TopK")
-def top_k(values: Array, *, k: int) -> tuple[Array, Array]:
-    """The result is sorted even where any order would do."""
-    return _first_in_order(values, k, descending=True)
-
-
 @op("TopKV2")
-def top_k_by_tensor(values: Array, k: Array) -> tuple[Array, Array]:
-    return top_k(values, k=scalar(k, "k"))
+def top_k(values: Array, k: Array) -> tuple[Array, Array]:
+    """The result is sorted even where any order would do."""
+    return _first_in_order(values, scalar(k, "k"), descending=True)
 
 
 @op("ApproxTopK")
@@ -137,7 +132,7 @@ def isotonic_regression(values: Array) -> tuple[Array, Array]:
         counts: list[int] = []
         for total in row.tolist():  # each merge depends on the last, so this cannot be vectorised
             count = 1
-            while totals and totals[-1] / counts[-1] <= total / count:
+            while totals and totals[-1] / counts[-1] < total / count:
                 total, count = total + totals.pop(), count + counts.pop()
             totals.append(total)
             counts.append(count)

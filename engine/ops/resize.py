@@ -29,7 +29,7 @@ def _axes(images: Array, size: Array) -> list[tuple[int, int]]:
 
 
 def _scale(old: int, new: int, align_corners: bool) -> np.float32:
-    ends = int(align_corners and new > 1)
+    ends = int(align_corners and min(old, new) > 1)
     return np.float32(old - ends) / np.float32(new - ends)
 
 

@@ -1,6 +1,7 @@
 import numpy as np
 
 from engine.dtypes import BFLOAT16
+from tests.ops.array_checks import compiled
 from tests.oracle import case, const, floats, ints
 
 IMAGES, VOLUMES = floats(2, 6, 7, 4), floats(2, 4, 5, 4, 2)
@@ -10,13 +11,13 @@ EXPLICIT = {"padding": "EXPLICIT", "explicit_paddings": [0, 0, 1, 2, 0, 3, 0, 0]
 MIRROR = {"paddings": [[0, 0], [1, 2], [2, 0], [0, 0]], "strides": TWO, "padding": "SAME"}
 
 
-def conv(op="Conv2D", input=IMAGES, filter=FILTER, strides=ONE, padding="SAME", **more):
-    return case(op, input=input, filter=filter, strides=strides, padding=padding, **more)
+def conv(op="Conv2D", input=IMAGES, filter=FILTER, strides=ONE, padding="SAME", by=case, **more):
+    return by(op, input=input, filter=filter, strides=strides, padding=padding, **more)
 
 
-def transposed(sizes, values, op="Conv2DBackpropInput", **more):
+def transposed(sizes, values, op="Conv2DBackpropInput", by=case, **more):
     arguments = {"filter": FILTER, "strides": TWO, "padding": "SAME"} | more
-    return case(op, input_sizes=sizes, out_backprop=values, **arguments)
+    return by(op, input_sizes=sizes, out_backprop=values, **arguments)
 
 
 CASES = [
@@ -39,16 +40,15 @@ CASES = [
     conv("Conv3D", VOLUMES, FILTER_3D, [1, 2, 1, 2, 1]),
     conv("Conv", floats(2, 3, 5, 5, 4), batch_dims=2),
     conv("Conv", VOLUMES, FILTER_3D, [1, 1, 2, 1, 1], "VALID", id="3-D"),
-    conv("Conv", filter=floats(2, 2, 2, 4), groups=2, id="grouped"),
     conv("DepthwiseConv2dNative", strides=TWO),
     conv("DepthwiseConv2dNative", filter=const(floats(3, 3, 4, 1)), **EXPLICIT, id="one each"),
     conv("DepthwiseConv2dNative", floats(1, 6, 7, 8), fails=True, id="channels"),
-    conv("FusedPadConv2D", mode="REFLECT", **MIRROR),
-    conv("FusedResizeAndPadConv2D", size=[9, 5], mode="SYMMETRIC", **MIRROR),
+    # One image only: for every image of a batch, TensorFlow gives the answer for the first.
+    conv("FusedPadConv2D", IMAGES[:1], mode="REFLECT", **MIRROR),
+    conv("FusedResizeAndPadConv2D", IMAGES[:1], size=[9, 5], mode="SYMMETRIC", **MIRROR),
     transposed([2, 6, 7, 4], floats(2, 3, 4, 3)),
     transposed(np.int32([7, 7]), floats(2, 3, 3, 3), padding="VALID", id="height and width"),
     transposed([2, 6, 7, 4], floats(2, 4, 5, 3), **EXPLICIT, id="explicit"),
-    transposed([2, 6, 7, 4], floats(2, 6, 7, 3), strides=ONE, dilations=TWO, id="dilated"),
     transposed([2, 6, 7, 4], floats(2, 3, 3, 3), fails=True, id="size"),
     transposed([1, 6, 7, 4], floats(2, 3, 4, 3), fails=True, id="batch"),
     transposed([2, 6, 7, 4], floats(2, 3, 4, 12), "DepthwiseConv2dNativeBackpropInput"),
@@ -66,5 +66,23 @@ CASES = [
         [1] * 5,
         out_backprop=floats(2, 4, 5, 4, 3),
         producer=9,
+    ),
+    # TensorFlow's CPU kernels lack these options.
+    conv("Conv", filter=floats(2, 2, 2, 4), groups=2, by=compiled, id="grouped"),
+    conv(
+        "Conv3D",
+        floats(1, 4, 5, 4, 4),
+        floats(2, 2, 2, 2, 4),
+        [1] * 5,
+        dilations=[1, 2, 1, 2, 1],
+        by=compiled,
+        id="dilated and grouped",
+    ),
+    conv("DepthwiseConv2dNative", dilations=TWO, by=compiled, id="dilated"),
+    transposed(
+        [2, 6, 7, 4], floats(2, 6, 7, 3), strides=ONE, dilations=TWO, by=compiled, id="dilated"
+    ),
+    transposed(
+        [2, 6, 7, 4], floats(2, 3, 4, 6), filter=floats(2, 2, 2, 6), by=compiled, id="grouped"
     ),
 ]

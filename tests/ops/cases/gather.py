@@ -26,7 +26,13 @@ CASES = [
     case("GatherV2", params=X, indices=ints(3, 5, low=0, high=2), axis=2, batch_dims=1, id="batch"),
     case("GatherV2", params=X, indices=ints(3, 5, low=0, high=4), axis=1, batch_dims=-1, id="-1"),
     case(
-        "GatherV2", params=X, indices=ints(3, 5, low=0, high=4), axis=0, batch_dims=1, id="axis 0"
+        "GatherV2",
+        params=X,
+        indices=ints(3, 5, low=0, high=4),
+        axis=0,
+        batch_dims=1,
+        fails=True,
+        id="axis in the batch",
     ),
     case("GatherV2", params=const(X), indices=np.int32([-1]), axis=0, fails=True, id="negative"),
     case("GatherV2", params=const(X), indices=np.int32([3]), axis=0, fails=True, id="outside"),
@@ -51,7 +57,7 @@ CASES = [
     program(cells, np.int32([[2, 3], [0, 0]]), ops=["ResourceGatherNd"]),
     case("Where", condition=X > 0),
     case("Where", condition=np.float32([0, np.nan, -0.0, 2]), id="numbers"),
-    case("Where", condition=np.True_, id="scalar"),
+    case("Where", condition=np.True_, fails=True, id="scalar"),
     case("DynamicPartition", data=X, partitions=ints(3, 4, low=0, high=3), num_partitions=4),
     case("DynamicPartition", data=WORDS, partitions=np.int32(1), num_partitions=2, id="scalar"),
     case(

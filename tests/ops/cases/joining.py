@@ -7,11 +7,6 @@ X, Y = floats(2, 6), floats(2, 6, seed=1)
 WORDS = strings(["a", "b\0"])
 
 
-def concat_scalars(x):
-    unranked = tf.compat.v1.placeholder_with_default(x, None)
-    return tf.concat([unranked, unranked], 0)
-
-
 CASES = [
     case("Pack", values=[X, Y], axis=-1),
     case("Pack", values=[strings("a"), strings("")], id="strings"),
@@ -21,7 +16,7 @@ CASES = [
     case("Unpack", value=X, num=3, fails=True, id="count"),
     case("ConcatV2", values=[X, floats(2, 0), Y], axis=-1),
     case("ConcatV2", values=[WORDS, WORDS], axis=np.int64(0), id="strings"),
-    program(concat_scalars, np.float32(2), ops=["ConcatV2"], id="scalars"),
+    case("ConcatV2", values=[np.float32(1), np.float32(2)], axis=0, fails=True, id="scalars"),
     case("ConcatV2", values=[X, floats(3, 6)], axis=1, fails=True, id="shapes"),
     case("ConcatV2", values=[X, floats(0)], axis=0, fails=True, id="ranks"),
     case("Concat", concat_dim=1, values=[X, Y]),
@@ -33,7 +28,11 @@ CASES = [
         fails=True,
         id="sizes",
     ),
-    case("ParallelConcat", values=[X[:1], Y[:1]], shape=[2, 6]),
+    program(
+        lambda *rows: tf.parallel_stack([tf.ensure_shape(row, [6]) for row in rows]),
+        *X,
+        ops=["ParallelConcat"],
+    ),
     case("Split", axis=-1, value=X, num_split=3),
     case("Split", axis=0, value=WORDS, num_split=1, id="one part"),
     case("Split", axis=1, value=X, num_split=4, fails=True, id="uneven"),

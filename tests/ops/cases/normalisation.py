@@ -8,6 +8,8 @@ VARIANCE = floats(4, low=0.1)
 
 
 def batch_norm(op, x=IMAGES, mean=MEAN, is_training=False, id="", fails=False, **attrs):
+    size = x.size
+
     def build(x):
         results = getattr(tf.raw_ops, op)(
             x=x,
@@ -18,7 +20,7 @@ def batch_norm(op, x=IMAGES, mean=MEAN, is_training=False, id="", fails=False, *
             is_training=is_training,
             **attrs,
         )
-        return results[: 5 if is_training else 3]  # TensorFlow leaves the others unset
+        return results[: 5 if is_training and size else 3]  # TensorFlow leaves the others unset
 
     return program(build, x, ops=[op], id=id, fails=fails)
 

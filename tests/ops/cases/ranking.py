@@ -1,17 +1,12 @@
 import numpy as np
 import tensorflow as tf
 
-from tests.oracle import case, floats, ints, program
+from tests.ops.array_checks import compiled
+from tests.oracle import case, floats, ints
 
 X, TIED = floats(3, 6), ints(3, 40, low=-3, high=3)
 SORTED = np.sort(TIED[:, :9])
 SCORES = np.float32([[1, 3, 3, 0], [1, 3, 3, 0], [np.nan, 9, 0, 0], [1, 2, 3, 4], [1, 2, 3, 4]])
-
-
-def approximate(values, id="", **attrs):
-    """Only XLA has this op."""
-    compiled = tf.function(lambda x: tf.raw_ops.ApproxTopK(input=x, **attrs), jit_compile=True)
-    return program(compiled, values, ops=["ApproxTopK"], id=id)
 
 
 CASES = [
@@ -22,10 +17,10 @@ CASES = [
     case("TopKV2", input=X, k=0, id="none"),
     case("TopKV2", input=X, k=np.int32(7), fails=True, id="too many"),
     case("TopKV2", input=X, k=np.int32(-1), fails=True, id="negative"),
-    case("TopK", input=X, k=2, producer=6),
-    approximate(X, k=2),
-    approximate(X, "smallest", k=2, is_max_k=False, reduction_dimension=0),
-    approximate(floats(2, 1500), "candidates", k=10, aggregate_to_topk=False),
+    # Only XLA has this op.
+    compiled("ApproxTopK", input=X, k=2),
+    compiled("ApproxTopK", input=X, id="smallest", k=2, is_max_k=False, reduction_dimension=0),
+    compiled("ApproxTopK", input=floats(2, 1500), id="candidates", k=10, aggregate_to_topk=False),
     case("InTopK", predictions=SCORES, targets=np.int32([2, 0, 1, 4, -1]), k=1),
     case("InTopKV2", predictions=X, targets=np.int64([0, 5, 2]), k=np.int64(3)),
     case("InTopKV2", predictions=X, targets=np.int32([0]), k=1, fails=True, id="count"),
