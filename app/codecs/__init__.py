@@ -1,0 +1,1 @@
+"""Tensors to and from the forms that they take on the wire."""

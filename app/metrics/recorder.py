@@ -1,0 +1,95 @@
+"""The server's own metrics."""
+
+from collections.abc import Callable
+from pathlib import Path
+from time import monotonic
+
+from app.call import Call
+from app.metrics.series import Counter, Histogram, exponential, families_of
+from app.metrics.tf_serving import TfServingMetrics
+from engine.scheduling import BatchReport
+
+_SECONDS = [round(m * 10.0**e, 6) for e in range(-4, 2) for m in (1, 2.5, 5)]
+_ROWS = exponential(1, 2, 11)
+_LANE = ("model", "version", "signature")
+_MAX_LABEL_LENGTH = 128
+_OTHER_MODELS = "(other)"
+
+
+class Metrics:
+    def __init__(
+        self,
+        *,
+        with_tf_serving_names: bool,
+        max_unknown_models: int,
+        is_model: Callable[[str], bool],
+    ) -> None:
+        self.tf_serving = TfServingMetrics()
+        # Requests pay for the second set of names only where somebody reads it.
+        self.tf_serving_requests = self.tf_serving if with_tf_serving_names else None
+        self._is_model, self._max_unknown_models = is_model, max_unknown_models
+        self._unknown_models: set[str] = set()
+        self._requests = Counter(
+            "savedserve_requests_total", "Inference requests.", *_LANE, "protocol", "method"
+        )
+        self._errors = Counter(
+            "savedserve_errors_total", "Inference requests that failed.", *_LANE, "code"
+        )
+        self._request_seconds = Histogram(
+            "savedserve_request_seconds", "Time to answer, if it succeeded.", _SECONDS, *_LANE
+        )
+        self._queue_seconds = Histogram(
+            "savedserve_queue_seconds", "Time that a request waited to run.", _SECONDS, *_LANE
+        )
+        self._compute_seconds = Histogram(
+            "savedserve_compute_seconds", "Time that a batch ran.", _SECONDS, *_LANE
+        )
+        self._batch_size = Histogram("savedserve_batch_size", "Rows in a batch.", _ROWS, *_LANE)
+        self._loads = Counter("savedserve_loads_total", "Attempts to load.", "model", "outcome")
+
+    def finish(self, call: Call, code: str) -> None:
+        seconds = monotonic() - call.started
+        model = call.model if call.signature else self._model_label(call.model)
+        if call.api:
+            version, signature = call.version, call.signature
+            self._requests[model, version, signature, call.protocol, call.api] += 1
+            if code == "OK":
+                self._request_seconds[model, version, signature].observe(seconds)
+            else:
+                self._errors[model, version, signature, code] += 1
+        if self.tf_serving_requests:
+            self.tf_serving_requests.finish(call, model, code, seconds)
+
+    def _model_label(self, name: str) -> str:
+        """Clients choose the names of absent models, so only so many become labels."""
+        if self._is_model(name):
+            return name
+        name = name[:_MAX_LABEL_LENGTH]
+        if len(self._unknown_models) < self._max_unknown_models:
+            self._unknown_models.add(name)
+        return name if name in self._unknown_models else _OTHER_MODELS
+
+    def batch_observer(self, *lane: str | int) -> Callable[[BatchReport], None]:
+        waited, computed = self._queue_seconds[lane].observe, self._compute_seconds[lane].observe
+        sized, tf_serving = self._batch_size[lane].observe, self.tf_serving_requests
+
+        def observe(report: BatchReport) -> None:
+            for seconds in report.queue_seconds:
+                waited(seconds)
+            computed(report.compute_seconds)
+            sized(report.rows)
+            if tf_serving:
+                tf_serving.batch(report)
+
+        return observe
+
+    def loaded(self, model: str, directory: Path, succeeded: bool, seconds: float) -> None:
+        self._loads[model, "success" if succeeded else "failure"] += 1
+        self.tf_serving.loaded(directory, succeeded, seconds)
+
+    def forget(self, model: str, version: int) -> None:
+        """Drop an unloaded version's series, or they would pile up with every rollout."""
+        for family in families_of(self):
+            for labels in list(family):
+                if labels[:2] == (model, version):
+                    del family[labels]

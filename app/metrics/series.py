@@ -1,0 +1,45 @@
+"""Counters and histograms that cost a request a dictionary look-up and an addition.
+
+They take no lock: the GIL changes hands at calls and loops, never within an addition.
+"""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from typing import Any
+
+Labels = tuple[Any, ...]
+
+
+class Counter(dict[Labels, float]):
+    def __init__(self, name: str, help: str, *label_names: str) -> None:
+        self.name, self.help, self.label_names = name, help, label_names
+
+    def __missing__(self, labels: Labels) -> float:
+        return 0
+
+
+class Buckets:
+    __slots__ = ("bounds", "counts", "total")
+
+    def __init__(self, bounds: Sequence[float]) -> None:
+        self.bounds, self.counts, self.total = bounds, [0] * (len(bounds) + 1), 0.0
+
+    def observe(self, value: float) -> None:
+        self.counts[bisect_left(self.bounds, value)] += 1
+        self.total += value
+
+
+class Histogram(dict[Labels, Buckets]):
+    def __init__(self, name: str, help: str, bounds: Sequence[float], *label_names: str) -> None:
+        self.name, self.help, self.bounds, self.label_names = name, help, bounds, label_names
+
+    def __missing__(self, labels: Labels) -> Buckets:
+        return self.setdefault(labels, Buckets(self.bounds))
+
+
+def exponential(first: float, factor: float, count: int) -> list[float]:
+    return [first * factor**i for i in range(count)]
+
+
+def families_of(owner: object) -> list[Counter | Histogram]:
+    return [value for value in vars(owner).values() if isinstance(value, Counter | Histogram)]

@@ -1,0 +1,57 @@
+"""Where the list of models comes from: a config file, one base path, or a folder of models."""
+
+import asyncio
+import logging
+
+from app.config_files import ModelList, local_base_path, read_model_config
+from app.service import Service
+from app.settings import Settings
+from engine.errors import EngineError, InvalidInput
+from engine.repository import ModelConfig
+from engine.repository.storage import list_models
+
+log = logging.getLogger(__name__)
+
+
+def read_models(settings: Settings) -> ModelList:
+    if settings.model_config_file:
+        return read_model_config(settings.model_config_file)
+    if settings.model_base_path:
+        name = settings.model_name
+        return ModelList([ModelConfig(name, local_base_path(name, settings.model_base_path))], {})
+    try:
+        found = list_models(settings.model_repository)
+    except OSError as error:
+        raise InvalidInput(
+            f"The folder of models {settings.model_repository!r} cannot be listed: "
+            f"{error.strerror}. Set model_repository, model_base_path or model_config_file."
+        ) from error
+    return ModelList([ModelConfig(name, base_path) for name, base_path in found.items()], {})
+
+
+def configure(service: Service, models: ModelList) -> list[str]:
+    try:
+        return service.configure(models)
+    except EngineError as error:  # only a config file can be refused
+        raise type(error)(f"{service.settings.model_config_file}: {error}") from error
+
+
+async def follow_models(service: Service, current: ModelList) -> None:
+    settings = service.settings
+    if settings.model_config_file:
+        interval = settings.model_config_file_poll_wait_seconds
+    else:
+        interval = 0 if settings.model_base_path else settings.file_system_poll_wait_seconds
+    last_fault = ""
+    while interval > 0:
+        await asyncio.sleep(interval)
+        try:
+            models = await asyncio.to_thread(read_models, settings)
+            # A config file overrules a reload call even if it has not changed; a folder does not.
+            if settings.model_config_file or models != current:
+                configure(service, models)
+            current, last_fault = models, ""
+        except EngineError as error:
+            if str(error) != last_fault:
+                log.error("The list of models stays as it is. %s", error)
+            last_fault = str(error)

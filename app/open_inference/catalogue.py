@@ -1,0 +1,71 @@
+"""What the protocol says about the server and its models. REST and gRPC share the fields."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from app import about
+from app.open_inference.tensors import datatype
+from engine import Model, TensorSpec
+from engine.repository import Repository, State
+
+PLATFORM = "tensorflow_savedmodel"
+_STATES = {
+    State.LOADING: "LOADING",
+    State.AVAILABLE: "READY",
+    State.UNLOADING: "UNLOADING",
+    State.END: "UNAVAILABLE",
+}
+
+
+def signature_name(model: Model, given: str) -> str:
+    """Clients of this protocol know no signatures, so a model's only one is its default."""
+    return given or (next(iter(model.signatures)) if len(model.signatures) == 1 else "")
+
+
+def server_metadata() -> dict[str, Any]:
+    return {"name": about.NAME, "version": about.version(), "extensions": ["binary_tensor_data"]}
+
+
+def is_ready(repository: Repository, name: str, version: int | None) -> bool:
+    return any(version in (None, servable.version) for servable in repository.available(name))
+
+
+def model_metadata(
+    repository: Repository, name: str, version: int | None, signature: str = ""
+) -> dict[str, Any]:
+    model = repository.resolve(name, version).model
+    chosen = model.signature(signature_name(model, signature))
+    return {
+        "name": name,
+        "versions": [str(servable.version) for servable in repository.available(name)],
+        "platform": PLATFORM,
+        "inputs": _tensors(chosen.inputs),
+        "outputs": _tensors(chosen.outputs),
+    }
+
+
+def _tensors(specs: Mapping[str, TensorSpec]) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": name,
+            "datatype": datatype(spec.dtype),
+            # The protocol cannot say "any rank".
+            "shape": [-1] if spec.shape is None else [-1 if n is None else n for n in spec.shape],
+        }
+        for name, spec in specs.items()
+    ]
+
+
+def index(repository: Repository, only_ready: bool) -> list[dict[str, str]]:
+    entries = []
+    for name in repository.names():
+        statuses = repository.statuses(name)
+        if not statuses:
+            entries.append({"name": name, "state": "UNAVAILABLE", "reason": "no version found"})
+        for version, status in statuses.items():
+            reason = status.error_message or ("unloaded" if status.state is State.END else "")
+            state = _STATES[status.state]
+            entries.append(
+                {"name": name, "version": str(version), "state": state, "reason": reason}
+            )
+    return [entry for entry in entries if entry["state"] == "READY" or not only_ready]

@@ -1,0 +1,146 @@
+"""Inference over HTTP, with JSON and binary tensors."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+
+from app.call import Call, version_number
+from app.codecs.json_reading import member, parse_tensor_body, shown
+from app.codecs.json_tensors import to_tensor
+from app.codecs.json_writing import tensor_json, to_json
+from app.open_inference import tensors
+from app.open_inference.infer import choose_lane, refuse_unsupported
+from app.rest.routes import JSON, Reply, Route
+from app.service import Service, off_loop_if_large, size_of
+from engine import InvalidInput, Signature
+from engine.dtypes import STRING
+from engine.model.signature import Tensors
+
+_PATH = re.compile(rb"/v2/models/(.+?)(?:/versions/([^/]+))?/infer")
+_JSON_LENGTH = b"inference-header-content-length"
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    """What the reply is to hold."""
+
+    id: str
+    outputs: list[str]  # none: all
+    binary: dict[str, bool]  # by output
+
+
+def route(method: str, path: bytes) -> Route | None:
+    if method == "POST" and (match := _PATH.fullmatch(path)):
+        name, version = map(unquote, match.groups(b""))
+        return Route(_infer, "infer", name, version_number(version))
+    return None
+
+
+async def _infer(
+    service: Service, call: Call, route: Route, headers: dict[bytes, bytes], body: bytes
+) -> Reply:
+    length = _json_length(headers, body)
+    binary, is_raw = memoryview(body)[length:], not length and _JSON_LENGTH in headers
+    if is_raw:
+        document = {"parameters": {"binary_data_output": True}}
+    else:
+        document = await off_loop_if_large(length, parse_tensor_body, body[:length])
+    parameters = member(document, "parameters", dict, {})
+    lane = choose_lane(service, call, route.model, route.version, parameters)
+    wanted = _wanted(document, parameters, lane.signature)
+    if is_raw:
+        inputs = _raw_input(binary, lane.signature)
+    else:
+        inputs = await off_loop_if_large(len(body), _inputs, document, binary, lane.signature)
+    del document
+    outputs = await service.predict(call, lane, inputs, wanted.outputs)
+    return await off_loop_if_large(size_of(outputs), _reply, call, wanted, outputs)
+
+
+def _json_length(headers: dict[bytes, bytes], body: bytes) -> int:
+    if (given := headers.get(_JSON_LENGTH)) is None:
+        return len(body)
+    if not (given.isdigit() and len(given) < 20 and int(given) <= len(body)):
+        raise InvalidInput(f"Inference-Header-Content-Length must be from 0 to {len(body)}.")
+    return int(given)
+
+
+def _entries(document: dict[str, Any], key: str, default: Any = None) -> list[tuple[Any, ...]]:
+    """The name, parameters and object of each tensor in a list."""
+    entries = []
+    for entry in member(document, key, list, default):
+        if type(entry) is not dict:
+            raise InvalidInput(f'Each of "{key}" must be an object, not {shown(entry)}.')
+        parameters = member(entry, "parameters", dict, {})
+        refuse_unsupported(parameters)
+        entries.append((member(entry, "name", str), parameters, entry))
+    return entries
+
+
+def _wanted(document: dict[str, Any], parameters: dict[str, Any], signature: Signature) -> _Wanted:
+    all_binary = member(parameters, "binary_data_output", bool, False)
+    listed = _entries(document, "outputs", [])
+    binary = dict.fromkeys(signature.outputs, all_binary)
+    binary |= {name: member(own, "binary_data", bool, all_binary) for name, own, _ in listed}
+    return _Wanted(member(document, "id", str, ""), [name for name, _, _ in listed], binary)
+
+
+def _inputs(document: dict[str, Any], binary: memoryview, signature: Signature) -> Tensors:
+    inputs: Tensors = {}
+    for name, parameters, entry in _entries(document, "inputs"):
+        datatype, sizes = member(entry, "datatype", str), member(entry, "shape", list)
+        dtype, shape = tensors.declared_input(signature, inputs, name, datatype, sizes)
+        if ("binary_data_size" in parameters) == ("data" in entry):
+            raise InvalidInput(f"Input {name!r} needs exactly one of data and binary_data_size.")
+        if "data" in entry:
+            inputs[name] = tensors.shaped(name, to_tensor(name, entry["data"], dtype), shape)
+            continue
+        size = member(parameters, "binary_data_size", int)
+        if not 0 <= size <= len(binary):
+            raise InvalidInput(
+                f"Input {name!r} has a binary_data_size of {size}, but {len(binary)} bytes are "
+                "left after Inference-Header-Content-Length and the earlier inputs."
+            )
+        inputs[name], binary = tensors.from_binary(name, binary[:size], dtype, shape), binary[size:]
+    if len(binary):
+        raise InvalidInput(f"The body ends with {len(binary)} bytes that belong to no input.")
+    return inputs
+
+
+def _raw_input(data: memoryview, signature: Signature) -> Tensors:
+    """A body without JSON is the only input; its length gives the one size that may be free."""
+    if len(signature.inputs) != 1:
+        raise InvalidInput(f"A body without JSON is one input, not {list(signature.inputs)}.")
+    ((name, spec),) = signature.inputs.items()
+    declared = (None,) if spec.shape is None else spec.shape
+    fixed = math.prod(size for size in declared if size is not None)
+    is_text = spec.dtype == STRING
+    if declared.count(None) > 1 or not fixed or (is_text and fixed != 1):
+        raise InvalidInput(f"A body without JSON cannot fill {name!r}, of {spec.shape_text()}.")
+    free = 1 if is_text else len(data) // (fixed * spec.dtype.itemsize)
+    shape = tuple(free if size is None else size for size in declared)
+    if is_text:
+        return {name: np.array([bytes(data)], STRING).reshape(shape)}
+    return {name: tensors.from_binary(name, data, spec.dtype, shape)}
+
+
+def _reply(call: Call, wanted: _Wanted, outputs: Tensors) -> Reply:
+    entries, blobs = [], []
+    for name, array in outputs.items():
+        entry = tensors.describe_output(name, array)
+        if wanted.binary[name]:
+            blobs.append(tensors.to_binary(array))
+            entry["parameters"] = {"binary_data_size": len(blobs[-1])}
+        else:
+            entry["data"] = tensor_json(array.ravel())
+        entries.append(entry)
+    model = {"model_name": call.model, "model_version": str(call.version)}
+    text = to_json({**model, "id": wanted.id, "outputs": entries})
+    if not blobs:
+        return 200, JSON, text
+    headers = [(b"content-type", b"application/octet-stream"), (_JSON_LENGTH, b"%d" % len(text))]
+    return 200, headers, b"".join([text, *blobs])

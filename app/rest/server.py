@@ -1,0 +1,76 @@
+"""Listens for HTTP."""
+
+import asyncio
+import socket
+from contextlib import nullcontext, suppress
+from typing import Any
+
+import uvicorn
+
+from app.codecs import json_tensors
+from app.rest.connection import HttpProtocol
+from app.rest.front import Front
+from app.service import Service
+from engine.errors import Unavailable
+
+_BACKLOG = 2048
+# Above what load balancers allow, so that it is they who close an idle connection.
+_KEEP_ALIVE_SECONDS = 650
+
+
+class _Uvicorn(uvicorn.Server):
+    def capture_signals(self) -> Any:
+        return nullcontext()  # they are for the whole server
+
+
+class Server:
+    def __init__(self, service: Service) -> None:
+        settings = service.settings
+        json_tensors.max_depth = settings.max_json_depth
+        self._socket = _bound_socket(settings.host, settings.rest_api_port)
+        config = uvicorn.Config(
+            Front(service),
+            http=HttpProtocol,
+            interface="asgi3",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            backlog=_BACKLOG,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        )
+        self._uvicorn = _Uvicorn(config)
+
+    async def start(self) -> None:
+        try:
+            self._socket.listen(_BACKLOG)
+        except OSError as error:  # it was taken while the models loaded
+            raise Unavailable(f"Cannot listen for REST: {error.strerror}.") from error
+        self._serving = asyncio.create_task(self._uvicorn.serve([self._socket]))
+
+    async def announce_shutdown(self) -> None:
+        """The readiness probes say it."""
+
+    async def stop(self, grace_seconds: float) -> None:
+        self._uvicorn.should_exit = True
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._serving, grace_seconds)
+
+
+def _bound_socket(host: str, port: int) -> socket.socket:
+    """Not listening yet: a taken port is reported at once, but clients are refused until ready."""
+    is_ipv6 = ":" in host if host else socket.has_dualstack_ipv6()
+    try:
+        bound = socket.socket(socket.AF_INET6 if is_ipv6 else socket.AF_INET)
+        bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        if is_ipv6:
+            bound.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        bound.bind((host, port))
+    except OSError as error:
+        raise Unavailable(
+            f"Cannot listen for REST on {host or 'every interface'}, port {port}: "
+            f"{error.strerror}. Change host or rest_api_port."
+        ) from error
+    return bound

@@ -1,0 +1,56 @@
+"""`savedserve serve`: prepares the process, then runs the server."""
+
+import gc
+import logging
+import os
+import runpy
+import signal
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+from app.about import version_line
+from app.settings import SettingsError, read_settings
+
+log = logging.getLogger(__name__)
+
+
+def main(arguments: list[str]) -> int:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    if {"--version", "--version=true", "--version=1"} & set(arguments):
+        print(version_line())
+        return 0
+    for stop in (signal.SIGTERM, signal.SIGINT):  # until there are requests to drain
+        signal.signal(stop, lambda *_: os._exit(0))
+    try:
+        settings = read_settings(arguments, os.environ)
+    except SettingsError as error:
+        log.error("%s", error)
+        return 2
+    for package in ("app", "engine"):
+        logging.getLogger(package).setLevel(settings.log_level.upper())
+    _size_native_pools()
+    # The event loop gives up the GIL at every system call, and must get it back from a load soon.
+    sys.setswitchinterval(0.0005)
+    gc.set_threshold(50_000)
+
+    import uvloop
+
+    from app.server import run
+
+    gc.freeze()  # modules are forever, so the collection after an unload need not visit them
+    status = uvloop.new_event_loop().run_until_complete(run(settings))
+    logging.shutdown()
+    os._exit(status)  # a thread may be deep in a load, or in a call that nobody waits for
+
+
+def _size_native_pools() -> None:
+    """BLAS reads these when NumPy is imported, which importing `engine` would do first."""
+    package = find_spec("engine")
+    assert package and package.origin
+    cpus = runpy.run_path(str(Path(package.origin).with_name("cpus.py")))["available_cpus"]()
+    for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ.setdefault(name, str(cpus))
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # the least: idle threads sleep
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")

@@ -1,0 +1,82 @@
+"""The server's life: load, listen, drain."""
+
+import asyncio
+import logging
+import signal
+from importlib import import_module
+from typing import Protocol
+
+from app.model_sources import configure, follow_models, read_models
+from app.service import Service
+from app.settings import Settings
+from app.welcome import log_welcome
+from engine import EngineError, LoadError, limits
+
+log = logging.getLogger(__name__)
+
+
+class Listener(Protocol):
+    async def start(self) -> None: ...
+
+    async def announce_shutdown(self) -> None:
+        """Tell clients to go elsewhere, but keep answering."""
+
+    async def stop(self, grace_seconds: float) -> None:
+        """Take no more requests, and answer those that were accepted."""
+
+
+async def run(settings: Settings) -> int:
+    """Serve until SIGTERM or SIGINT, and return the exit status."""
+    limits.max_tensor_bytes = settings.max_tensor_bytes
+    try:
+        service = Service(settings)
+        models = read_models(settings)
+        names = configure(service, models)
+        listeners = await _listeners(service)
+        await _first_loads(service, names)
+        for listener in listeners:
+            await listener.start()
+    except EngineError as error:
+        log.error("%s", error)
+        return 1
+
+    stopping = asyncio.Event()
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(stop, stopping.set)
+    service.ready = True
+    following = asyncio.create_task(follow_models(service, models))
+    log_welcome(service)
+    await stopping.wait()
+
+    log.info("Shutting down")
+    service.ready = False
+    following.cancel()
+    await asyncio.gather(*(listener.announce_shutdown() for listener in listeners))
+    await asyncio.sleep(settings.shutdown_delay_seconds)
+    await asyncio.gather(*(each.stop(settings.shutdown_grace_seconds) for each in listeners))
+    service.request_log.close()
+    return 0
+
+
+async def _listeners(service: Service) -> list[Listener]:
+    """Imported while the models load. gRPC is first, so that a REST probe speaks for both."""
+    settings = service.settings
+    wanted = {
+        "app.rpc.server": settings.port or settings.grpc_socket_path,
+        "app.rest.server": settings.rest_api_port,
+    }
+    modules = [await asyncio.to_thread(import_module, name) for name in wanted if wanted[name]]
+    return [module.Server(service) for module in modules]
+
+
+async def _first_loads(service: Service, names: list[str]) -> None:
+    failures = await service.repository.first_loads(names, wait_for_files=True)
+    if failures and len(failures) == len(names):
+        causes = " ".join(f"{name!r}: {cause}" for name, cause in failures.items())
+        raise LoadError(f"No model could be loaded. {causes}")
+    if failures:
+        log.error("Starting without %s, which failed to load", ", ".join(map(repr, failures)))
+    if not names:
+        log.warning("There is no model to serve yet")
+    if absent := sorted(service.settings.models.keys() - set(names)):
+        log.warning("The settings file has options for %s, which are not being served", absent)

@@ -1,0 +1,89 @@
+"""The one path from every protocol into the engine."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from time import monotonic
+from typing import Any, TypeVar
+
+from app.call import Call
+from app.config_files import ModelList, read_metrics_path
+from app.loading import VersionLoader
+from app.metrics import Metrics
+from app.request_log import RequestLog
+from app.settings import Settings
+from engine.model.signature import Tensors
+from engine.repository import Polling, Repository, Servable
+from engine.scheduling import Lane
+
+T = TypeVar("T")
+LARGE_BYTES = 256 << 10  # decoding or encoding more than this would hold up the event loop
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.ready = False
+        monitoring = settings.monitoring_config_file
+        self.monitoring_path = read_metrics_path(monitoring) if monitoring else None
+        self.metrics = Metrics(
+            with_tf_serving_names=self.monitoring_path is not None,
+            max_unknown_models=settings.max_unknown_model_labels,
+            is_model=lambda name: name in self.repository,
+        )
+        self.request_log = RequestLog()
+        self.repository: Repository = Repository(
+            VersionLoader(settings, self.metrics),
+            Polling(
+                seconds=settings.file_system_poll_wait_seconds,
+                retries=settings.max_num_load_retries,
+                retry_seconds=settings.load_retry_interval_micros / 1e6,
+            ),
+            load_threads=settings.num_load_threads,
+            labels_may_wait=settings.allow_version_labels_for_unavailable_models,
+        )
+
+    def configure(self, models: ModelList) -> list[str]:
+        """Replace the list of models, and return the new names."""
+        added = self.repository.configure(models.models)
+        self.request_log.configs = models.logging
+        return added
+
+    def resolve(
+        self, call: Call, name: str, version: int | None = None, label: str | None = None
+    ) -> Servable:
+        call.model = name
+        servable = self.repository.resolve(name, version, label)
+        call.version = servable.version
+        return servable
+
+    def lane(self, call: Call, servable: Servable, signature_name: str) -> Lane:
+        call.signature = servable.model.signature(signature_name).name
+        return servable.lanes[call.signature]
+
+    async def run(
+        self, call: Call, lane: Lane, inputs: Tensors, outputs: Sequence[str] = ()
+    ) -> Tensors:
+        if (tf_serving := self.metrics.tf_serving_requests) is None:
+            return await lane.run(inputs, outputs, call.deadline)
+        started = monotonic()
+        results = await lane.run(inputs, outputs, call.deadline)
+        tf_serving.ran(call, monotonic() - started)
+        return results
+
+    async def predict(
+        self, call: Call, lane: Lane, inputs: Tensors, outputs: Sequence[str] = ()
+    ) -> Tensors:
+        results = await self.run(call, lane, inputs, outputs)
+        if self.request_log.samples(call):
+            self.request_log.add_predict(call, inputs, outputs, results)
+        return results
+
+
+async def off_loop_if_large(size: int, function: Callable[..., T], *arguments: Any) -> T:
+    if size < LARGE_BYTES:
+        return function(*arguments)
+    return await asyncio.get_running_loop().run_in_executor(None, function, *arguments)
+
+
+def size_of(tensors: Tensors) -> int:
+    return sum([array.nbytes for array in tensors.values()])

@@ -1,0 +1,86 @@
+"""Predict's messages."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from app.codecs.proto_wire import Unusual, cut_fields
+from app.protos import serving
+from engine import EngineError, InvalidInput, dtypes
+from engine.dtypes import Array
+from engine.limits import check_allocation
+from engine.model.signature import Tensors
+from engine.protos import Message
+from engine.tensor_proto import fill_proto, to_array
+
+_PredictRequest, _PredictResponse = serving("PredictRequest"), serving("PredictResponse")
+_InputsEntry = serving("PredictRequest.InputsEntry")
+_INPUTS, _VALUE = 2, 2
+# The fields of a TensorProto that are an array's own bytes, and the dtype that each implies.
+_CONTENT = 4
+_PACKED = {5: np.dtype(np.float32), 6: np.dtype(np.float64)}
+_CUT_FROM_BYTES = 128 << 10
+
+
+def parse_request(data: bytes) -> tuple[Message, Callable[[], Tensors]]:
+    """The request, and what decodes its inputs: a fault in those is reported after others."""
+    if len(data) >= _CUT_FROM_BYTES:
+        try:
+            request, inputs = _parse_large(data)
+            return request, lambda: inputs
+        except (Unusual, EngineError):
+            pass  # the ordinary way knows every form, and every error
+    request = _PredictRequest.FromString(data)
+    return request, partial(decode_inputs, request)
+
+
+def decode_inputs(request: Message) -> Tensors:
+    inputs, protos = {}, request.inputs
+    for alias in protos:
+        try:
+            inputs[alias] = to_array(protos[alias])
+        except EngineError as error:
+            raise InvalidInput(f"Input {alias!r}: {error}") from error
+    return inputs
+
+
+def _parse_large(data: bytes) -> tuple[Message, Tensors]:
+    """The parser would copy each tensor into the message, and reading it would copy it again."""
+    rest, entries = cut_fields(memoryview(data), {_INPUTS})
+    inputs = {}
+    for _, entry_bytes in entries:
+        key, values = cut_fields(entry_bytes, {_VALUE})
+        if len(values) != 1:
+            raise Unusual
+        entry = _InputsEntry.FromString(key)
+        inputs[entry.key] = _large_tensor(entry.value, values[0][1])
+    return _PredictRequest.FromString(rest), inputs
+
+
+def _large_tensor(tensor: Message, data: memoryview) -> Array:
+    try:
+        rest, bulk = cut_fields(data, {_CONTENT, *_PACKED})
+    except Unusual:
+        bulk = []
+    if len(bulk) == 1:
+        ((field, values),) = bulk
+        tensor.ParseFromString(rest)
+        dtype = dtypes.from_enum(tensor.dtype)
+        shape = check_allocation([dim.size for dim in tensor.tensor_shape.dim], dtype)
+        # Values that were sent one by one would be in `rest`, beside the dtype and shape.
+        is_plain = len(tensor.ListFields()) == 2 and dtype.kind in "iuf" and len(shape) < 32
+        if is_plain and _PACKED.get(field, dtype) == dtype and all(shape):
+            array = np.empty(shape, dtype)  # aligned, which the message's bytes are not
+            if array.nbytes == len(values):
+                array.reshape(-1).view(np.uint8)[:] = values
+                return array
+    tensor.ParseFromString(data)
+    return to_array(tensor)
+
+
+def encode_response(spec: Message, outputs: Tensors, as_content: bool) -> bytes:
+    response = _PredictResponse(model_spec=spec)
+    for alias, array in outputs.items():
+        fill_proto(response.outputs[alias], array, as_content)
+    return response.SerializeToString()

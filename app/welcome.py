@@ -1,0 +1,66 @@
+"""Says where the server listens, with a request that can be pasted."""
+
+import logging
+import shlex
+from contextlib import suppress
+from urllib.parse import quote
+
+from app.addresses import host_and_port
+from app.codecs.json_writing import tensor_json, to_json
+from app.service import Service
+from engine import EngineError, Signature
+from engine.dtypes import STRING
+from engine.model.loading import DEFAULT_SIGNATURE
+from engine.model.warmup import example_inputs
+from engine.repository import Servable
+
+log = logging.getLogger(__name__)
+_MAX_PASTED_VALUES = 200
+
+
+def log_welcome(service: Service) -> None:
+    settings, repository = service.settings, service.repository
+    places = {
+        "REST on port": settings.rest_api_port,
+        "gRPC on port": settings.port,
+        "gRPC on": settings.grpc_socket_path,
+    }
+    log.info("Ready: %s", ", ".join(f"{what} {where}" for what, where in places.items() if where))
+    servables = [s for name in repository.names() for s in repository.available(name)[-1:]]
+    if settings.rest_api_port and servables:
+        host = "localhost" if settings.host in ("", "0.0.0.0", "::") else settings.host
+        root = f"http://{host_and_port(host, settings.rest_api_port)}/v1/models/"
+        log.info("Try it:\n\n  %s\n", _example_command(root, servables))
+
+
+def _example_command(root: str, servables: list[Servable]) -> str:
+    for servable in servables:
+        signatures = servable.model.signatures
+        for name in sorted(signatures, key=lambda name: name != DEFAULT_SIGNATURE):
+            with suppress(EngineError):
+                url = f"{root}{quote(servable.name, safe='')}:predict"
+                return _predict_command(url, signatures[name])
+    return f"curl {root}{quote(servables[0].name, safe='')}/metadata"
+
+
+def _predict_command(url: str, signature: Signature) -> str:
+    specs = signature.inputs.values()
+    # Only the model knows what its strings and its free sizes must be.
+    if not specs or signature.stateful or any(spec.dtype == STRING for spec in specs):
+        raise EngineError
+    inputs = example_inputs(signature)
+    if any(None in (spec.shape or ())[1:] or spec.shape is None for spec in specs):
+        signature.run(inputs)
+    body = {} if signature.name == DEFAULT_SIGNATURE else {"signature_name": signature.name}
+    if sum(array.size for array in inputs.values()) <= _MAX_PASTED_VALUES:
+        text = to_json(body | {"inputs": {a: tensor_json(t) for a, t in inputs.items()}}).decode()
+        return f"curl {url} -d {shlex.quote(text)}"
+    tensors = []
+    for alias, array in inputs.items():
+        zeros = "False" if array.dtype.kind == "b" else "0"
+        for size in reversed(array.shape):
+            zeros = f"[{zeros}]*{size}"
+        tensors.append(f"{to_json(alias).decode()}: {zeros}")
+    source = f"dict({to_json(body).decode()}, inputs={{{', '.join(tensors)}}})"
+    program = shlex.quote(f"import json; print(json.dumps({source}))")
+    return f"python3 -c {program} | curl {url} -d @-"
