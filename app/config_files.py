@@ -1,7 +1,6 @@
 """TensorFlow Serving's config files, which are protobuf text."""
 
 import os
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from app.request_log import LogConfig
 from engine.errors import InvalidInput
 from engine.protos import Message
 from engine.repository import ModelConfig, VersionPolicy
+from engine.repository.storage import checked_base_path
 from engine.scheduling import BatchingParameters
 
 T = TypeVar("T")
@@ -74,15 +74,6 @@ def model_list(config: Message) -> ModelList:
     return ModelList(models, {entry.name: _logging(entry, models) for entry in logged})
 
 
-def local_base_path(name: str, base_path: str) -> str:
-    base_path = base_path.removeprefix("file://")
-    if not base_path or "\0" in base_path:
-        raise InvalidInput(f"Model {name!r} needs a base_path.")
-    if re.match(r"\w+://", base_path):
-        raise InvalidInput(f"The base path of {name!r} must be a local folder, not {base_path!r}.")
-    return os.path.abspath(base_path)
-
-
 def _model(entry: Message) -> ModelConfig:
     if not entry.name:
         raise InvalidInput(f"The model at {entry.base_path!r} has no name.")
@@ -92,7 +83,7 @@ def _model(entry: Message) -> ModelConfig:
             f'Model {entry.name!r} needs model_platform: "tensorflow", '
             f"not {entry.model_platform!r}."
         )
-    base_path = local_base_path(entry.name, entry.base_path)
+    base_path = checked_base_path(entry.name, entry.base_path)
     policy = _policy(entry.model_version_policy)
     return ModelConfig(entry.name, base_path, policy, dict(entry.version_labels))
 

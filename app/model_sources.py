@@ -3,12 +3,12 @@
 import asyncio
 import logging
 
-from app.config_files import ModelList, local_base_path, read_model_config
+from app.config_files import ModelList, read_model_config
 from app.service import Service
 from app.settings import Settings
 from engine.errors import EngineError, InvalidInput
 from engine.repository import ModelConfig
-from engine.repository.storage import list_models
+from engine.repository.storage import checked_base_path, list_models
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +18,7 @@ def read_models(settings: Settings) -> ModelList:
         return read_model_config(settings.model_config_file)
     if settings.model_base_path:
         name = settings.model_name
-        return ModelList([ModelConfig(name, local_base_path(name, settings.model_base_path))], {})
+        return ModelList([ModelConfig(name, checked_base_path(name, settings.model_base_path))], {})
     try:
         found = list_models(settings.model_repository)
     except OSError as error:

@@ -35,6 +35,8 @@ class Service:
             VersionLoader(settings, self.metrics),
             Polling(
                 seconds=settings.file_system_poll_wait_seconds,
+                remote_seconds=settings.remote_poll_wait_seconds,
+                cache_directory=settings.storage_cache_dir,
                 retries=settings.max_num_load_retries,
                 retry_seconds=settings.load_retry_interval_micros / 1e6,
             ),

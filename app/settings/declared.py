@@ -28,6 +28,12 @@ class Settings:
     file_system_poll_wait_seconds: float = setting(
         1.0, "How often to look for new models and versions. 0 or less: never.", least=-math.inf
     )
+    remote_poll_wait_seconds: float = setting(
+        30.0, "The same for `s3://` and `gs://` base paths, on average.", least=0.1
+    )
+    storage_cache_dir: str = setting(
+        "", "Where versions from object storage are kept while loaded. Empty: a temporary folder."
+    )
     max_num_load_retries: int = setting(
         5, "Further tries after a failed read or lack of memory. Corrupt files wait for a change."
     )
@@ -43,11 +49,27 @@ class Settings:
     saved_model_tags: str = setting(
         "serve", "The tags of the graph to load, separated by commas.", per_model=True
     )
+    runtime: str = setting(
+        "native",
+        "`tensorflow` runs a model on TensorFlow itself, unconfined. Needs that extra.",
+        per_model=True,
+        pattern="native|tensorflow",
+    )
     device: str = setting(
         "auto",
-        "Where a model runs: `auto`, `cpu`, or `reference` for the NumPy kernels alone.",
+        "Where a model runs: `auto` (whichever measures faster), `cpu`, `cuda`, `cuda:0,1`, "
+        "or `reference` for the NumPy kernels alone.",
         per_model=True,
-        pattern="auto|cpu|reference",
+        pattern="auto|cpu|reference|cuda(:[0-9]+(,[0-9]+)*)?",
+    )
+    precision: str = setting(
+        "tf32",
+        "Of products on a GPU: `tf32`, as in TensorFlow, `float32` or `float16`.",
+        per_model=True,
+        pattern="tf32|float32|float16",
+    )
+    per_process_gpu_memory_fraction: float = setting(
+        0.0, "The share of each GPU's memory that may be taken. 0: all.", most=1
     )
     threads: int = setting(0, "CPU threads that one call may use. 0: automatic.", per_model=True)
     enable_model_warmup: bool = setting(
@@ -143,7 +165,6 @@ IGNORED_FLAGS = (
     "num_tflite_interpreters_per_pool",
     "num_tflite_pools",
     "num_unload_threads",
-    "per_process_gpu_memory_fraction",
     "platform_config_file",
     "prefer_tflite_model",
     "remove_unused_fields_from_bundle_metagraph",

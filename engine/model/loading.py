@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,8 @@ class Model:
 def load(directory: str | os.PathLike[str], options: Options | None = None) -> Model:
     """Load the folder that holds `saved_model.pb`. Raises LoadError if it cannot be served."""
     options = options or Options()
+    if options.runtime == "tensorflow":
+        return import_module("engine.model.tensorflow_runtime").load(Path(directory), options)
     return load_bundle(read_bundle(Path(directory), options.tags), options)
 
 

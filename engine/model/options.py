@@ -6,5 +6,8 @@ from dataclasses import dataclass
 @dataclass(frozen=True, kw_only=True)
 class Options:
     tags: tuple[str, ...] = ("serve",)
-    device: str = "auto"  # "auto", "cpu", or "reference" for the NumPy kernels alone
+    runtime: str = "native"  # or "tensorflow", which needs that extra
+    device: str = "auto"  # or "cpu", "cuda", "cuda:0,1", or "reference" for the NumPy kernels alone
+    precision: str = "tf32"  # or "float32" or "float16"; on a GPU only
+    per_process_gpu_memory_fraction: float = 0.0  # 0: no cap
     threads: int = 0  # that one call may use on the CPU; 0: all that the process has

@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from engine.errors import InvalidInput
+
 _VERSION_NAME = re.compile("[0-9]+")
 
 
@@ -17,6 +19,15 @@ class Fingerprint:
     def age_seconds(self) -> float:
         newest = max((changed for *_, changed in self.files), default=0)
         return abs(time.time() - newest / 1e9)  # a file server's clock may be ahead
+
+
+def checked_base_path(name: str, base_path: str) -> str:
+    base_path = base_path.removeprefix("file://")
+    if not base_path or "\0" in base_path:
+        raise InvalidInput(f"Model {name!r} needs a base_path.")
+    if re.match(r"\w+://", base_path):
+        raise InvalidInput(f"The base path of {name!r} must be a local folder, not {base_path!r}.")
+    return os.path.abspath(base_path)
 
 
 def list_versions(base_path: str) -> dict[int, Path]:
