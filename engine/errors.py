@@ -56,4 +56,9 @@ class UnsupportedOps(LoadError):
 
     def __init__(self, ops: Iterable[str]) -> None:
         self.ops = sorted(set(ops))
-        super().__init__(f"The model needs ops that savedserve lacks: {', '.join(self.ops)}.")
+        super().__init__(
+            f"The model needs ops that savedserve lacks: {', '.join(self.ops)}. To run it on "
+            "TensorFlow instead, install savedserve[tensorflow] and pass --runtime=tensorflow, or "
+            'set runtime = "tensorflow" under [models.NAME] in the settings file. TensorFlow does '
+            "not confine a model, so do this only for one that you trust."
+        )
