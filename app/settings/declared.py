@@ -105,12 +105,26 @@ class Settings:
     grpc_channel_arguments: str = setting(
         "", "Options of the gRPC server, as `key=value,...`.", pattern="([^=,]+=[^,]*(,|$))*"
     )
-    ssl_config_file: str = setting("", "Keys and certificates for TLS on gRPC.")
-    use_alts_credentials: bool = setting(False, "Secure gRPC with Google Cloud's ALTS.")
+    grpc_max_connection_age_seconds: float = setting(
+        300.0,
+        "When gRPC clients are asked to reconnect, so that they find new replicas. 0: never.",
+        most=2_000_000,
+    )
     rest_api_enable_cors_support: bool = setting(False, "Let pages of any origin call `/v1/`.")
     enable_serialization_as_tensor_content: bool = setting(
         False, "Put gRPC Predict's outputs in `tensor_content`, not in the typed fields."
     )
+
+    # Access
+    tls_cert_file: str = setting("", "A PEM certificate chain. Turns on TLS, for REST and gRPC.")
+    tls_key_file: str = setting("", "Its PEM private key, without a password.")
+    tls_client_ca_file: str = setting("", "Demand client certificates signed by these PEM CAs.")
+    ssl_config_file: str = setting(
+        "", "TensorFlow Serving's SSL config. For gRPC alone, where it overrules those three."
+    )
+    use_alts_credentials: bool = setting(False, "Secure gRPC with Google Cloud's ALTS.")
+    api_keys_file: str = setting("", "Keys, one a line. Every call but the probes then needs one.")
+    admin_keys_file: str = setting("", "Keys that may also reload the model config.")
 
     # Limits
     rest_api_timeout_in_ms: int = setting(
@@ -122,11 +136,23 @@ class Settings:
     max_inflated_bytes: int = setting(
         100 << 20, "The largest compressed REST body, once inflated.", least=1
     )
+    max_buffered_bytes: int = setting(
+        512 << 20, "What all large requests together may hold, from first byte to answer.", least=1
+    )
+    max_header_bytes: int = setting(
+        64 << 10, "The largest URL and headers of a REST request, together.", least=1024
+    )
+    max_transfer_seconds: float = setting(
+        60.0, "How long a client may take to send a request, or to read a REST reply.", least=0.1
+    )
     max_json_depth: int = setting(
         64, "How deeply a JSON tensor's lists may nest.", least=1, most=64
     )
     max_tensor_bytes: int = setting(
-        2 << 30, "The largest tensor that a request may declare, or make a model build.", least=1
+        2 << 30,
+        "The most that a request's tensors may declare in all, and the largest that it may make "
+        "a model build.",
+        least=1,
     )
     max_queued_requests: int = setting(
         1024, "Requests that may wait for one signature.", per_model=True, least=1
@@ -143,6 +169,8 @@ class Settings:
     log_level: str = setting(
         "info", "`debug`, `info`, `warning` or `error`.", pattern="debug|info|warning|error"
     )
+    log_format: str = setting("text", "`text`, or `json`: one object a line.", pattern="text|json")
+    log_requests: bool = setting(False, "Log a line, with an id, for every request but probes.")
     shutdown_delay_seconds: float = setting(
         0.0, "After SIGTERM, how long to keep taking requests while readiness fails."
     )

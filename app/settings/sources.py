@@ -120,3 +120,7 @@ def _check_together(settings: Settings) -> None:
         raise SettingsError("batching_parameters_file needs enable_batching.")
     if settings.use_alts_credentials and settings.ssl_config_file:
         raise SettingsError("use_alts_credentials and ssl_config_file exclude each other.")
+    if bool(settings.tls_cert_file) != bool(settings.tls_key_file):
+        raise SettingsError("tls_cert_file and tls_key_file need each other.")
+    if settings.tls_client_ca_file and not settings.tls_cert_file:
+        raise SettingsError("tls_client_ca_file needs tls_cert_file and tls_key_file.")
