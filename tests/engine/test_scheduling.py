@@ -1,0 +1,296 @@
+"""Lanes, queues and the pool, on a stand-in signature that records the batches it is given."""
+
+import asyncio
+import threading
+import time
+from contextlib import asynccontextmanager
+from functools import wraps
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from engine import InvalidInput, Signature, TensorSpec
+from engine.errors import DeadlineExceeded, EngineError, Unavailable
+from engine.scheduling import BatchingParameters, Lane, QueueLimits, WorkerPool
+from engine.scheduling.cost import CostModel
+
+SPEC = TensorSpec(np.dtype("float32"), (None, None))
+
+
+class Doubler:
+    """Rejects negative numbers, and waits for `gate` before each batch."""
+
+    def __init__(self):
+        self.batches, self.threads = [], []
+        self.gate, self.entered = threading.Event(), threading.Event()
+        self.gate.set()
+
+    def __call__(self, inputs, *_):
+        (x,) = inputs
+        self.batches.append(x[:, 0].tolist())
+        self.threads.append(threading.current_thread())
+        self.entered.set()
+        assert self.gate.wait(30)
+        if (x < 0).any():
+            raise InvalidInput("negative")
+        return [2 * x]
+
+
+def signature(execute, reason=None, bounded=False):
+    return Signature(
+        name="double",
+        method_name="",
+        inputs={"x": SPEC},
+        outputs={"y": SPEC},
+        defaults={},
+        stateful=False,
+        unbatchable_reason=reason,
+        has_row_outputs=True,
+        cost_follows_shapes=bounded,
+        plan=None,
+        execute=execute,
+    )
+
+
+def on_loop(test):
+    @wraps(test)
+    def run(*arguments, **keywords):
+        asyncio.run(test(*arguments, **keywords))
+
+    return run
+
+
+@pytest.fixture
+def pool():
+    workers = WorkerPool(1)
+    yield workers
+    workers.close()
+
+
+@pytest.fixture
+def large_batches(monkeypatch):
+    """Takes the clock out of the choice of batch size."""
+    monkeypatch.setattr(CostModel, "record", lambda self, *_: setattr(self, "max_rows", 64))
+
+
+def send(lane, *rows, width=1, **options):
+    x = np.float32(rows)[:, None].repeat(width, axis=1)
+    return asyncio.ensure_future(lane.run({"x": x}, **options))
+
+
+@asynccontextmanager
+async def busy(lane, model, rows=1):
+    """The pool's only worker is held inside a batch, so that what is sent queues."""
+    await send(lane, *[0] * rows)
+    model.gate.clear()
+    model.entered.clear()
+    held = send(lane, *[0] * rows)
+    await asyncio.to_thread(model.entered.wait)
+    model.batches.clear()
+    try:
+        yield
+        await asyncio.sleep(0)
+    finally:
+        model.gate.set()
+        await held
+
+
+async def answers(requests):
+    outcomes = await asyncio.gather(*requests, return_exceptions=True)
+    return [o["y"][:, 0].tolist() if isinstance(o, dict) else type(o) for o in outcomes]
+
+
+@on_loop
+async def test_waiting_requests_of_one_shape_are_joined(pool, large_batches):
+    model = Doubler()
+    lane = Lane(signature(model), pool)
+    async with busy(lane, model):
+        requests = [send(lane, 1), send(lane, 2, width=3), send(lane, 3, 4)]
+    assert await answers(requests) == [[2], [4], [6, 8]]
+    assert model.batches == [[1, 3, 4], [2]]
+
+
+@pytest.mark.parametrize(("reason", "batching"), [("rows mix", True), (None, False)])
+@on_loop
+async def test_requests_run_alone_unless_rows_are_proven_apart(
+    pool, large_batches, reason, batching
+):
+    model = Doubler()
+    lane = Lane(signature(model, reason), pool, batching=batching)
+    async with busy(lane, model):
+        requests = [send(lane, 1), send(lane, 2)]
+    assert await answers(requests) == [[2], [4]]
+    assert model.batches == [[1], [2]]
+
+
+@on_loop
+async def test_a_bad_request_fails_alone(pool, large_batches):
+    model = Doubler()
+    lane = Lane(signature(model), pool)
+    async with busy(lane, model):
+        requests = [send(lane, n) for n in (1, 2, -3, 4, 5)]
+    assert await answers(requests) == [[2], [4], InvalidInput, [8], [10]]
+    assert model.batches[0] == [1, 2, -3, 4, 5]
+
+
+@on_loop
+async def test_a_fault_of_ours_hides_its_text_and_spares_the_worker(pool):
+    def execute(inputs, *_):
+        if inputs[0].item() == 1:
+            raise RuntimeError("/secret/path")
+        return inputs
+
+    lane = Lane(signature(execute), pool)
+    with pytest.raises(EngineError, match="RuntimeError") as caught:
+        await send(lane, 1)
+    assert "secret" not in str(caught.value)
+    assert await answers([send(lane, 2)]) == [[2]]
+
+
+@pytest.mark.parametrize("setting", ["max_queued_requests", "max_queued_bytes"])
+@on_loop
+async def test_a_full_queue_refuses_at_once_and_recovers(pool, setting):
+    model = Doubler()
+    limit = 2 if setting == "max_queued_requests" else 8
+    lane = Lane(signature(model), pool, limits=QueueLimits(**{setting: limit}))
+    async with busy(lane, model):
+        accepted = [send(lane, 1), send(lane, 2)]
+        with pytest.raises(Unavailable, match=setting):
+            await send(lane, 3)
+    assert await answers(accepted) == [[2], [4]]
+    assert await answers([send(lane, 4)]) == [[8]]
+    assert lane.in_flight == 0
+
+
+@on_loop
+async def test_expired_and_abandoned_requests_never_run(pool, large_batches):
+    model = Doubler()
+    lane = Lane(signature(model), pool)
+    async with busy(lane, model):
+        abandoned, kept = send(lane, 1), send(lane, 2)
+        with pytest.raises(DeadlineExceeded):
+            await send(lane, 3, deadline=time.monotonic() + 0.01)
+        abandoned.cancel()
+    assert await answers([kept]) == [[4]]
+    assert model.batches == [[2]]
+
+
+@on_loop
+async def test_a_flooded_lane_takes_turns_with_another(pool):
+    model = Doubler()
+    flooded, quiet = (Lane(signature(model, "alone"), pool) for _ in range(2))
+    async with busy(flooded, model):
+        requests = [*(send(flooded, 1) for _ in range(50)), send(quiet, 7)]
+    await answers(requests)
+    assert model.batches.index([7]) <= 1
+
+
+@pytest.mark.parametrize(("bounded", "on_the_loop"), [(True, True), (False, False)])
+@on_loop
+async def test_only_a_cost_that_shapes_bound_may_run_on_the_loop(
+    pool, monkeypatch, bounded, on_the_loop
+):
+    monkeypatch.setattr(CostModel, "seconds", lambda *_: 1e-6)
+    model = Doubler()
+    lane = Lane(signature(model, bounded=bounded), pool)
+    assert await answers([send(lane, 1), send(lane, -1), send(lane, 2)]) == [[2], InvalidInput, [4]]
+    assert (set(model.threads) == {threading.current_thread()}) == on_the_loop
+
+
+@pytest.mark.parametrize(
+    ("parameters", "sent", "expected"),
+    [
+        pytest.param({}, [[1, 2, 3], [4, 5], [6]], [[1, 2, 3], [4, 5, 6]], id="a misfit closes"),
+        pytest.param(
+            {"enable_large_batch_splitting": True},
+            [[1, 2, 3], [4, 5], [6]],
+            [[1, 2, 3, 4], [5, 6]],
+            id="splitting fills",
+        ),
+        pytest.param({}, [[1, 2, 3, 4, 5]], [[1, 2, 3, 4], [5]], id="too large runs in pieces"),
+        pytest.param(
+            {"allowed_batch_sizes": (1, 4)},
+            [[1], [2, 3]],
+            [[1, 2, 3, 2]],
+            id="padded with the last request's first row",
+        ),
+    ],
+)
+@on_loop
+async def test_tensorflow_servings_sizing_rules(pool, parameters, sent, expected):
+    model = Doubler()
+    chosen = BatchingParameters(max_batch_size=4, **parameters)
+    lane = Lane(signature(model, "the operator's word overrules this"), pool, parameters=chosen)
+    async with busy(lane, model):
+        requests = [send(lane, *rows) for rows in sent]
+    assert await answers(requests) == [[2 * n for n in rows] for rows in sent]
+    assert model.batches == expected
+
+
+@on_loop
+async def test_a_batch_waits_for_its_timeout_unless_it_fills(pool):
+    model = Doubler()
+    parameters = BatchingParameters(max_batch_size=2, batch_timeout_micros=600_000_000)
+    lane = Lane(signature(model), pool, parameters=parameters)
+    first = send(lane, 1)
+    await asyncio.sleep(0.05)
+    assert not model.batches
+    assert await answers([first, send(lane, 2)]) == [[2], [4]]
+
+
+@on_loop
+async def test_max_enqueued_batches_counts_the_open_batch(pool):
+    model = Doubler()
+    parameters = BatchingParameters(max_batch_size=2, max_enqueued_batches=2)
+    lane = Lane(signature(model), pool, parameters=parameters)
+    async with busy(lane, model):
+        requests = [send(lane, n) for n in range(5)]
+    assert await answers(requests) == [[0], [2], [4], [6], Unavailable]
+
+
+@on_loop
+async def test_outputs_without_rows_make_requests_run_alone(pool):
+    model = Doubler()
+    summing = signature(lambda inputs, *_: [model(inputs)[0].sum(0, keepdims=True)])
+    lane = Lane(summing, pool, parameters=BatchingParameters(max_batch_size=4))
+    async with busy(lane, model):
+        requests = [send(lane, 1, 2), send(lane, 3), send(lane, 1, 1, 1, 1, 1, 1)]
+    assert await answers(requests) == [[6], [6], [12]]
+
+
+@given(
+    sent=st.lists(st.tuples(st.lists(st.integers(-1, 9), min_size=1), st.integers(1, 2))),
+    size=st.none() | st.integers(1, 5),
+    splitting=st.booleans(),
+)
+def test_every_caller_gets_its_own_answer(sent, size, splitting):
+    parameters = size and BatchingParameters(
+        max_batch_size=size, max_enqueued_batches=1000, enable_large_batch_splitting=splitting
+    )
+
+    async def run(workers):
+        lane = Lane(signature(Doubler(), bounded=True), workers, parameters=parameters)
+        return await answers([send(lane, *rows, width=width) for rows, width in sent])
+
+    workers = WorkerPool(3)
+    got = asyncio.run(run(workers))
+    workers.close()
+    assert got == [InvalidInput if -1 in rows else [2 * n for n in rows] for rows, _ in sent]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "least", "most"),
+    [
+        pytest.param(lambda rows: 0.01 * rows, 1, 1, id="no gain from batching"),
+        pytest.param(lambda rows: 1e-3 + 1e-5 * rows, 32, 1024, id="a fixed cost to spread"),
+        pytest.param(lambda rows: 1e-3 if rows <= 8 else 1e-3 * rows, 8, 8, id="a cliff"),
+    ],
+)
+def test_the_batch_size_settles_on_the_fastest(seconds, least, most):
+    costs, sizes = CostModel(), []
+    for _ in range(400):
+        sizes.append(costs.max_rows)
+        costs.record(sizes[-1], seconds(sizes[-1]))
+    assert least <= np.median(sizes[200:]) <= most
