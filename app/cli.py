@@ -6,6 +6,9 @@ from importlib import import_module
 # Each module has `main(arguments) -> int`, and is imported only when its command is run.
 _COMMANDS = {
     "serve": ("app.serve", "serve models over REST and gRPC"),
+    "inspect": ("app.commands.inspect", "say whether a model will run, and how"),
+    "verify": ("app.commands.verify", "compare a model's answers and speed with TensorFlow's"),
+    "profile": ("app.commands.profile", "time a model by step, back end and batch size"),
 }
 
 
