@@ -4,9 +4,11 @@ import importlib
 import logging
 import pkgutil
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from engine.backends.cpu import rules
+from engine.backends.cpu.fusions import FUSIONS
 from engine.backends.cpu.lowering import Lowering
 from engine.backends.cpu.onnx_graph import serialise
 from engine.backends.cpu.runtime import create_session
@@ -40,7 +42,7 @@ class CpuBackend:
         lowering = Lowering(region)
         inputs = [(lowering.raw(tensor), tensor.shape) for tensor in region.inputs]
         for node in region.nodes:
-            lowering.lower(node)
+            _lower_fused(lowering, node)
         results = [lowering.stored[tensor] for tensor in region.outputs]
         if lowering.refusals:
             results.append(lowering.op("Max", *lowering.refusals))
@@ -51,6 +53,13 @@ class CpuBackend:
             log.warning("%d ops stay on the reference kernels: %s", len(region.nodes), error)
             return None
         return _Region(session, len(inputs), len(outputs), bool(lowering.refusals), fallback)
+
+
+def _lower_fused(lowering: Lowering, node: Node) -> None:
+    for fusion in FUSIONS:
+        with suppress(*GIVING_UP):
+            return lowering.provide(node, [fusion(lowering, node)])
+    return lowering.lower(node)
 
 
 class _Region:

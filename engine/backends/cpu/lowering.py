@@ -58,6 +58,12 @@ class Lowering:
             self.stored[tensor] = Value(tensor.dtype, tensor.value)
         return self.stored[tensor]
 
+    def at_hand(self, tensor: Tensor) -> Value:
+        """For a tensor further back than a node's inputs, which may lie outside the region."""
+        if not tensor.is_constant and tensor not in self.stored:
+            raise Unknown
+        return self.value(tensor)
+
     def value(self, operand: Value | Tensor) -> Value:
         if isinstance(operand, Value):
             return operand

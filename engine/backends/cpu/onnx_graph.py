@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from engine.backends.cpu.runtime import ELEMENT_TYPES, OPSET
+from engine.backends.cpu.runtime import ELEMENT_TYPES, OPSETS
 from engine.dtypes import Array, DType
 from engine.graph.dims import Shape
 from engine.protos import Message, add_descriptors, message_class
@@ -37,7 +37,8 @@ def serialise(
     outputs: Sequence[Value],
 ) -> tuple[bytes, dict[str, Array]]:
     """The model and its large constants. Inputs are named `in0`..., and outputs `out0`..."""
-    model = _Model(ir_version=_IR_VERSION, opset_import=[{"domain": "", "version": OPSET}])
+    opsets = [{"domain": domain, "version": version} for domain, version in OPSETS.items()]
+    model = _Model(ir_version=_IR_VERSION, opset_import=opsets)
     graph, weights = model.graph, dict[str, Array]()
     graph.name = "region"
     names: dict[Value | None, str] = {None: ""}
@@ -57,7 +58,10 @@ def serialise(
         _describe(graph.output.add(name=names[value]), value.dtype, None)
     for node in _needed(nodes, outputs):
         sources, targets = list(map(name_of, node.inputs)), list(map(name_of, node.outputs))
-        stored = graph.node.add(op_type=node.op, name=targets[0], input=sources, output=targets)
+        domain, _, op = node.op.rpartition(".")
+        stored = graph.node.add(
+            domain=domain, op_type=op, name=targets[0], input=sources, output=targets
+        )
         for name, attr in node.attrs.items():
             _add_attribute(stored, name, attr)
     return model.SerializeToString(), weights

@@ -14,7 +14,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at import; the API's switch co
 import onnxruntime
 from onnxruntime.capi import _pybind_state
 
-OPSET = 21
+OPSETS = {"": 21, "com.microsoft": 1}  # an op of the second is named with its domain
 _FATAL = 4  # a failed run is handed to the reference kernels, and is nothing to log
 # ONNX's number and name for each dtype that a region may hold.
 ELEMENT_TYPES: dict[DType, tuple[int, str]] = {
@@ -41,14 +41,11 @@ def _kernel_types() -> dict[str, set[str]]:
     found: dict[str, set[str]] = {}
     for kernel in _pybind_state.get_all_opkernel_def():
         first, last = kernel.version_range
-        if (
-            kernel.provider == "CPUExecutionProvider"
-            and not kernel.domain
-            and first <= OPSET <= last
-        ):
+        opset = OPSETS.get(kernel.domain, 0)
+        if kernel.provider == "CPUExecutionProvider" and first <= opset <= last:
             types = kernel.type_constraints
             main = next((types[name] for name in ("T", "T1", "V") if name in types), ())
-            found.setdefault(kernel.op_name, set()).update(main)
+            found.setdefault(f"{kernel.domain}.{kernel.op_name}".lstrip("."), set()).update(main)
     return found
 
 
