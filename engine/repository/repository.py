@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from engine.errors import FailedPrecondition, InvalidInput, NotFound
 from engine.repository.config import ModelConfig, Polling
+from engine.repository.downloads import Downloads
 from engine.repository.memory import Releaser
 from engine.repository.versions import Servable, VersionStatus
 from engine.repository.watcher import Facilities, Loader, Watcher
@@ -32,6 +33,7 @@ class Repository:
             ThreadPoolExecutor(_MAX_THREADS, "storage"),
             ThreadPoolExecutor(load_threads or _MAX_THREADS, "load"),
             Releaser(),
+            Downloads(polling.cache_directory),
         )
         self._labels_may_wait = labels_may_wait
         self._watchers: dict[str, Watcher] = {}

@@ -3,28 +3,33 @@
 import asyncio
 import logging
 import math
+import os
+import random
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from engine.errors import EngineError, ResourceExhausted
-from engine.repository import storage
+from engine.errors import EngineError
+from engine.repository.candidates import Candidate, is_transient
 from engine.repository.config import ModelConfig, Polling
+from engine.repository.downloads import Downloads
 from engine.repository.memory import Releaser
 from engine.repository.policy import next_action
+from engine.repository.storage import LocalStorage, Storage, is_remote
 from engine.repository.versions import Servable, State, VersionStatus
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-_QUIET_SECONDS = 0.5  # that a new version's files must stay unchanged before it replaces another
-_COPYING_SECONDS = 3.0  # a broken first version this young may still be arriving
 _DRAIN_SECONDS = 60.0
 _RECHECK_SECONDS = 0.1
+_REMOTE_RECHECK_SECONDS = 2.0
+_RESUME_SECONDS = 600.0  # after a load, in which a stalled copy of assets is noticed if it goes on
 
 
 class Loader(Protocol):
@@ -44,13 +49,7 @@ class Facilities:
     storage_threads: Executor
     load_threads: Executor
     releaser: Releaser
-
-
-@dataclass(frozen=True)
-class _Failure:
-    files: storage.Fingerprint
-    attempts: int
-    retry_at: float  # infinite: not until the files change
+    downloads: Downloads
 
 
 class Watcher:
@@ -63,7 +62,10 @@ class Watcher:
         self.newest: Servable | None = None
         self.statuses: dict[int, VersionStatus] = {}
         self._facilities = facilities
-        self._failures: dict[int, _Failure] = {}
+        self._base_path = ""
+        self._storage: Storage
+        self._candidates: dict[int, Candidate] = {}
+        self._origins: dict[int, Candidate] = {}  # what each available version was loaded from
         self._listing_fault = ""
         self._turn, self._reconfigured = asyncio.Lock(), asyncio.Event()
         self._task = asyncio.create_task(self._watch())
@@ -75,142 +77,191 @@ class Watcher:
 
     async def first_load(self, *, wait_for_files: bool) -> str | None:
         """Wait until a version serves, or return why none does."""
-        announced = False
+        announced, polling = False, self._facilities.polling
         while True:
             await self._reconcile()
             if self.available or self.config is None:
                 return None
-            if self._failures:
-                if not any(map(self._may_recover, self._failures.values())):
-                    return self.statuses[max(self._failures)].error_message
+            if self._candidates and not self._listing_fault:
+                if not any(each.may_yet_load(polling) for each in self._candidates.values()):
+                    return self.statuses[max(self._candidates)].error_message
             elif not wait_for_files:
                 return self._listing_fault or f"{self.config.base_path} has no wanted version."
             elif not announced:
                 announced = True
                 log.warning(
                     "Waiting for a version of %r: a numbered folder such as %s",
-                    *(self.name, Path(self.config.base_path, "1")),
+                    *(self.name, os.path.join(self.config.base_path, "1")),
                 )
-            await asyncio.sleep(_RECHECK_SECONDS)
-
-    def _may_recover(self, failure: _Failure) -> bool:
-        copying = failure.files.age_seconds() < _COPYING_SECONDS
-        return failure.retry_at < math.inf or (copying and self._facilities.polling.retries > 0)
+            remote = min(polling.remote_seconds, _REMOTE_RECHECK_SECONDS)
+            await asyncio.sleep(remote if is_remote(self._base_path) else _RECHECK_SECONDS)
 
     async def _watch(self) -> None:
-        interval = self._facilities.polling.seconds
         while True:
             self._reconfigured.clear()
             try:
                 await self._reconcile()
             except Exception:
                 log.exception("The versions of %r could not be updated", self.name)
-            waits = [failure.retry_at - time.monotonic() for failure in self._failures.values()]
-            wait = min([*waits, interval if interval > 0 and self.config else math.inf])
+                await asyncio.sleep(1)  # a load may still be due
+            wait = self._seconds_to_next_look()
             with suppress(TimeoutError):
                 async with asyncio.timeout(None if wait == math.inf else max(wait, 0.01)):
                     await self._reconfigured.wait()
 
+    def _seconds_to_next_look(self) -> float:
+        polling = self._facilities.polling
+        interval = polling.seconds if polling.seconds > 0 and self.config else math.inf
+        if is_remote(self._base_path) and interval < math.inf:
+            # Replicas that started together should neither ask nor load together.
+            interval = polling.remote_seconds * random.uniform(0.75, 1.25)
+        load_at = min((each.load_at for each in self._candidates.values()), default=math.inf)
+        wait = load_at - time.monotonic()
+        return min(interval, max(wait, polling.retry_seconds, 1) if self._listing_fault else wait)
+
     async def _reconcile(self) -> None:
         async with self._turn:
-            while (wanted := await self._wanted()) is not None:
-                held_back = await self._held_back(wanted)
-                match next_action(wanted.keys(), self.available.keys(), held_back):
+            while (wanted := await self._look()) is not None:
+                held_back = {v for v, each in self._candidates.items() if not each.is_due()}
+                settled = self.available.keys() - self._candidates.keys()
+                match next_action(wanted, settled, held_back):
                     case "load", version:
-                        await self._load(version, wanted[version])
+                        await self._load(version, self._candidates[version])
                     case "unload", version:
                         await self._unload(version)
                     case _:
                         return
 
-    async def _wanted(self) -> dict[int, Path] | None:
-        """None if the base path cannot be read: what is loaded then stays."""
-        if (config := self.config) is None:
-            return {}
-        try:
-            stored = await self._read(storage.list_versions, config.base_path)
-        except OSError as error:
-            fault = f"{config.base_path} cannot be listed: {error.strerror}."
-            if fault != self._listing_fault:
-                log.warning("Model %r: %s", self.name, fault)
-            self._listing_fault = fault
-            return None
+    async def _look(self) -> set[int] | None:
+        """The wanted versions. None if the base path cannot be read: what is loaded then stays."""
+        folders, candidates = {}, {}
+        if config := self.config:
+            try:
+                stored = await self._read(self._list, config.base_path)
+                folders = {version: stored[version] for version in config.policy.wanted(stored)}
+                for version, folder in folders.items():
+                    if candidate := await self._candidate(version, folder):
+                        candidates[version] = candidate
+            except OSError as error:
+                fault = f"{config.base_path} cannot be listed: {error.strerror or error}."
+                if not self._listing_fault:
+                    log.warning("Model %r: %s", self.name, fault)
+                self._listing_fault = fault
+                return None
         self._listing_fault = ""
-        return {version: stored[version] for version in config.policy.wanted(stored)}
+        for version in self._candidates.keys() - candidates.keys():
+            self._report(version, replace(self.statuses[version], state=State.END))
+        for version, candidate in candidates.items():
+            if not candidate.attempts:
+                self._report(version, VersionStatus(State.LOADING))
+        self._candidates = candidates
+        return set(folders)
 
-    async def _held_back(self, wanted: dict[int, Path]) -> set[int]:
-        for version, failure in list(self._failures.items()):
-            if version not in wanted:
-                del self._failures[version]
-                status = self.statuses[version]
-                self.statuses[version] = VersionStatus(
-                    State.END, status.error_code, status.error_message
-                )
-            elif await self._read(storage.fingerprint, wanted[version]) != failure.files:
-                del self._failures[version]
-        now = time.monotonic()
-        return {version for version, failure in self._failures.items() if failure.retry_at > now}
+    def _list(self, base_path: str) -> dict[int, str]:
+        if base_path != self._base_path:
+            if is_remote(base_path):
+                module = import_module("engine.repository.object_storage")
+                self._storage = module.ObjectStorage(base_path, self._facilities.downloads)
+            else:
+                self._storage = LocalStorage(base_path)
+            self._base_path = base_path
+        return self._storage.versions()
 
-    async def _load(self, version: int, directory: Path) -> None:
-        self.statuses[version] = VersionStatus(State.LOADING)
-        files = await self._read(storage.fingerprint, directory)
-        while self.available and files.age_seconds() < _QUIET_SECONDS:
-            await asyncio.sleep(_QUIET_SECONDS)
-            files = await self._read(storage.fingerprint, directory)
+    async def _candidate(self, version: int, folder: str) -> Candidate | None:
+        """None if the version is loaded and needs no second reading."""
+        earlier, origin = self._candidates.get(version), self._origins.get(version)
+        if origin and not self._may_resume(origin):
+            return None
+        if earlier and (earlier.storage, earlier.folder) != (self._storage, folder):
+            earlier = None
+        if earlier and earlier.is_due():
+            return earlier  # its files are compared when its turn comes
+        files = await self._read(self._storage.fingerprint, folder)
+        if origin and not files.resumes(origin.files):
+            return None
+        if earlier and files == earlier.files:
+            return earlier
+        quiet = files.quiet_seconds(urgent=not self.available and not earlier)
+        return Candidate(self._storage, folder, files, time.monotonic() + quiet)
+
+    def _may_resume(self, origin: Candidate) -> bool:
+        """Objects appear whole, but files grow."""
+        recent = time.monotonic() < origin.load_at + _RESUME_SECONDS
+        local = origin.storage is self._storage and not is_remote(self._base_path)
+        return recent and local and bool(origin.files.assets)
+
+    async def _load(self, version: int, candidate: Candidate) -> None:
         started, facilities = time.monotonic(), self._facilities
+        directory = servable = None
         try:
-            servable = await asyncio.get_running_loop().run_in_executor(
-                facilities.load_threads, facilities.loader.load, self.name, version, directory
-            )
-            if await self._read(storage.fingerprint, directory) != files:
-                raise EngineError(f"{directory} changed while it was being read.")
+            if await self._is_unchanged(version, candidate):
+                directory = await self._read(candidate.storage.fetch, candidate.folder)
+                loaded = await asyncio.get_running_loop().run_in_executor(
+                    facilities.load_threads, facilities.loader.load, self.name, version, directory
+                )
+                servable = loaded if await self._is_unchanged(version, candidate) else None
         except Exception as error:
-            self._fail(version, files, error)
-        else:
-            self._failures.pop(version, None)
+            self._fail(version, candidate, directory, error)
+        if servable:
+            self._origins[version] = self._candidates.pop(version)
             self._publish({**self.available, version: servable})
             self.statuses[version] = VersionStatus(State.AVAILABLE)
             seconds = time.monotonic() - started
             log.info("Serving %r version %d (loaded in %.2f s)", self.name, version, seconds)
+        else:
+            await self._read(candidate.storage.discard, candidate.folder)
         facilities.releaser.release_soon()
 
-    def _fail(self, version: int, files: storage.Fingerprint, error: Exception) -> None:
-        polling, earlier = self._facilities.polling, self._failures.get(version)
-        attempts = earlier.attempts + 1 if earlier else 1
-        transient = isinstance(error, OSError | MemoryError | ResourceExhausted)
-        retries = transient and attempts <= polling.retries
-        retry_at = time.monotonic() + polling.retry_seconds if retries else math.inf
-        self._failures[version] = _Failure(files, attempts, retry_at)
+    async def _is_unchanged(self, version: int, candidate: Candidate) -> bool:
+        """If it has changed, the wait for quiet begins again."""
+        files = await self._read(candidate.storage.fingerprint, candidate.folder)
+        if files != candidate.files:
+            load_at = time.monotonic() + files.quiet_seconds(urgent=False)
+            self._candidates[version] = replace(candidate, files=files, load_at=load_at, attempts=0)
+        return files == candidate.files
+
+    def _fail(
+        self, version: int, candidate: Candidate, directory: Path | None, error: Exception
+    ) -> None:
+        polling = self._facilities.polling
+        self._candidates[version] = candidate.after_failure(error, polling)
+        retries = self._candidates[version].load_at < math.inf
         code = error.code if isinstance(error, EngineError) else "UNKNOWN"
         message = str(error) if isinstance(error, EngineError | OSError) else repr(error)
+        if directory:  # the operator knows a download by its address
+            source = os.path.join(self._base_path, candidate.folder)
+            message = message.replace(str(directory), source)
         message = message.encode(errors="backslashreplace").decode()  # paths need not be UTF-8
-        self.statuses[version] = VersionStatus(
-            State.LOADING if retries else State.END, code, message
-        )
+        self._report(version, VersionStatus(State.LOADING if retries else State.END, code, message))
         log.error(
             "Version %d of %r failed to load, and will be tried again %s: %s",
             *(version, self.name),
             f"in {polling.retry_seconds:g} s" if retries else "when its files change",
             message,
-            exc_info=None if transient or isinstance(error, EngineError) else error,
+            exc_info=None if is_transient(error) or isinstance(error, EngineError) else error,
         )
 
     async def _unload(self, version: int) -> None:
-        servable = self.available[version]
+        servable, origin = self.available[version], self._origins.pop(version)
         self._publish({v: s for v, s in self.available.items() if v != version})
         self.statuses[version] = VersionStatus(State.UNLOADING)
         give_up = time.monotonic() + _DRAIN_SECONDS
         while servable.is_busy() and time.monotonic() < give_up:
             await asyncio.sleep(_RECHECK_SECONDS)
+        await self._read(origin.storage.discard, origin.folder)
         self.statuses[version] = VersionStatus(State.END)
         self._facilities.loader.unloaded(self.name, version)
         self._facilities.releaser.release_soon()
         log.info("Unloaded %r version %d", self.name, version)
 
+    def _report(self, version: int, status: VersionStatus) -> None:
+        if version not in self.available:  # it goes on serving through a second reading
+            self.statuses[version] = status
+
     def _publish(self, available: dict[int, Servable]) -> None:
         self.available = available
         self.newest = available[max(available)] if available else None
 
-    async def _read(self, function: Callable[[Any], T], path: str | Path) -> T:
+    async def _read(self, function: Callable[[Any], T], path: str) -> T:
         threads = self._facilities.storage_threads
         return await asyncio.get_running_loop().run_in_executor(threads, function, path)

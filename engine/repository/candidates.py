@@ -1,0 +1,39 @@
+"""A wanted version that is not loaded yet, and when it may be."""
+
+import math
+import time
+from dataclasses import dataclass, replace
+
+from engine.errors import ResourceExhausted
+from engine.repository.config import Polling
+from engine.repository.copies import Fingerprint
+from engine.repository.storage import Storage
+
+_COPYING_SECONDS = 3.0  # a broken version this young may still be arriving
+
+
+@dataclass(frozen=True)
+class Candidate:
+    storage: Storage
+    folder: str
+    files: Fingerprint
+    load_at: float  # infinite: not until the files change
+    attempts: int = 0
+
+    def is_due(self) -> bool:
+        return self.load_at <= time.monotonic()
+
+    def after_failure(self, error: Exception, polling: Polling) -> "Candidate":
+        retries = is_transient(error) and self.attempts < polling.retries
+        load_at = time.monotonic() + polling.retry_seconds if retries else math.inf
+        return replace(self, load_at=load_at, attempts=self.attempts + 1)
+
+    def may_yet_load(self, polling: Polling) -> bool:
+        copying = self.files.age_seconds() < _COPYING_SECONDS
+        return self.load_at < math.inf or (copying and polling.retries > 0)
+
+
+def is_transient(error: Exception) -> bool:
+    """Whether the fault lies with the machine, so that the same files may load later."""
+    misplaced = isinstance(error, IsADirectoryError | NotADirectoryError)
+    return isinstance(error, OSError | MemoryError | ResourceExhausted) and not misplaced

@@ -1,0 +1,105 @@
+"""Tells a version that is whole from one that is still being copied.
+
+Variables and warm-up records carry checksums, and the loader finds missing files. What is left for
+this module are the graph and the assets, whose length and checksum are recorded nowhere.
+"""
+
+import os
+import re
+import stat
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from engine.errors import LoadError
+
+_QUIET_SECONDS = 0.5
+_QUIET_SECONDS_WITH_HOLES = 30.0  # not for ever: some file systems store real zeros as holes
+_CLOCK_SKEW_SECONDS = 60.0  # between this machine and a file server
+_ASSETS, _GRAPH, _VARIABLES = "assets/", "saved_model.pb", "variables/"
+# Bytes that are no text, or a run of zeros too short to be a chunk that has yet to arrive.
+_BINARY = re.compile(rb"[\x01-\x08\x0e-\x1f]|(?<!\0)\0{1,4095}(?!\0)")
+
+
+class FileState(NamedTuple):
+    size: int
+    changed_ns: int
+    revision: object  # anything else that a write alters
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    files: Mapping[str, FileState]  # by path within the version
+    has_holes: bool = False
+
+    def age_seconds(self) -> float:
+        newest = max((file.changed_ns for file in self.files.values()), default=0)
+        return abs(time.time() - newest / 1e9)  # a file server's clock may be ahead
+
+    @property
+    def assets(self) -> dict[str, FileState]:
+        return self._under(_ASSETS)
+
+    def quiet_seconds(self, *, urgent: bool) -> float:
+        """How much longer the files must stay as they are. It is urgent if nothing serves yet."""
+        age = self.age_seconds()
+        if self.has_holes and age < _QUIET_SECONDS_WITH_HOLES:
+            return _QUIET_SECONDS_WITH_HOLES - age
+        if urgent:
+            return max(_QUIET_SECONDS - age, 0) if self.assets else 0
+        return _QUIET_SECONDS if age < _CLOCK_SKEW_SECONDS else 0
+
+    def resumes(self, earlier: "Fingerprint") -> bool:
+        """Whether assets have been written to since, as by a copy that had only stalled."""
+        now, before = self.assets, earlier.assets
+        return (
+            self._under(_GRAPH, _VARIABLES) == earlier._under(_GRAPH, _VARIABLES)
+            and all(path in now and now[path].size >= before[path].size for path in before)
+            and any(now[path] != before[path] for path in before)
+        )
+
+    def _under(self, *prefixes: str) -> dict[str, FileState]:
+        return {path: file for path, file in self.files.items() if path.startswith(prefixes)}
+
+
+def fingerprint(directory: Path) -> Fingerprint:
+    files, has_holes = {}, False
+    for path, found in _walk(directory):
+        name = path.relative_to(directory).as_posix()
+        files[name] = FileState(found.st_size, found.st_ctime_ns, found.st_mtime_ns)
+        if name.startswith((_GRAPH, _ASSETS)) and stat.S_ISREG(found.st_mode):
+            with suppress(OSError), path.open("rb") as file:
+                has_holes |= os.lseek(file.fileno(), 0, os.SEEK_HOLE) < found.st_size
+    return Fingerprint(files, has_holes)
+
+
+def refuse_blank_assets(directory: Path) -> None:
+    """A vocabulary that is still zeros would load, and then answer wrongly."""
+    for path, found in _walk(directory):
+        is_asset = path.is_relative_to(directory / _ASSETS) and stat.S_ISREG(found.st_mode)
+        if is_asset and _is_inside(path, directory) and is_unfinished_text(path.read_bytes()):
+            raise LoadError(f"{path} is not whole yet: it has zero bytes where text belongs.")
+
+
+def is_unfinished_text(data: bytes) -> bool:
+    return b"\0" in data and not _BINARY.search(data.rstrip(b"\0"))
+
+
+def _walk(directory: Path) -> Iterator[tuple[Path, os.stat_result]]:
+    """Follows links, as mounted volumes need, but neither outwards nor in circles."""
+    paths, entered = [directory], set()
+    for path in paths:  # breadth first, so that a folder is known by its shortest path
+        with suppress(OSError):  # a copying tool has just renamed it
+            found = path.stat()
+            yield path, found
+            if stat.S_ISDIR(found.st_mode) and _is_inside(path, directory):
+                if (real := path.resolve()) not in entered:
+                    paths += sorted(path.iterdir(), reverse=True)  # `assets` before `..data`
+                entered.add(real)
+
+
+def _is_inside(path: Path, directory: Path) -> bool:
+    return path.resolve().is_relative_to(directory.resolve())
