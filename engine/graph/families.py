@@ -43,3 +43,4 @@ RESHAPES = _names("ExpandDims Reshape Squeeze")
 IFS = _names("If StatelessIf")
 CASES = _names("Case StatelessCase")
 WHILES = _names("StatelessWhile While")
+LOOPS = WHILES | {"For"}

@@ -1,34 +1,26 @@
-"""Turns a GraphDef into a Graph: pruned, with calls inlined and identities left out."""
+"""Turns a GraphDef into a Graph: pruned, with calls inlined, identities left out, and TF1's
+loops and conds as While and If."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from copy import copy
+from typing import Any
 
 from engine import dtypes
 from engine.dtypes import RESOURCE, VARIANT, DType
 from engine.errors import LoadError
+from engine.graph import frames
+from engine.graph.array_flows import mark_followed_flows
+from engine.graph.frames import Layout, in_order, node_name, tensor_name
 from engine.graph.ir import EVERY_OUTPUT, Graph, Node, Tensor, make_constant, make_input
+from engine.graph.tf1_flow import Value, add_structured
 from engine.ops.plumbing import IDENTITIES
 from engine.protos import Message
 from engine.savedmodel.op_defs import OpDef, op_def
 
 _CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 _PASS_THROUGH = IDENTITIES | {"IdentityN"}
+_TF1_FLOW = frames.SWITCHES | frames.MERGES | frames.ENTERS | {"ControlTrigger"}
 _MAX_CALL_DEPTH = 100
-
-
-class _Value(NamedTuple):
-    """A tensor, or a TF1 reference: then `tensor` is the variable and `holds` its dtype."""
-
-    tensor: Tensor
-    holds: DType | None = None
-
-
-def node_name(reference: str) -> str:
-    return reference.removeprefix("^").partition(":")[0]
-
-
-def tensor_name(reference: str) -> str:
-    return reference if ":" in reference else f"{reference}:0"
 
 
 class Importer:
@@ -56,12 +48,14 @@ class Importer:
     ) -> Graph:
         """What a session would run for these feeds, fetches and target ops."""
         inputs = [make_input(node_name(name), self.dtype_of(name)) for name in feeds]
-        fed = {tensor_name(name): _Value(t) for name, t in zip(feeds, inputs, strict=True)}
-        scope = _Scope(self, self.nodes, fed, nodes=[])
+        fed = {tensor_name(name): Value(t) for name, t in zip(feeds, inputs, strict=True)}
+        scope = Scope(self, self.nodes, fed, nodes=[])
         roots = [(name, 1 << position) for position, name in enumerate(fetches)]
         scope.add_all(roots + [(f"^{node_name(name)}", EVERY_OUTPUT) for name in targets])
         outputs = [scope.read(scope.resolve(name)) for name in fetches]
-        return Graph(inputs, scope.nodes, outputs).pruned()
+        graph = Graph(inputs, scope.nodes, outputs).pruned()
+        mark_followed_flows(graph)
+        return graph
 
 
 def _attrs(stored: Message, definition: OpDef) -> dict[str, Any]:
@@ -71,33 +65,31 @@ def _attrs(stored: Message, definition: OpDef) -> dict[str, Any]:
         raise LoadError(f"{stored.op} at {stored.name!r} lacks attribute {error}") from error
 
 
-class _Scope:
-    """The top-level graph, or one call of a function."""
+class Scope:
+    """The top-level graph, one call of a function, or one part of a TF1 loop or cond."""
 
     def __init__(
         self,
         importer: Importer,
         stored: Mapping[str, Message],
-        given: dict[str, _Value],
+        given: MutableMapping[str, Value],
         nodes: list[Node],
         callers: tuple[str, ...] = (),
     ) -> None:
         self.importer, self.stored, self.nodes, self.callers = importer, stored, nodes, callers
         self.values = given  # by every name under which a node may refer to them
-        self.undefined: dict[str, _Value] = {}
+        self.undefined: dict[str, Value] = {}
 
-    def resolve(self, reference: str) -> _Value:
-        value = self._find(reference) or self.undefined.get(node_name(reference))
-        if value is None:
+    def resolve(self, reference: str) -> Value:
+        if (value := self.find(reference)) is None:
             raise LoadError(f"the graph has no tensor {reference!r}")
         return value
 
-    def _find(self, reference: str) -> _Value | None:
-        if value := self.values.get(reference):
-            return value
-        return self.values.get(f"{reference}:0")
+    def find(self, reference: str) -> Value | None:
+        value = self.values.get(reference) or self.values.get(f"{reference}:0")
+        return value or self.undefined.get(node_name(reference))
 
-    def read(self, value: _Value) -> Tensor:
+    def read(self, value: Value) -> Tensor:
         if value.holds is None:
             return value.tensor
         name, attrs = f"{value.tensor.node.name}/read", {"dtype": value.holds}
@@ -106,58 +98,66 @@ class _Scope:
 
     def add_all(self, roots: Sequence[tuple[str, int]]) -> None:
         """Add the nodes that `roots` need. Each root comes with its `Node.serves` bits."""
+        given = set(self.values)
         sources: dict[str, list[str]] = {}
-        order: list[str] = []
-        stack = [(name, False) for name in reversed(self._sources(ref for ref, _ in roots))]
-        while stack:  # depth first, without recursion: graphs can be very deep
-            name, finished = stack.pop()
-            if finished:
-                order.append(name)
-            elif name not in sources:
-                if name not in self.stored:
-                    raise LoadError(f"the graph has no node {name!r}")
-                sources[name] = self._sources(self.stored[name].input)
-                stack.append((name, True))
-                stack += [(source, False) for source in reversed(sources[name])]
 
+        def is_given(reference: str) -> bool:
+            return not given.isdisjoint((reference, f"{reference}:0", reference.removeprefix("^")))
+
+        def sources_of(name: str) -> list[str]:
+            if name not in self.stored:
+                raise LoadError(f"the graph has no node {name!r}")
+            sources[name] = [node_name(r) for r in self.stored[name].input if not is_given(r)]
+            return sources[name]
+
+        wanted = [(node_name(root), bits) for root, bits in roots if not is_given(root)]
+        order = in_order([name for name, _ in wanted], sources_of)
         serves = dict.fromkeys(order, 0)
-        for reference, bits in roots:
-            for name in self._sources([reference]):
+        while wanted:
+            name, bits = wanted.pop()
+            if bits & ~serves[name]:
                 serves[name] |= bits
-        for name in reversed(order):
-            for source in sources[name]:
-                serves[source] |= serves[name]
-        for name in order:
-            self._add(self.stored[name], serves[name])
+                wanted += [(source, bits) for source in sources[name]]
+        if any(self.stored[name].op in _TF1_FLOW for name in order):
+            add_structured(self, Layout(self.stored, order, is_given), serves, roots)
+        else:
+            for name in order:
+                self.add(self.stored[name], serves[name])
 
-    def _sources(self, references: Iterable[str]) -> list[str]:
-        return [
-            node_name(reference)
-            for reference in references
-            if not self._find(reference)
-            and not (reference[:1] == "^" and reference[1:] in self.values)
-        ]
+    def inner(self, values: MutableMapping[str, Value]) -> "Scope":
+        """A scope over the same stored nodes, which collects its own nodes."""
+        scope = copy(self)
+        scope.values, scope.nodes = values, []
+        return scope
 
-    def _add(self, stored: Message, serves: int) -> None:
+    def emit(self, op: str, name: str, inputs: list[Tensor], serves: int, **attrs: Any) -> Node:
+        """Add a node that the stored graph only implies."""
+        definition = op_def(op)
+        assert definition is not None
+        types = [dtype for arg in definition.outputs for dtype in arg.dtypes(attrs)]
+        self.nodes.append(Node(op, name, inputs, {**definition.defaults, **attrs}, types, serves))
+        return self.nodes[-1]
+
+    def add(self, stored: Message, serves: int) -> None:
         op, name = stored.op, stored.name
         if op == "Const":
-            self._record(name, [("output", [_Value(self._constant(stored))])])
+            self.record(name, [("output", [Value(self._constant(stored))])])
             return
         given = [self.resolve(reference) for reference in stored.input if reference[:1] != "^"]
         if op in self.importer.functions:
             names = [arg.name for arg in self.importer.functions[op].signature.output_arg]
             results = self._call(op, given, self.nodes, serves)
-            self._record(name, [(n, [result]) for n, result in zip(names, results, strict=True)])
+            self.record(name, [(n, [result]) for n, result in zip(names, results, strict=True)])
         elif op in _CALLS:
             function = stored.attr["f"].func.name
-            self._record(name, [("output", self._call(function, given, self.nodes, serves))])
+            self.record(name, [("output", self._call(function, given, self.nodes, serves))])
         elif op in _PASS_THROUGH:
-            self._record(name, [("output" if op != "DeepCopy" else "y", given)])
+            self.record(name, [("output" if op != "DeepCopy" else "y", given)])
         elif definition := op_def(op):
             self._add_defined(stored, definition, given, serves)
         else:
             self.nodes.append(Node(op, name, map(self.read, given), {}, [VARIANT], serves))
-            self.undefined[name] = _Value(self.nodes[-1].outputs[0])
+            self.undefined[name] = Value(self.nodes[-1].outputs[0])
 
     def _constant(self, stored: Message) -> Tensor:
         key = (self.callers[-1] if self.callers else "", stored.name)
@@ -167,7 +167,7 @@ class _Scope:
         return self.importer.constants[key]
 
     def _add_defined(
-        self, stored: Message, definition: OpDef, given: list[_Value], serves: int
+        self, stored: Message, definition: OpDef, given: list[Value], serves: int
     ) -> None:
         attrs = _attrs(stored, definition)
         for key, kind in definition.attr_types.items():
@@ -187,16 +187,16 @@ class _Scope:
         self.nodes.append(node)
         # A reference of fixed type is the handle of a TF1 table, not a variable.
         values = iter(
-            _Value(tensor, dtype if arg.is_ref and arg.type_attr else None)
+            Value(tensor, dtype if arg.is_ref and arg.type_attr else None)
             for tensor, (arg, dtype) in zip(node.outputs, typed, strict=True)
         )
         grouped = [
             (arg.name, [next(values) for _ in range(arg.count(attrs))])
             for arg in definition.outputs
         ]
-        self._record(stored.name, grouped)
+        self.record(stored.name, grouped)
 
-    def _record(self, name: str, outputs: Iterable[tuple[str, Sequence[_Value]]]) -> None:
+    def record(self, name: str, outputs: Iterable[tuple[str, Sequence[Value]]]) -> None:
         """Functions say `node:argument:index`; the top level says `node:index`."""
         if self.callers:
             for argument, values in outputs:
@@ -214,22 +214,23 @@ class _Scope:
         return self.importer.functions[name]
 
     def _call(
-        self, name: str, arguments: Sequence[_Value], nodes: list[Node], serves: int
-    ) -> list[_Value]:
+        self, name: str, arguments: Sequence[Value], nodes: list[Node], serves: int
+    ) -> list[Value]:
         function = self._function(name)
         parameters = function.signature.input_arg
-        given = {p.name: _Value(self.read(a)) for p, a in zip(parameters, arguments, strict=True)}
+        given = {p.name: Value(self.read(a)) for p, a in zip(parameters, arguments, strict=True)}
+        given |= {tensor_name(parameter): value for parameter, value in given.items()}
         stored = {node.name: node for node in function.node_def}
-        scope = _Scope(self.importer, stored, given, nodes, (*self.callers, name))
+        scope = Scope(self.importer, stored, given, nodes, (*self.callers, name))
         returns = [function.ret[arg.name] for arg in function.signature.output_arg]
         effects = set(function.control_ret.values())
         roots = [f"^{node}" for node in stored if node in effects] + returns
         scope.add_all([(reference, serves) for reference in roots])
-        return [_Value(scope.read(scope.resolve(reference))) for reference in returns]
+        return [Value(scope.read(scope.resolve(reference))) for reference in returns]
 
     def _subgraph(self, name: str) -> Graph:
         parameters = self._function(name).signature.input_arg
         inputs = [make_input(arg.name, dtypes.from_enum(arg.type)) for arg in parameters]
         nodes: list[Node] = []
-        results = self._call(name, [_Value(tensor) for tensor in inputs], nodes, EVERY_OUTPUT)
+        results = self._call(name, [Value(tensor) for tensor in inputs], nodes, EVERY_OUTPUT)
         return Graph(inputs, nodes, [value.tensor for value in results]).pruned()

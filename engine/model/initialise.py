@@ -11,7 +11,8 @@ from engine.backends.planner import make_plan
 from engine.dtypes import RESOURCE, STRING
 from engine.errors import LoadError
 from engine.graph.build import Environment
-from engine.graph.importer import Importer, tensor_name
+from engine.graph.frames import tensor_name
+from engine.graph.importer import Importer
 from engine.graph.ir import Graph
 from engine.graph.passes.simplify import specialise
 from engine.ops.context import Context

@@ -1,12 +1,18 @@
 """Carries what is known about a graph's inputs through it, and into its branches and loops."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
 
 from engine.graph import dims
 from engine.graph.build import Builder, Environment, replay
 from engine.graph.dims import Shape
-from engine.graph.families import CASES, IFS, WHILES
+from engine.graph.families import CASES, IFS, LOOPS, WHILES
 from engine.graph.ir import INPUT, Graph, Node, Tensor, make_input
+from engine.graph.loops import Loop
+from engine.graph.passes.counted_loops import as_for_loop
+from engine.graph.shapes.lists import Facts, facts_of, list_shape
+from engine.graph.shapes.registry import Unknown
 from engine.ops.control_flow import chosen_case, is_true
 
 
@@ -21,8 +27,10 @@ def specialise(graph: Graph, arguments: Sequence[Tensor], environment: Environme
 def _simplify(node: Node, builder: Builder) -> Sequence[Tensor] | Tensor | None:
     if node.op in IFS | CASES:
         return _conditional(node, builder)
-    if node.op in WHILES:
+    if node.op in LOOPS:
         return _loop(node, builder)
+    if node.op == "EnsureShape" and node.inputs[0].shape == node.attrs["shape"] == ():
+        return node.inputs[0]  # a TF1 predicate, which may be a constant or a loop's condition
     if node.op == "ResourceGather" and node.attrs["batch_dims"] >= 0:
         batch_dims = node.attrs["batch_dims"]
         axis = builder.constant(batch_dims, "int32")
@@ -65,37 +73,61 @@ def _conditional(node: Node, builder: Builder) -> Sequence[Tensor]:
 
 
 def _loop(node: Node, builder: Builder) -> Sequence[Tensor]:
-    body, environment = node.attrs["body"], builder.environment
-    invariant = [before is after for before, after in zip(body.inputs, body.outputs, strict=True)]
-    shapes = [tensor.shape for tensor in node.inputs]
+    loop, environment = Loop(node), builder.environment
+    variables = loop.variables
+    newest = dims.symbols(dims.unknown())[0].serial
+
+    def is_steady(size: dims.Dim) -> bool:
+        """Symbols that are made from here on may differ from one iteration to the next."""
+        return all(root.serial < newest for root in dims.roots(size))
 
     def parameters() -> list[Tensor]:
-        return list(map(_parameter, node.inputs, shapes, invariant))
+        triples = zip(variables, assumed, invariant, strict=True)
+        return [
+            _parameter(v.initial, list_shape(held) if isinstance(held, Facts) else held, fixed)
+            for v, held, fixed in triples
+        ]
 
     # Assume that each variable keeps its first shape, and give up what the body disproves.
+    invariant = [variable.is_invariant for variable in variables]
+    assumed: list[Any] = [facts_of(v.initial) or v.initial.shape for v in variables]
     loosened: set[dims.Dim] = set()
     while True:
-        narrowed = specialise(body, parameters(), environment)
+        index = [make_input("index", loop.index.dtype, ())] if loop.index else []
+        body = specialise(loop.body, index + parameters(), environment)
         held = [
-            _holding(s, t.shape, loosened) for s, t in zip(shapes, narrowed.outputs, strict=True)
+            _holding(before, after.shape, loosened)
+            if not isinstance(before, Facts)
+            else (facts := facts_of(after)) and before.joined(facts.keeping(is_steady))
+            for before, after in zip(assumed, body.outputs, strict=True)
         ]
-        if held == shapes:
+        if held == assumed:
             break
-        shapes = held
+        assumed = held
 
-    carried = [i for i, t in enumerate(node.inputs) if not (invariant[i] and t.is_constant)]
+    carried = [i for i, v in enumerate(variables) if not (invariant[i] and v.initial.is_constant)]
+    inputs = [variables[i].initial for i in carried]
     attrs = {
         **node.attrs,
-        "cond": specialise(node.attrs["cond"], parameters(), environment),
-        "body": Graph(narrowed.inputs, narrowed.nodes, [narrowed.outputs[i] for i in carried]),
-        "T": tuple(node.dtypes[i] for i in carried),
+        "body": Graph(body.inputs, body.nodes, [body.outputs[i] for i in carried]),
+        "T": tuple(tensor.dtype for tensor in inputs),
     }
-    results = builder.add(node.op, [node.inputs[i] for i in carried], attrs, attrs["T"])
-    outputs = list(node.inputs)
-    for position, result in zip(carried, results, strict=True):
+    if node.op in WHILES:
+        attrs["cond"] = specialise(node.attrs["cond"], parameters(), environment)
+    narrowed = Node(node.op, node.name, [*loop.bounds, *inputs], attrs, attrs["T"], node.serves)
+    outputs = [variable.initial for variable in variables]
+    for position, result in zip(carried, _emit_loop(narrowed, builder), strict=True):
         if not invariant[position]:
             outputs[position] = result
     return outputs
+
+
+def _emit_loop(node: Node, builder: Builder) -> Sequence[Tensor]:
+    if node.op in WHILES:
+        with suppress(Unknown):
+            return as_for_loop(node, builder)
+    builder.infer(node)
+    return builder.emit(node)
 
 
 def _holding(assumed: Shape | None, found: Shape | None, loosened: set[dims.Dim]) -> Shape | None:
