@@ -9,7 +9,7 @@ from engine.errors import InvalidInput
 class Call:
     """Filled in as the request goes; the metrics read it at the end."""
 
-    __slots__ = ("api", "deadline", "model", "protocol", "signature", "started", "version")
+    __slots__ = ("api", "deadline", "held", "model", "protocol", "signature", "started", "version")
 
     def __init__(self, protocol: str, api: str = "") -> None:
         self.protocol, self.api = protocol, api
@@ -17,6 +17,7 @@ class Call:
         self.model = ""  # as the client gave it
         self.version: int | str = ""  # these two only once they are known to exist
         self.signature = ""
+        self.held = 0  # bytes that count against max_buffered_bytes
 
 
 def version_number(text: str) -> int | None:

@@ -1,7 +1,9 @@
 """TensorFlow Serving's config files, which are protobuf text."""
 
 import os
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -10,7 +12,7 @@ from google.protobuf import text_format
 
 from app.protos import serving
 from app.request_log import LogConfig
-from engine.errors import InvalidInput
+from engine.errors import EngineError, InvalidInput
 from engine.protos import Message
 from engine.repository import ModelConfig, VersionPolicy
 from engine.repository.storage import checked_base_path
@@ -61,8 +63,23 @@ def _read(
         raise InvalidInput(f"{path}, line {error.GetLine()}: {cause}") from None
     except OSError as error:
         raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from error
-    except (InvalidInput, UnicodeError, RecursionError) as error:
-        raise InvalidInput(f"{path}: {error}") from error
+    except (UnicodeError, RecursionError) as error:
+        raise InvalidInput(f"{path} is not protobuf text in UTF-8.") from error
+    except InvalidInput as error:
+        raise located(path, error) from error
+
+
+def located(path: str | Path, error: EngineError) -> EngineError:
+    """Parsed messages keep no positions, so the line is that of the first thing the error names."""
+    lines: list[str] = []
+    with suppress(OSError, UnicodeError):
+        lines = [line.partition("#")[0] for line in Path(path).read_text("utf-8-sig").split("\n")]
+    for value, field in re.findall(r"'([^']+)'|(\w+_\w+)", str(error)):
+        mention = re.compile(f"[\"']{re.escape(value)}[\"']" if value else rf"\b{field}\b")
+        for number, line in enumerate(lines, 1):
+            if mention.search(line):
+                return type(error)(f"{path}, line {number}: {error}")
+    return type(error)(f"{path}: {error}")
 
 
 def model_list(config: Message) -> ModelList:
@@ -99,12 +116,12 @@ def _logging(entry: Message, models: list[ModelConfig]) -> LogConfig:
     rate = entry.logging_config.sampling_config.sampling_rate
     if not 0 <= rate <= 1 or (rate and not prefix):
         raise InvalidInput(
-            f"The logging_config of {entry.name!r} needs a filename_prefix, "
+            f"Model {entry.name!r} has a logging_config, which needs a filename_prefix, "
             "and a sampling_rate from 0 to 1."
         )
     folder = Path(os.path.realpath(os.path.dirname(prefix)))
     if rate and any(folder.is_relative_to(os.path.realpath(m.base_path)) for m in models):
-        raise InvalidInput(f"The filename_prefix of {entry.name!r} is inside a model's base path.")
+        raise InvalidInput(f"The filename_prefix {prefix!r} is inside the base path of a model.")
     return LogConfig(prefix, rate)
 
 

@@ -32,9 +32,19 @@ class LoadFailed(EngineError):
     code = "UNKNOWN"
 
 
+class Unauthenticated(EngineError):
+    code = "UNAUTHENTICATED"
+
+
+class PermissionDenied(EngineError):
+    code = "PERMISSION_DENIED"
+
+
 def describe(error: Exception) -> tuple[str, str]:
     """The name of the gRPC code, and a message that is safe to send."""
     if isinstance(error, EngineError):
+        # These form cycles with the request, whose tensors would then wait for a collection.
+        error.__traceback__ = error.__cause__ = error.__context__ = None
         message = str(error).encode(errors="backslashreplace")[:_MAX_MESSAGE_BYTES]
         return error.code, message.decode(errors="ignore")
     if isinstance(error, MemoryError):

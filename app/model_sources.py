@@ -3,7 +3,7 @@
 import asyncio
 import logging
 
-from app.config_files import ModelList, read_model_config
+from app.config_files import ModelList, located, read_model_config
 from app.service import Service
 from app.settings import Settings
 from engine.errors import EngineError, InvalidInput
@@ -33,7 +33,7 @@ def configure(service: Service, models: ModelList) -> list[str]:
     try:
         return service.configure(models)
     except EngineError as error:  # only a config file can be refused
-        raise type(error)(f"{service.settings.model_config_file}: {error}") from error
+        raise located(service.settings.model_config_file, error) from error
 
 
 async def follow_models(service: Service, current: ModelList) -> None:

@@ -9,6 +9,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+from app import logs
 from app.about import version_line
 from app.settings import SettingsError, read_settings
 
@@ -16,19 +17,19 @@ log = logging.getLogger(__name__)
 
 
 def main(arguments: list[str]) -> int:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    logs.start_logging()
     if {"--version", "--version=true", "--version=1"} & set(arguments):
         print(version_line())
         return 0
     for stop in (signal.SIGTERM, signal.SIGINT):  # until there are requests to drain
         signal.signal(stop, lambda *_: os._exit(0))
     try:
-        settings = read_settings(arguments, os.environ)
+        with logs.held_back() as configure_logs:
+            settings = read_settings(arguments, os.environ)
+            configure_logs(settings.log_format, settings.log_level)
     except SettingsError as error:
         log.error("%s", error)
         return 2
-    for package in ("app", "engine"):
-        logging.getLogger(package).setLevel(settings.log_level.upper())
     _size_native_pools()
     # The event loop gives up the GIL at every system call, and must get it back from a load soon.
     sys.setswitchinterval(0.0005)

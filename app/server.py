@@ -4,6 +4,7 @@ import asyncio
 import logging
 import signal
 from importlib import import_module
+from time import monotonic
 from typing import Protocol
 
 from app.model_sources import configure, follow_models, read_models
@@ -13,10 +14,13 @@ from app.welcome import log_welcome
 from engine import EngineError, LoadError, limits
 
 log = logging.getLogger(__name__)
+_SWEEP_SECONDS = 0.5
 
 
 class Listener(Protocol):
     async def start(self) -> None: ...
+
+    def end_slow_transfers(self, now: float) -> None: ...
 
     async def announce_shutdown(self) -> None:
         """Tell clients to go elsewhere, but keep answering."""
@@ -34,6 +38,7 @@ async def run(settings: Settings) -> int:
         names = configure(service, models)
         listeners = await _listeners(service)
         await _first_loads(service, names)
+        service.ready = True
         for listener in listeners:
             await listener.start()
     except EngineError as error:
@@ -43,8 +48,10 @@ async def run(settings: Settings) -> int:
     stopping = asyncio.Event()
     for stop in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(stop, stopping.set)
-    service.ready = True
     following = asyncio.create_task(follow_models(service, models))
+    chores = [asyncio.create_task(_end_slow_transfers(listeners))]
+    if service.keys:
+        chores.append(asyncio.create_task(service.keys.follow()))
     log_welcome(service)
     await stopping.wait()
 
@@ -55,6 +62,7 @@ async def run(settings: Settings) -> int:
     await asyncio.sleep(settings.shutdown_delay_seconds)
     await asyncio.gather(*(each.stop(settings.shutdown_grace_seconds) for each in listeners))
     service.request_log.close()
+    log.info("Stopped")
     return 0
 
 
@@ -67,6 +75,14 @@ async def _listeners(service: Service) -> list[Listener]:
     }
     modules = [await asyncio.to_thread(import_module, name) for name in wanted if wanted[name]]
     return [module.Server(service) for module in modules]
+
+
+async def _end_slow_transfers(listeners: list[Listener]) -> None:
+    """One sweep costs requests less than a timer for each."""
+    while True:
+        await asyncio.sleep(_SWEEP_SECONDS)
+        for listener in listeners:
+            listener.end_slow_transfers(monotonic())
 
 
 async def _first_loads(service: Service, names: list[str]) -> None:

@@ -2,27 +2,34 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from time import monotonic
 from typing import Any, TypeVar
 
+from app.buffers import Buffers
 from app.call import Call
 from app.config_files import ModelList, read_metrics_path
+from app.keys import Keys
 from app.loading import VersionLoader
 from app.metrics import Metrics
 from app.request_log import RequestLog
 from app.settings import Settings
+from engine.cpus import available_cpus
 from engine.model.signature import Tensors
 from engine.repository import Polling, Repository, Servable
 from engine.scheduling import Lane
 
 T = TypeVar("T")
 LARGE_BYTES = 256 << 10  # decoding or encoding more than this would hold up the event loop
+_CODEC_THREADS = ThreadPoolExecutor(available_cpus(), "codec")
 
 
 class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.ready = False
+        self.keys = Keys(settings) if settings.api_keys_file or settings.admin_keys_file else None
+        self.buffers = Buffers(settings.max_buffered_bytes)
         monitoring = settings.monitoring_config_file
         self.monitoring_path = read_metrics_path(monitoring) if monitoring else None
         self.metrics = Metrics(
@@ -84,7 +91,7 @@ class Service:
 async def off_loop_if_large(size: int, function: Callable[..., T], *arguments: Any) -> T:
     if size < LARGE_BYTES:
         return function(*arguments)
-    return await asyncio.get_running_loop().run_in_executor(None, function, *arguments)
+    return await asyncio.get_running_loop().run_in_executor(_CODEC_THREADS, function, *arguments)
 
 
 def size_of(tensors: Tensors) -> int:

@@ -29,8 +29,12 @@ def log_welcome(service: Service) -> None:
     servables = [s for name in repository.names() for s in repository.available(name)[-1:]]
     if settings.rest_api_port and servables:
         host = "localhost" if settings.host in ("", "0.0.0.0", "::") else settings.host
-        root = f"http://{host_and_port(host, settings.rest_api_port)}/v1/models/"
-        log.info("Try it:\n\n  %s\n", _example_command(root, servables))
+        scheme = "https" if settings.tls_cert_file else "http"
+        root = f"{scheme}://{host_and_port(host, settings.rest_api_port)}/v1/models/"
+        command = _example_command(root, servables)
+        if settings.api_keys_file:
+            command += ' -H "Authorization: Bearer $KEY"'
+        log.info("Try it:", extra={"block": command})
 
 
 def _example_command(root: str, servables: list[Servable]) -> str:

@@ -5,10 +5,9 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from engine import dtypes
+from engine import dtypes, limits
 from engine.dtypes import BFLOAT16, STRING, Array, DType
 from engine.errors import InvalidInput, Unimplemented
-from engine.limits import check_allocation
 from engine.protos import Message
 from engine.varint import read_varints, write_varint
 
@@ -42,6 +41,12 @@ def declared_shape(shape: Message) -> tuple[int | None, ...] | None:
 
 def to_array(tensor: Message) -> Array:
     """Decode a TensorProto. The result may be read-only."""
+    values, shape = stored_values(tensor)
+    return values if values.shape == shape else filled(values, shape)
+
+
+def stored_values(tensor: Message) -> tuple[Array, tuple[int, ...]]:
+    """The values and the declared shape. Values that are too few for it come back flat."""
     if not tensor.dtype:
         raise InvalidInput("The tensor has no dtype.")
     dtype = dtypes.from_enum(tensor.dtype)
@@ -50,14 +55,33 @@ def to_array(tensor: Message) -> Array:
     dims = tensor.tensor_shape.dim
     if len(dims) > _MAX_RANK:
         raise InvalidInput(f"The tensor has {len(dims)} dimensions; the limit is {_MAX_RANK}.")
-    shape = check_allocation([dim.size for dim in dims], dtype)
+    shape = tuple([dim.size for dim in dims])
     count = math.prod(shape)
+    if not 0 < count * dtype.itemsize <= limits.max_tensor_bytes or (shape and min(shape) < 0):
+        limits.check_allocation(shape, dtype)
     content = tensor.tensor_content
     flat = _from_content(content, dtype, count) if content else _from_field(tensor, dtype, count)
     try:
-        return flat.reshape(shape)
+        return flat.reshape(shape) if len(flat) == count else flat, shape
     except ValueError as error:  # no elements, but the other sizes overflow
         raise InvalidInput(f"Shape {list(shape)} is too large.") from error
+
+
+def filled(values: Array, shape: tuple[int, ...]) -> Array:
+    """The last value repeats; with none, the tensor is zeros or empty strings."""
+    flat = np.empty(math.prod(shape), values.dtype)
+    flat[: len(values)] = values
+    flat[len(values) :] = values[-1:] if len(values) else b"" if values.dtype == STRING else 0
+    return flat.reshape(shape)
+
+
+def filled_size(values: Array, shape: tuple[int, ...]) -> int:
+    """In bytes. A repeated string counts each time, for a model or a reply may copy it."""
+    count = math.prod(shape)
+    size = count * values.itemsize
+    if values.dtype == STRING and values.size:
+        size += sum(map(len, values.flat)) + (count - values.size) * len(values.flat[-1])
+    return size
 
 
 def _from_content(content: bytes, dtype: DType, count: int) -> Array:
@@ -96,13 +120,7 @@ def _from_field(tensor: Message, dtype: DType, count: int) -> Array:
         values = values.astype(np.uint16).view(dtype)
     elif dtype.kind == "c":
         values = values[: len(values) // 2 * 2].view(dtype)
-    values = values[:count].astype(dtype, copy=False)
-    if len(values) == count:
-        return values
-    flat = np.empty(count, dtype)
-    flat[: len(values)] = values
-    flat[len(values) :] = values[-1] if len(values) else b"" if dtype == STRING else 0
-    return flat
+    return values[:count].astype(dtype, copy=False)
 
 
 def fill_proto(tensor: Message, array: Array, as_content: bool = False) -> None:

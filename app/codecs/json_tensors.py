@@ -28,6 +28,8 @@ def to_bytes(value: Any) -> bytes:
             return value.encode()
         if is_b64(value):
             text = value["b64"]
+            if "\n" in text or " " in text:  # MIME encoders wrap their lines
+                text = "".join(text.split())
             return base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
     except ValueError as error:
         raise InvalidInput(f"it holds invalid base64 or Unicode ({error})") from None

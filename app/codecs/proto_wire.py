@@ -18,7 +18,8 @@ def cut_fields(
 ) -> tuple[bytes, list[tuple[int, memoryview]]]:
     """The message without those length-delimited fields, and their numbers and contents."""
     kept: list[memoryview] = []
-    cut, position = [], 0
+    cut: list[tuple[int, memoryview]] = []
+    position = 0
     for _ in range(_MAX_FIELDS):
         if position == len(data):
             return b"".join(kept), cut

@@ -48,7 +48,7 @@ async def _infer(
     if is_raw:
         document = {"parameters": {"binary_data_output": True}}
     else:
-        document = await off_loop_if_large(length, parse_tensor_body, body[:length])
+        document = _present(await off_loop_if_large(length, parse_tensor_body, body[:length]))
     parameters = member(document, "parameters", dict, {})
     lane = choose_lane(service, call, route.model, route.version, parameters)
     wanted = _wanted(document, parameters, lane.signature)
@@ -69,12 +69,20 @@ def _json_length(headers: dict[bytes, bytes], body: bytes) -> int:
     return int(given)
 
 
+def _present(members: dict[str, Any]) -> dict[str, Any]:
+    """Generated clients write null for what they leave out."""
+    if None in members.values():
+        return {key: value for key, value in members.items() if value is not None}
+    return members
+
+
 def _entries(document: dict[str, Any], key: str, default: Any = None) -> list[tuple[Any, ...]]:
     """The name, parameters and object of each tensor in a list."""
     entries = []
     for entry in member(document, key, list, default):
         if type(entry) is not dict:
             raise InvalidInput(f'Each of "{key}" must be an object, not {shown(entry)}.')
+        entry = _present(entry)
         parameters = member(entry, "parameters", dict, {})
         refuse_unsupported(parameters)
         entries.append((member(entry, "name", str), parameters, entry))

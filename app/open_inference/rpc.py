@@ -127,8 +127,8 @@ async def _index(service: Service, _: Call, request: Message) -> Message:
 
 SERVICES = {
     "inference.GRPCInferenceService": {
-        "ServerLive": Method(_live),
-        "ServerReady": Method(_ready),
+        "ServerLive": Method(_live, is_open=True),
+        "ServerReady": Method(_ready, is_open=True),
         "ModelReady": Method(_model_ready),
         "ServerMetadata": Method(_server_metadata),
         "ModelMetadata": Method(_model_metadata),

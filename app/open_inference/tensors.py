@@ -69,7 +69,8 @@ def from_binary(name: str, data: bytes | memoryview, dtype: DType, shape: tuple[
         return shaped(name, _strings(name, data, math.prod(shape)), shape)
     if len(data) != (needed := math.prod(shape) * dtype.itemsize):
         raise InvalidInput(
-            f"Input {name!r} of shape {list(shape)} needs {needed} bytes, but {len(data)} were sent."
+            f"Input {name!r} of shape {list(shape)} needs {needed} bytes, "
+            f"but {len(data)} were sent."
         )
     if dtype.kind == "b":
         return (np.frombuffer(data, np.uint8) != 0).reshape(shape)

@@ -12,7 +12,6 @@ from app.call import version_number
 from app.codecs.json_reading import member, parse_body
 from app.metrics.exposition import CONTENT_TYPE, Exposition
 from app.open_inference import catalogue
-from app.rest.front import error_reply
 from app.rest.openapi import (
     ERRORS,
     INDEX_REQUEST,
@@ -21,7 +20,7 @@ from app.rest.openapi import (
     json_reply,
 )
 from app.service import Service
-from engine.errors import EngineError, Unimplemented
+from engine.errors import Unimplemented
 
 _SignatureName = Annotated[str, Query(description="Empty: the default signature.")]
 
@@ -35,7 +34,7 @@ def make_app(service: Service) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
-        exception_handlers={EngineError: _engine_error, HTTPException: _no_route},
+        exception_handlers={HTTPException: _no_route},
     )
     exposition = Exposition(service)
 
@@ -74,6 +73,11 @@ def _open_inference(service: Service) -> APIRouter:
         """503 with the same body if it is not ready."""
         return await version_ready(name, "")
 
+    @router.get(f"{model}/config", include_in_schema=False)
+    @router.get(f"{model}/stats", include_in_schema=False)
+    async def triton_only() -> Any:
+        raise Unimplemented("Triton's config and statistics are not served; metadata is.")
+
     metadata = json_reply(
         {
             "name": "digits",
@@ -105,11 +109,6 @@ def _open_inference(service: Service) -> APIRouter:
         raise Unimplemented("Models are loaded from the model config or folder, not by this call.")
 
     return router
-
-
-async def _engine_error(_: Request, error: Exception) -> Response:
-    _code, (status, headers, body) = error_reply(error)
-    return Response(body, status, {name.decode(): value.decode() for name, value in headers})
 
 
 async def _no_route(request: Request, error: HTTPException) -> Response:

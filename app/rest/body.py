@@ -4,40 +4,53 @@ import zlib
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from app.buffers import SMALL_BYTES
+from app.call import Call
 from app.errors import BodyTooLarge
-from app.service import off_loop_if_large
-from app.settings import Settings
+from app.service import Service, off_loop_if_large
 from engine.errors import InvalidInput
 
 Receive = Callable[[], Awaitable[Any]]
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
-_TYPICAL_RATIO = 16
+_HIGH_RATIO = 64
 _FEED_BYTES = 16 << 10  # zlib copies the rest of its input at the end of each member
 
 
-async def read_body(receive: Receive, headers: dict[bytes, bytes], settings: Settings) -> bytes:
+async def read_body(
+    receive: Receive, headers: dict[bytes, bytes], service: Service, call: Call
+) -> bytes:
+    settings, buffers = service.settings, service.buffers
     limit = settings.max_request_bytes
-    size = int(headers.get(b"content-length", b"").lstrip(b"0") or 0)
+    declared = int(headers.get(b"content-length", b"").lstrip(b"0") or 0)
+    if declared > limit:
+        raise _too_large(limit)
+    if declared >= SMALL_BYTES:
+        buffers.check(call, declared)  # not taken yet: a header costs a sender nothing
     chunks: list[bytes] = []
-    received, more = 0, True
+    size, more = 0, True
     while more:
-        if size > limit:
-            break
         message = await receive()
         if message["type"] != "http.request":
             raise ConnectionResetError
         chunks.append(message["body"])
-        size = received = received + len(chunks[-1])
-        more = message["more_body"]
-    if size > limit:
-        raise BodyTooLarge(f"The body is larger than max_request_bytes, which is {limit}.")
+        size, more = size + len(chunks[-1]), message["more_body"]
+        if size > limit:
+            raise _too_large(limit)
+        if size >= SMALL_BYTES:
+            buffers.take(call, size - call.held)
     body = b"".join(chunks)
     if (encoding := headers.get(b"content-encoding")) and body:
         encoding = encoding.lower()
         if b"gzip" in encoding or b"deflate" in encoding:
             limit = settings.max_inflated_bytes
-            return await off_loop_if_large(size * _TYPICAL_RATIO, _inflate, body, limit)
+            body = await off_loop_if_large(size * _HIGH_RATIO, _inflate, body, limit)
+            if len(body) >= SMALL_BYTES:
+                buffers.take(call, len(body))
     return body
+
+
+def _too_large(limit: int) -> BodyTooLarge:
+    return BodyTooLarge(f"The body is larger than max_request_bytes, which is {limit}.")
 
 
 def _inflate(data: bytes, limit: int) -> bytes:

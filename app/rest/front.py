@@ -7,9 +7,11 @@ from importlib import import_module
 from time import monotonic
 from typing import Any
 
+from app.access_log import log_request
 from app.call import Call
 from app.codecs.json_writing import to_json
 from app.errors import describe, http_status
+from app.logs import request_id
 from app.open_inference import rest as open_inference
 from app.rest.body import Receive, read_body
 from app.rest.routes import JSON, Headers, Reply, Route
@@ -21,18 +23,19 @@ Send = Callable[[Any], Awaitable[None]]
 
 _CACHED_ROUTES = 1024
 _MAX_CACHED_PATH = 512
-_CORS: Headers = (
-    (b"access-control-allow-origin", b"*"),
-    (b"access-control-allow-methods", b"POST, GET"),
-    (b"access-control-allow-headers", b"Content-Type"),
-)
-_RETRY_SOON: Headers = (*JSON, (b"retry-after", b"1"))
+_ERROR_HEADERS: dict[str, Headers] = {
+    "UNAVAILABLE": (*JSON, (b"retry-after", b"1")),
+    "UNAUTHENTICATED": (*JSON, (b"www-authenticate", b"Bearer")),
+}
+_REQUEST_ID = b"x-request-id"
 
 
 class Front:
     def __init__(self, service: Service) -> None:
-        self._service, self._settings = service, service.settings
-        self._timeout = service.settings.rest_api_timeout_in_ms / 1000
+        settings = service.settings
+        self._service, self._keys, self._log_requests = service, service.keys, settings.log_requests
+        self._timeout = settings.rest_api_timeout_in_ms / 1000
+        self._cors = _cors_headers(service) if settings.rest_api_enable_cors_support else ()
         self._cached_route = lru_cache(_CACHED_ROUTES)(self._route)
         self._fastapi: Any = None
 
@@ -46,52 +49,75 @@ class Front:
         return open_inference.route(method, path)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        path, connection = scope["raw_path"], scope["state"]["connection"]
-        call, code = Call("rest"), "OK"
+        service, path, connection = self._service, scope["raw_path"], scope["state"]["connection"]
+        call, given, route = Call("rest"), dict(scope["headers"]), None
+        code, message = "OK", ""
         connection.task = asyncio.current_task()
         try:
             find = self._cached_route if len(path) < _MAX_CACHED_PATH else self._route
             if route := find(scope["method"], path):
                 call.api, call.model = route.api, route.model
-            given = dict(scope["headers"])
-            body = await read_body(receive, given, self._settings)
-            if route is None:
-                connection.task = None
-                await self._pass_on(scope, body, send)
-                return
+            if self._keys and not (route and route.is_open):
+                self._keys.check(given.get(b"authorization", b""), given.get(b"x-api-key", b""))
+            body = await read_body(receive, given, service, call)
             if self._timeout > 0:
                 call.deadline = monotonic() + self._timeout
-            status, headers, body = await route.handler(self._service, call, route, given, body)
+            if route:
+                status, headers, body = await route.handler(service, call, route, given, body)
+            else:
+                status, headers, body = await self._pass_on(scope, body)
         except (asyncio.CancelledError, ConnectionResetError):
             code, status, headers, body = "CANCELLED", 499, JSON, b'{"error":"Cancelled."}'
         except Exception as error:
-            code, (status, headers, body) = error_reply(error)
+            code, message = describe(error)
+            status, body = http_status(error, code), to_json({"error": message})
+            headers = _ERROR_HEADERS.get(code, JSON)
         connection.task = None
+        if call.held:
+            service.buffers.release(call)
         if call.api or _is_v1(path):
-            self._service.metrics.finish(call, code)
+            service.metrics.finish(call, code)
         headers = [*headers, (b"content-length", b"%d" % len(body))]
-        if self._settings.rest_api_enable_cors_support and _is_v1(path):
-            headers += _CORS
+        if self._cors and _is_v1(path):
+            headers += self._cors
+        if not service.ready:
+            headers.append((b"connection", b"close"))
+        if message or self._log_requests or _REQUEST_ID in given:
+            identity = request_id(given.get(_REQUEST_ID, b"").decode("latin-1"))
+            headers.append((_REQUEST_ID, identity.encode()))
+            if code == "INTERNAL" or (self._log_requests and not (route and route.is_open)):
+                log_request(call, identity, f"{scope['method']} {path.decode()}", code, message)
         connection.hold()
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": body})
         connection.flush()
 
-    async def _pass_on(self, scope: Scope, body: bytes, send: Send) -> None:
+    async def _pass_on(self, scope: Scope, body: bytes) -> Reply:
+        """FastAPI's answer. Its errors are raised, and so are answered like all others."""
         if self._fastapi is None:
             module = await asyncio.to_thread(import_module, "app.rest.api")
             self._fastapi = self._fastapi or module.make_app(self._service)
+        sent: list[Any] = []
 
         async def receive() -> dict[str, Any]:
             return {"type": "http.request", "body": body}
 
+        async def send(message: Any) -> None:
+            sent.append(message)
+
         await self._fastapi(scope, receive, send)
+        start, *parts = sent
+        headers = [pair for pair in start["headers"] if pair[0] != b"content-length"]
+        return start["status"], headers, b"".join(part["body"] for part in parts)
 
 
-def error_reply(error: Exception) -> tuple[str, Reply]:
-    code, message = describe(error)
-    headers = _RETRY_SOON if code == "UNAVAILABLE" else JSON
-    return code, (http_status(error, code), headers, to_json({"error": message}))
+def _cors_headers(service: Service) -> Headers:
+    keys = b", Authorization, X-API-Key" if service.settings.api_keys_file else b""
+    return (
+        (b"access-control-allow-origin", b"*"),
+        (b"access-control-allow-methods", b"POST, GET"),
+        (b"access-control-allow-headers", b"Content-Type" + keys),
+    )
 
 
 def _is_v1(path: bytes) -> bool:
@@ -111,9 +137,9 @@ async def _ready(service: Service, *_: object) -> Reply:
 
 
 _PROBES = {
-    b"/": Route(_alive),  # where KServe's v1 client looks
-    b"/health/live": Route(_live),
-    b"/health/ready": Route(_ready),
-    b"/v2/health/live": Route(_live),
-    b"/v2/health/ready": Route(_ready),
+    b"/": Route(_alive, is_open=True),  # where KServe's v1 client looks
+    b"/health/live": Route(_live, is_open=True),
+    b"/health/ready": Route(_ready, is_open=True),
+    b"/v2/health/live": Route(_live, is_open=True),
+    b"/v2/health/ready": Route(_ready, is_open=True),
 }

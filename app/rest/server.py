@@ -3,6 +3,7 @@
 import asyncio
 import socket
 from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Any
 
 import uvicorn
@@ -11,6 +12,7 @@ from app.codecs import json_tensors
 from app.rest.connection import HttpProtocol
 from app.rest.front import Front
 from app.service import Service
+from app.tls import tls_context
 from engine.errors import Unavailable
 
 _BACKLOG = 2048
@@ -28,9 +30,10 @@ class Server:
         settings = service.settings
         json_tensors.max_depth = settings.max_json_depth
         self._socket = _bound_socket(settings.host, settings.rest_api_port)
+        protocol: Any = partial(HttpProtocol, settings)
         config = uvicorn.Config(
             Front(service),
-            http=HttpProtocol,
+            http=protocol,
             interface="asgi3",
             ws="none",
             lifespan="off",
@@ -41,6 +44,8 @@ class Server:
             backlog=_BACKLOG,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         )
+        config.load()
+        config.ssl = tls_context(settings) if settings.tls_cert_file else None
         self._uvicorn = _Uvicorn(config)
 
     async def start(self) -> None:
@@ -50,8 +55,13 @@ class Server:
             raise Unavailable(f"Cannot listen for REST: {error.strerror}.") from error
         self._serving = asyncio.create_task(self._uvicorn.serve([self._socket]))
 
+    def end_slow_transfers(self, now: float) -> None:
+        connections: Any = self._uvicorn.server_state.connections
+        for connection in list(connections):
+            connection.end_if_slow(now)
+
     async def announce_shutdown(self) -> None:
-        """The readiness probes say it."""
+        """The readiness probes say it, and each answer closes its connection."""
 
     async def stop(self, grace_seconds: float) -> None:
         self._uvicorn.should_exit = True

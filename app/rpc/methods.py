@@ -1,4 +1,4 @@
-"""Wraps a protocol's handlers with what every call needs: deadline, errors and metrics."""
+"""Wraps a protocol's handlers with what every call needs: key, deadline, errors and metrics."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -8,11 +8,16 @@ from typing import Any
 import grpc
 from google.protobuf.message import DecodeError
 
+from app.access_log import log_request
+from app.buffers import SMALL_BYTES
 from app.call import Call
 from app.errors import describe
+from app.logs import request_id
 from app.service import Service, off_loop_if_large
-from engine.errors import InvalidInput
+from engine.errors import DeadlineExceeded, InvalidInput
 from engine.protos import POOL, Message, message_class
+
+_REQUEST_ID = "x-request-id"
 
 
 @dataclass(frozen=True)
@@ -21,28 +26,59 @@ class Method:
     handler: Callable[[Service, Call, Any], Awaitable[Message]]
     api: str = ""  # as metrics name it; empty unless a model is run
     parse: Callable[[bytes], Any] | None = None  # replaces the request message's own parser
+    is_open: bool = False  # a probe: it needs no key, and is not logged
+    is_admin: bool = False
 
 
-def service_handler(service: Service, name: str, methods: dict[str, Method]) -> Any:
+class Arrivals(dict[Any, float]):
+    """The tasks that wait for their message, and since when."""
+
+    def end_slow_ones(self, before: float) -> None:
+        for task in [task for task, since in self.items() if since < before]:
+            del self[task]
+            task.cancel()
+
+
+def service_handler(
+    service: Service, arrivals: Arrivals, name: str, methods: dict[str, Method]
+) -> Any:
     declared = POOL.FindServiceByName(name).methods
-    handlers = {each.name: _handler(service, each, methods[each.name]) for each in declared}
+    handlers = {m.name: _handler(service, arrivals, m, methods[m.name]) for m in declared}
     return grpc.method_handlers_generic_handler(name, handlers)
 
 
-def _handler(service: Service, declared: Any, method: Method) -> Any:
+def _handler(service: Service, arrivals: Arrivals, declared: Any, method: Method) -> Any:
     parse = method.parse or message_class(declared.input_type.full_name).FromString
     response_class = message_class(declared.output_type.full_name)
     handler, api, finish = method.handler, method.api, service.metrics.finish
+    keys = None if method.is_open else service.keys
+    is_logged = service.settings.log_requests and not method.is_open
+    limit = f"max_transfer_seconds ({service.settings.max_transfer_seconds:g})"
 
-    async def answer(data: bytes, context: Any) -> bytes:
-        call, code = Call("grpc", api), "OK"
+    async def answer(_: object, context: Any) -> bytes:
+        call, code, message = Call("grpc", api), "OK", ""
+        given = dict(context.invocation_metadata())
         if (seconds := context.time_remaining()) is not None:
             call.deadline = call.started + seconds
         try:
+            if keys:
+                sent = [given.get(name, "").encode() for name in ("authorization", "x-api-key")]
+                keys.check(*sent, admin=method.is_admin)
+            arrivals[task := asyncio.current_task()] = call.started
+            try:
+                data = await context.read()
+            finally:
+                if arrivals.pop(task, None) is None:
+                    raise DeadlineExceeded(f"The request did not arrive within {limit}.")
+            if type(data) is not bytes:
+                raise InvalidInput("The call ended without a message.")
+            if len(data) >= SMALL_BYTES:
+                service.buffers.take(call, len(data))
             try:
                 request = await off_loop_if_large(len(data), parse, data)
             except DecodeError:
                 raise InvalidInput(f"The message is no {declared.input_type.name}.") from None
+            data = None
             response = await handler(service, call, request)
             if type(response) is dict:
                 response = response_class(**response)
@@ -53,8 +89,17 @@ def _handler(service: Service, declared: Any, method: Method) -> Any:
         except Exception as error:
             code, message = describe(error)
         finally:
+            if call.held:
+                service.buffers.release(call)
             if api:
                 finish(call, code)
+            if message or is_logged or _REQUEST_ID in given:
+                identity = request_id(given.get(_REQUEST_ID))
+                context.set_trailing_metadata([(_REQUEST_ID, identity)])
+                if is_logged or code == "INTERNAL":
+                    log_request(call, identity, declared.name, code, message)
+        data = request = None  # the traceback of `abort` keeps this frame until a collection
         return await context.abort(grpc.StatusCode[code], message)
 
-    return grpc.unary_unary_rpc_method_handler(answer)
+    # The wire cannot tell this from a unary call, and the message is not read until it is wanted.
+    return grpc.stream_unary_rpc_method_handler(answer)

@@ -1,6 +1,8 @@
 """Listens for gRPC."""
 
+import math
 import re
+from pathlib import Path
 from typing import Any
 
 import grpc
@@ -10,14 +12,16 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 from app.addresses import host_and_port
 from app.config_files import read_ssl_config
 from app.open_inference import rpc as open_inference
-from app.rpc.methods import service_handler
+from app.rpc.methods import Arrivals, service_handler
 from app.service import Service
 from app.settings import Settings
 from app.tfserving import rpc as tf_serving
+from app.tls import tls_context
 from engine.errors import Unavailable
 from engine.protos import POOL
 
 _SERVICES = tf_serving.SERVICES | open_inference.SERVICES
+_MAX_PENDING_CALLS = 16384
 
 
 class Server:
@@ -25,8 +29,9 @@ class Server:
         settings = self._settings = service.settings
         self._credentials = _credentials(settings)
         self._server = server = grpc.aio.server(options=_options(settings))
+        self._arrivals = Arrivals()
         server.add_generic_rpc_handlers(
-            [service_handler(service, name, methods) for name, methods in _SERVICES.items()]
+            [service_handler(service, self._arrivals, *each) for each in _SERVICES.items()]
         )
         self._health = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
@@ -58,6 +63,9 @@ class Server:
                 f"Cannot listen for gRPC on {address}. Change {setting}{keys}."
             ) from error
 
+    def end_slow_transfers(self, now: float) -> None:
+        self._arrivals.end_slow_ones(now - self._settings.max_transfer_seconds)
+
     async def announce_shutdown(self) -> None:
         await self._health.enter_graceful_shutdown()
 
@@ -69,7 +77,12 @@ def _options(settings: Settings) -> list[tuple[str, Any]]:
     options: dict[str, Any] = {
         "grpc.max_receive_message_length": settings.max_request_bytes,
         "grpc.so_reuseport": 0,  # or a second server would silently share the port
+        # Past these, gRPC itself ends a burst's calls as CANCELLED, which clients do not retry.
+        "grpc.server.max_pending_requests": _MAX_PENDING_CALLS,
+        "grpc.server.max_pending_requests_hard_limit": 2 * _MAX_PENDING_CALLS,
     }
+    if age := settings.grpc_max_connection_age_seconds:
+        options["grpc.max_connection_age_ms"] = math.ceil(age * 1000)
     for argument in filter(None, settings.grpc_channel_arguments.split(",")):
         key, _, value = (part.strip() for part in argument.partition("="))
         is_integer = re.fullmatch("-?[0-9]{1,10}", value) and abs(int(value)) < 1 << 31
@@ -80,11 +93,15 @@ def _options(settings: Settings) -> list[tuple[str, Any]]:
 def _credentials(settings: Settings) -> Any:
     if settings.use_alts_credentials:
         return grpc.alts_server_credentials()
-    if not settings.ssl_config_file:
-        return None
-    ssl = read_ssl_config(settings.ssl_config_file)
-    return grpc.ssl_server_credentials(
-        [(ssl.server_key.encode(), ssl.server_cert.encode())],
-        root_certificates=ssl.custom_ca.encode() or None,
-        require_client_auth=ssl.client_verify,
-    )
+    if settings.ssl_config_file:
+        ssl = read_ssl_config(settings.ssl_config_file)
+        key, chain, roots = (
+            text.encode() for text in (ssl.server_key, ssl.server_cert, ssl.custom_ca)
+        )
+        return grpc.ssl_server_credentials([(key, chain)], roots or None, ssl.client_verify)
+    if settings.tls_cert_file:
+        tls_context(settings)  # says what is wrong with the files, which gRPC does not
+        files = settings.tls_key_file, settings.tls_cert_file, settings.tls_client_ca_file
+        key, chain, roots = (Path(file).read_bytes() if file else b"" for file in files)
+        return grpc.ssl_server_credentials([(key, chain)], roots or None, bool(roots))
+    return None

@@ -29,7 +29,8 @@ def setting(
 
 def parse_value(declared: Field[Any], given: object, source: str) -> Any:
     """`given` is text, or any value from the settings file."""
-    kind, rules, text = type(declared.default), declared.metadata, str(given)
+    kind: Any = type(declared.default)
+    rules, text = declared.metadata, str(given)
     if kind is bool:
         expected = "true or false"
         if text.lower() in _BOOLEANS:

@@ -1,11 +1,15 @@
 """The calls that REST and gRPC share."""
 
+import numpy as np
+
+from app.buffers import SMALL_BYTES
 from app.call import Call
-from app.service import Service
+from app.service import Service, off_loop_if_large
 from app.tfserving.examples import PREDICT, TASKS, Task, serialised_examples
 from app.tfserving.model_info import chosen_version, resolved_spec
 from engine import EngineError, InvalidInput, Signature
 from engine.dtypes import Array
+from engine.limits import check_allocation
 from engine.protos import Message
 from engine.repository import Servable
 
@@ -27,16 +31,27 @@ def check_method_name(service: Service, signature: Signature, method_name: str) 
         )
 
 
-async def run_examples(service: Service, call: Call, request: Message) -> Message:
+async def run_examples(
+    service: Service, call: Call, request: Message, servable: Servable | None = None
+) -> Message:
     """Classify or regress, as `call.api` says."""
     task, spec = TASKS[call.api], request.model_spec
-    servable = resolve_spec(service, call, spec)
-    examples, response = serialised_examples(request.input), task.message("Response")
+    servable = servable or resolve_spec(service, call, spec)
+    examples, response = await examples_of(service, call, request), task.message("Response")
     await run_task(service, call, servable, spec.signature_name, task, examples, response.result)
     response.model_spec.CopyFrom(resolved_spec(servable.name, servable.version, call.signature))
     if service.request_log.samples(call):
         service.request_log.add_messages(call, f"{task.api}_log", request, response)
     return response
+
+
+async def examples_of(service: Service, call: Call, request: Message) -> Array:
+    """The context is copied into every example, so a small request can grow large here."""
+    given = request.input.example_list_with_context
+    if (copies := len(given.examples) * given.context.ByteSize()) >= SMALL_BYTES:
+        check_allocation((copies,), np.uint8)
+        service.buffers.take(call, copies)
+    return await off_loop_if_large(call.held, serialised_examples, request.input)
 
 
 async def run_task(

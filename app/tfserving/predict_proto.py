@@ -1,5 +1,6 @@
 """Predict's messages."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -7,13 +8,14 @@ import numpy as np
 
 from app.codecs.proto_wire import Unusual, cut_fields
 from app.protos import serving
-from engine import EngineError, InvalidInput, dtypes
+from engine import EngineError, InvalidInput, dtypes, limits
 from engine.dtypes import Array
 from engine.limits import check_allocation
 from engine.model.signature import Tensors
 from engine.protos import Message
-from engine.tensor_proto import fill_proto, to_array
+from engine.tensor_proto import fill_proto, filled, filled_size, stored_values
 
+Shapes = dict[str, tuple[int, ...]]
 _PredictRequest, _PredictResponse = serving("PredictRequest"), serving("PredictResponse")
 _InputsEntry = serving("PredictRequest.InputsEntry")
 _INPUTS, _VALUE = 2, 2
@@ -23,26 +25,50 @@ _PACKED = {5: np.dtype(np.float32), 6: np.dtype(np.float64)}
 _CUT_FROM_BYTES = 128 << 10
 
 
-def parse_request(data: bytes) -> tuple[Message, Callable[[], Tensors]]:
-    """The request, and what decodes its inputs: a fault in those is reported after others."""
+def parse_request(data: bytes) -> tuple[Message, Callable[[], tuple[Tensors, Shapes]]]:
+    """The request, and its `stored_inputs` for later: a fault in those is reported after others."""
     if len(data) >= _CUT_FROM_BYTES:
         try:
             request, inputs = _parse_large(data)
-            return request, lambda: inputs
+            return request, lambda: (inputs, {})
         except (Unusual, EngineError):
             pass  # the ordinary way knows every form, and every error
     request = _PredictRequest.FromString(data)
-    return request, partial(decode_inputs, request)
+    return request, partial(stored_inputs, request)
 
 
 def decode_inputs(request: Message) -> Tensors:
-    inputs, protos = {}, request.inputs
+    inputs, short = stored_inputs(request)
+    declared_size(inputs, short)
+    return inputs | filled_inputs(inputs, short)
+
+
+def stored_inputs(request: Message) -> tuple[Tensors, Shapes]:
+    """The values that were sent, and the shapes of the inputs that have too few for theirs."""
+    inputs, short, protos = {}, {}, request.inputs
     for alias in protos:
         try:
-            inputs[alias] = to_array(protos[alias])
+            inputs[alias], shape = stored_values(protos[alias])
         except EngineError as error:
             raise InvalidInput(f"Input {alias!r}: {error}") from error
-    return inputs
+        if inputs[alias].shape != shape:
+            short[alias] = shape
+    return inputs, short
+
+
+def declared_size(inputs: Tensors, short: Shapes) -> int:
+    """The bytes of all inputs once they are filled, if that is allowed."""
+    size = sum(filled_size(a, short.get(alias, a.shape)) for alias, a in inputs.items())
+    if size > limits.max_tensor_bytes:
+        raise InvalidInput(
+            f"The inputs need {size} bytes in all, but max_tensor_bytes is "
+            f"{limits.max_tensor_bytes}."
+        )
+    return size
+
+
+def filled_inputs(inputs: Tensors, short: Shapes) -> Tensors:
+    return {alias: filled(inputs[alias], shape) for alias, shape in short.items()}
 
 
 def _parse_large(data: bytes) -> tuple[Message, Tensors]:
@@ -70,13 +96,15 @@ def _large_tensor(tensor: Message, data: memoryview) -> Array:
         shape = check_allocation([dim.size for dim in tensor.tensor_shape.dim], dtype)
         # Values that were sent one by one would be in `rest`, beside the dtype and shape.
         is_plain = len(tensor.ListFields()) == 2 and dtype.kind in "iuf" and len(shape) < 32
-        if is_plain and _PACKED.get(field, dtype) == dtype and all(shape):
-            array = np.empty(shape, dtype)  # aligned, which the message's bytes are not
-            if array.nbytes == len(values):
-                array.reshape(-1).view(np.uint8)[:] = values
-                return array
+        is_whole = 0 < len(values) == math.prod(shape) * dtype.itemsize
+        if is_plain and is_whole and _PACKED.get(field, dtype) == dtype:
+            # A copy is aligned, which the message's bytes are not.
+            return np.frombuffer(values, np.uint8).copy().view(dtype).reshape(shape)
     tensor.ParseFromString(data)
-    return to_array(tensor)
+    array, shape = stored_values(tensor)
+    if array.shape != shape:
+        raise Unusual
+    return array
 
 
 def encode_response(spec: Message, outputs: Tensors, as_content: bool) -> bytes:

@@ -6,10 +6,11 @@ from urllib.parse import unquote
 from app.call import Call, version_number
 from app.codecs.json_reading import member, parse_body, parse_tensor_body
 from app.codecs.json_writing import to_json
-from app.rest.routes import JSON, Reply, Route
+from app.rest.routes import JSON, Handler, Reply, Route
 from app.service import Service, off_loop_if_large, size_of
 from app.tfserving import calls, examples_json, model_info, predict_json
 from app.tfserving.examples import PREDICT, TASKS
+from app.tfserving.float_features import run_with_floats
 from engine.errors import InvalidInput
 
 _Headers = dict[bytes, bytes]
@@ -20,7 +21,7 @@ _PATH = re.compile(
 
 def route(method: str, path: bytes) -> Route:
     if method == "OPTIONS":
-        return Route(_preflight)
+        return Route(_preflight, is_open=True)
     if match := _PATH.fullmatch(path):
         name, digits, label, ending = (part.decode() for part in match.groups(b""))
         if handler := _HANDLERS.get((method, ending.lower())):
@@ -37,9 +38,8 @@ def route(method: str, path: bytes) -> Route:
 
 async def _predict(service: Service, call: Call, route: Route, _: _Headers, body: bytes) -> Reply:
     document = await off_loop_if_large(len(body), parse_tensor_body, body)
-    signature_name = member(document, "signature_name", str, "")
     servable = service.resolve(call, route.model, route.version, route.label)
-    lane = service.lane(call, servable, signature_name)
+    lane = service.lane(call, servable, member(document, "signature_name", str, ""))
     calls.check_method_name(service, lane.signature, PREDICT)
     by_rows = "instances" in document
     inputs = await off_loop_if_large(len(body), predict_json.decode, document, lane.signature)
@@ -52,9 +52,11 @@ async def _predict(service: Service, call: Call, route: Route, _: _Headers, body
 async def _examples(service: Service, call: Call, route: Route, _: _Headers, body: bytes) -> Reply:
     task = TASKS[call.api]
     document = await off_loop_if_large(len(body), parse_body, body)
+    servable = service.resolve(call, route.model, route.version, route.label)
     request = await off_loop_if_large(len(body), examples_json.decode, document, task)
+    del document
     request.model_spec.MergeFrom(model_info.model_spec(route.model, route.version, route.label))
-    response = await calls.run_examples(service, call, request)
+    response = await run_with_floats(service, call, servable, request, len(body))
     return 200, JSON, await off_loop_if_large(len(body), examples_json.encode, response.result)
 
 
@@ -74,7 +76,7 @@ async def _preflight(_s: Service, _c: Call, _r: Route, headers: _Headers, body: 
     return 200, JSON, b""
 
 
-_HANDLERS = {
+_HANDLERS: dict[tuple[str, str], Handler] = {
     ("POST", ":predict"): _predict,
     ("POST", ":classify"): _examples,
     ("POST", ":regress"): _examples,

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from app.buffers import SMALL_BYTES
 from app.call import Call
 from app.config_files import model_list
 from app.errors import LoadFailed
@@ -9,14 +10,14 @@ from app.protos import serving
 from app.rpc.methods import Method
 from app.service import Service, off_loop_if_large, size_of
 from app.tfserving import calls, model_info
-from app.tfserving.examples import PREDICT, multi_tasks, serialised_examples
-from app.tfserving.predict_proto import encode_response, parse_request
+from app.tfserving.examples import PREDICT, multi_tasks
+from app.tfserving.predict_proto import declared_size, encode_response, filled_inputs, parse_request
 from engine.errors import FailedPrecondition, InvalidInput
 from engine.protos import Message
 
 
 async def _predict(service: Service, call: Call, parsed: Any) -> bytes:
-    request, decode_inputs = parsed
+    request, stored_inputs = parsed
     spec = request.model_spec
     servable = calls.resolve_spec(service, call, spec)
     try:
@@ -24,7 +25,12 @@ async def _predict(service: Service, call: Call, parsed: Any) -> bytes:
     except InvalidInput as error:  # this call alone has its own code for an unknown signature
         raise FailedPrecondition(str(error)) from error
     calls.check_method_name(service, lane.signature, PREDICT)
-    outputs = await service.predict(call, lane, decode_inputs(), tuple(request.output_filter))
+    inputs, short = stored_inputs()
+    if short:
+        if (size := declared_size(inputs, short)) >= SMALL_BYTES:
+            service.buffers.take(call, size)
+        inputs |= await off_loop_if_large(size, filled_inputs, inputs, short)
+    outputs = await service.predict(call, lane, inputs, tuple(request.output_filter))
     return await off_loop_if_large(
         size_of(outputs),
         encode_response,
@@ -41,7 +47,8 @@ async def _multi_inference(service: Service, call: Call, request: Message) -> Me
     if others := {task.model_spec.name for task in request.tasks} - {servable.name}:
         raise InvalidInput(f"Every task must name model {servable.name!r}, not {min(others)!r}.")
     tasks = multi_tasks(request, servable.model.signature)
-    examples, response = serialised_examples(request.input), serving("MultiInferenceResponse")()
+    examples = await calls.examples_of(service, call, request)
+    response = serving("MultiInferenceResponse")()
     for name, task in tasks.items():
         answer = response.results.add(
             model_spec=model_info.resolved_spec(servable.name, servable.version, name)
@@ -96,6 +103,6 @@ SERVICES = {
     },
     "tensorflow.serving.ModelService": {
         "GetModelStatus": Method(_status),
-        "HandleReloadConfigRequest": Method(_reload),
+        "HandleReloadConfigRequest": Method(_reload, is_admin=True),
     },
 }
