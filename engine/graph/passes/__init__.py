@@ -11,12 +11,17 @@ from engine.graph.passes.gelu import fuse_gelu
 from engine.graph.passes.layer_norm import fuse_layer_norm
 from engine.graph.passes.no_ops import drop_no_ops
 from engine.graph.passes.padding import fold_padding
+from engine.graph.passes.recurrent import fuse_recurrent, skip_list
 from engine.graph.passes.simplify import specialise
 
 # The rules of one stage share a walk over the graph; the first that applies to a node wins.
 _STAGES: Sequence[Sequence[Rule]] = (
     (expand_batch_norm, einsum_to_matmul, fuse_gelu, fuse_layer_norm),
-    (drop_no_ops,),
+    (
+        fuse_recurrent,
+        skip_list,
+        drop_no_ops,
+    ),
     (fold_affine, fold_padding),
 )
 

@@ -28,12 +28,10 @@ def as_for_loop(node: Node, builder: Builder) -> Sequence[Tensor]:
     given = [index if v in counters else v.before for v in loop.variables]
     kept = Graph(loop.body.inputs, loop.body.nodes, [v.after for v in others]).pruned()
     outputs = replay(kept, given, inner, lambda *_: None, refresh=False)
-    attrs = {
-        "body": Graph([index, *(v.before for v in others)], inner.nodes, outputs),
-        "T": tuple(v.initial.dtype for v in others),
-    }
+    dtypes = tuple(v.initial.dtype for v in others)
+    attrs = {"body": Graph([index, *(v.before for v in others)], inner.nodes, outputs), "T": dtypes}
     results = iter(
-        builder.add("For", [zero, limit, one, *(v.initial for v in others)], attrs, attrs["T"])
+        builder.add("For", [zero, limit, one, *(v.initial for v in others)], attrs, dtypes)
     )
     return [limit if variable in counters else next(results) for variable in loop.variables]
 

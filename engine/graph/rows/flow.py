@@ -2,6 +2,7 @@
 
 import enum
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,6 +55,15 @@ class Flow:
         self.objection: str | None = None  # why a check could pass for a batch but not its rows
         self._shared: set[dims.Symbol] = set()
 
+    def fork(self) -> "Flow":
+        """A copy, whose findings count only if they are adopted."""
+        trial = copy(self)
+        trial._shared = set(self._shared)
+        return trial
+
+    def adopt(self, trial: "Flow") -> None:
+        self.objection, self._shared = trial.objection, trial._shared
+
     def follow(self, graph: Graph, given: Sequence[State]) -> list[State]:
         """The states of a graph's outputs, for those of its inputs."""
         states = dict(zip(graph.inputs, given, strict=True))
@@ -77,7 +87,8 @@ class Flow:
         mixed = next((state for state in states if isinstance(state, Mixed)), None)
         if mixed and node.op not in SEES_MIXED:
             return mixed
-        if node.outputs and all(tensor.content is not None for tensor in node.outputs):
+        has_contents = node.outputs and all(t.content is not None for t in node.outputs)
+        if has_contents and not node.subgraphs():
             from_sizes = all(state in (SHARED, SIZES) for state in states)
             if from_sizes or node.op in ("Shape", "ShapeN", "Size"):
                 return [self._sizes_state(tensor) for tensor in node.outputs]
