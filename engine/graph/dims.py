@@ -1,13 +1,15 @@
 """Sizes that are known only at run time, as products of symbols.
 
 Two dims that compare equal are equal in every call. Products are enough to follow a batch
-through `[batch, time, width] -> [batch * time, width]` and back; any other arithmetic makes a
-new symbol, the same one for the same operands.
+through `[batch, time, width] -> [batch * time, width]` and back. A sum is a symbol that
+remembers its terms; any other arithmetic makes a new symbol, the same one for the same operands.
 """
 
 from __future__ import annotations
 
+import enum
 import itertools
+from collections import Counter
 from collections.abc import Hashable, Iterable, Set
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -16,13 +18,23 @@ from weakref import WeakValueDictionary
 _serial = itertools.count()
 
 
+class Measure(enum.Enum):
+    """How a size that the data decide follows from the rows of an op's input."""
+
+    COUNT = "the sum of a number that each row has"
+    WIDTH = "the largest of a number that each row has"
+
+
 class Symbol:
-    __slots__ = ("__weakref__", "operands", "serial", "signed")
+    __slots__ = ("__weakref__", "measure", "operands", "serial", "signed", "terms", "unless_zero")
 
     def __init__(self, operands: frozenset[Symbol] = frozenset(), signed: bool = False) -> None:
         self.serial = next(_serial)
         self.operands = operands  # the underived symbols that determine this one, if any do
         self.signed = signed  # it may be negative: a tensor's element, not its size
+        self.measure: Measure | None = None
+        self.terms: tuple[Dim, ...] = ()  # of a sum
+        self.unless_zero: tuple[Dim, Dim] | None = None  # it is the second, unless the first is 0
 
     def __repr__(self) -> str:
         return f"s{self.serial}"
@@ -51,6 +63,25 @@ _derived: WeakValueDictionary[Hashable, Symbol] = WeakValueDictionary()
 
 def unknown(signed: bool = False) -> Size:
     return Size(1, (Symbol(signed=signed),))
+
+
+def measured(measure: Measure, *source: Hashable) -> Size:
+    """A size that the data decide. Those with an equal `source` are one symbol."""
+    symbol = Symbol()
+    symbol.measure = measure
+    return Size(1, (_derived.setdefault((measure, source), symbol) if source else symbol,))
+
+
+def measure_of(dim: Dim) -> Measure | None:
+    found = symbols(dim)
+    return found[0].measure if len(found) == 1 and dim == Size(1, found) else None
+
+
+def unless_zero(rows: Dim, width: Dim) -> Size:
+    """`width`, of an op that reports another when there are no rows."""
+    size = unknown()
+    size.symbols[0].unless_zero = rows, width
+    return size
 
 
 def unknowns(rank: int) -> Shape:
@@ -107,6 +138,10 @@ def product(dims: Iterable[Dim]) -> Dim:
         parts = _parts(dim)
         factor *= parts.factor
         found += parts.symbols
+    for symbol in found:
+        if symbol.unless_zero and set(symbols(symbol.unless_zero[0])) <= set(found):
+            found.remove(symbol)
+            return product([_join(factor, found), symbol.unless_zero[1]])
     return _join(factor, found)
 
 
@@ -131,13 +166,33 @@ def floor_divide(dividend: Dim, divisor: Dim) -> Dim:
     return derived("//", dividend, divisor, signed=may_be_negative(dividend, divisor))
 
 
+def _terms(dim: Dim) -> list[Dim]:
+    factor, found = _parts(dim)
+    if len(found) == 1 and found[0].terms:
+        return [product([factor, term]) for term in found[0].terms]
+    return [dim]
+
+
 def add(left: Dim, right: Dim) -> Dim:
     first, second = _parts(left), _parts(right)
     if first.symbols == second.symbols:
         return _join(first.factor + second.factor, first.symbols)
     if left == 0 or right == 0:
         return right if left == 0 else left
-    return derived("+", left, right, signed=may_be_negative(left, right))
+    factors = Counter[tuple[Symbol, ...]]()
+    for factor, found in map(_parts, _terms(left) + _terms(right)):
+        factors[found] += factor
+    terms = tuple(_join(factor, found) for found, factor in factors.items() if factor)
+    if len(terms) < 2:
+        return terms[0] if terms else 0
+    fresh = Symbol(frozenset().union(*map(roots, terms)), may_be_negative(*terms))
+    fresh.terms = terms
+    return Size(1, (_derived.setdefault(frozenset(terms), fresh),))
+
+
+def at_least(dim: Dim, least: Dim) -> bool:
+    """False if that is not certain."""
+    return not may_be_negative(subtract(dim, least))
 
 
 def subtract(left: Dim, right: Dim) -> Dim:
@@ -171,4 +226,4 @@ def broadcast(*shapes: Shape) -> Shape:
 
 def stems_from_shapes(dim: Dim) -> bool:
     """False if it may depend on the elements of some tensor."""
-    return not any(root.signed for root in roots(dim))
+    return not any(root.signed or root.measure is Measure.WIDTH for root in roots(dim))

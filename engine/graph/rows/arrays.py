@@ -12,9 +12,9 @@ from engine.graph.rows.flow import (
     State,
     Whole,
     require,
-    row_rule,
     rows_of,
 )
+from engine.graph.rows.kinds import quotient, resized, rows_in, rule, unit
 from engine.graph.shapes.arrays import gather_axes, permutation, slice_index, takes_whole_axis
 from engine.graph.shapes.registry import (
     axis_index,
@@ -31,52 +31,50 @@ from engine.graph.shapes.registry import (
 _SHAPE_ARGUMENTS = (SHARED, SIZES)
 
 
-@row_rule(*families.RESHAPES)
+@rule(*families.RESHAPES)
 def reshape(node: Node, states: list[State], flow: Flow) -> State:
     if states == [Whole.ALL] + [SHARED] * (len(states) - 1):
         return Whole.ALL
     rows = rows_of(states, others=_SHAPE_ARGUMENTS)
     source, result = shape(node.inputs[0]), shape(node.outputs[0])
-    axis = flow.batch_axis(result)
+    axis = rows_in(result, flow).axis
     # In memory, as many blocks must come before the batch's stride as did before.
-    before = dims.product([*source[: rows.axis], rows.outer])
-    outer = dims.exact_quotient(before, dims.product(result[:axis]))
-    require(outer is not None)
-    assert outer is not None
-    require(dims.exact_quotient(result[axis], dims.product([outer, flow.batch])) is not None)
-    return Rows(axis, outer)
+    outer = quotient(dims.product([*source[: rows.axis], rows.outer]), dims.product(result[:axis]))
+    quotient(result[axis], dims.product([outer, unit(result[axis], flow)]))
+    return resized(replace(rows, axis=axis, outer=outer), source[rows.axis], result[axis], flow)
 
 
-@row_rule("Fill")
+@rule("Fill")
 def fill(node: Node, states: list[State], flow: Flow) -> State:
     require(states == [SIZES, SHARED])
-    return Rows(flow.batch_axis(shape(node.outputs[0])))
+    return rows_in(shape(node.outputs[0]), flow)
 
 
-@row_rule("BroadcastTo", "Tile")
+@rule("BroadcastTo", "Tile")
 def repeat(node: Node, states: list[State], flow: Flow) -> State:
     source, result = shape(node.inputs[0]), shape(node.outputs[0])
     source = (1,) * (len(result) - len(source)) + source
-    axis = flow.batch_axis(result)
+    made = rows_in(result, flow)
+    axis = made.axis
     if states == [SHARED, SIZES]:
-        require(
-            source[axis] == 1 or (node.op == "Tile" and sizes(node.inputs[1])[axis] == flow.batch)
-        )
-        return Rows(axis)
+        copies = sizes(node.inputs[1])[axis]
+        require(source[axis] == 1 or (node.op == "Tile" and copies == unit(copies, flow)))
+        return made
     rows = rows_of(states, others=_SHAPE_ARGUMENTS)
     require(axis == rows.axis + len(result) - rank(node.inputs[0]))
-    copies = dims.exact_quotient(result[axis], source[axis])
-    require(copies == 1 or (node.op == "Tile" and copies is not None))
-    return Rows(axis, dims.product([copies or 1, rows.outer]))
+    copies = quotient(result[axis], source[axis])
+    require(copies == 1 or node.op == "Tile")
+    rows = replace(rows, axis=axis, outer=dims.product([copies, rows.outer]))
+    return resized(rows, source[axis], result[axis], flow)
 
 
-@row_rule("Transpose")
+@rule("Transpose")
 def transpose(node: Node, states: list[State], _flow: Flow) -> State:
     rows = rows_of(states)
     return replace(rows, axis=permutation(node).index(rows.axis))
 
 
-@row_rule("EnsureShape")
+@rule("EnsureShape")
 def ensure_shape(node: Node, states: list[State], _flow: Flow) -> State:
     required = node.attrs["shape"]
     require(required is None or required[rows_of(states).axis] is None)
@@ -89,7 +87,7 @@ def _alike(states: list[State]) -> Rows:
     return rows
 
 
-@row_rule("Pack")
+@rule("Pack")
 def pack(node: Node, states: list[State], _flow: Flow) -> State:
     if set(states) <= {SHARED, Whole.ALL}:
         return Whole.ALL
@@ -97,14 +95,14 @@ def pack(node: Node, states: list[State], _flow: Flow) -> State:
     return replace(rows, axis=rows.axis + (axis <= rows.axis))
 
 
-@row_rule("Unpack")
+@rule("Unpack")
 def unpack(node: Node, states: list[State], _flow: Flow) -> State:
     rows, axis = rows_of(states), axis_index(node.attrs["axis"], rank(node.inputs[0]))
     require(axis != rows.axis)
     return replace(rows, axis=rows.axis - (axis < rows.axis))
 
 
-@row_rule("ConcatV2")
+@rule("ConcatV2")
 def concat(node: Node, states: list[State], _flow: Flow) -> State:
     rows = _alike(states[:-1])
     require(axis_index(integer(node.inputs[-1]), rank(node.outputs[0])) != rows.axis)
@@ -115,7 +113,7 @@ def concat(node: Node, states: list[State], _flow: Flow) -> State:
 _ALONG_AXES = {"Split": (1, 0), "SplitV": (0, 2), "ReverseV2": (0, 1), "Roll": (0, 2)}
 
 
-@row_rule(*_ALONG_AXES)
+@rule(*_ALONG_AXES)
 def along_axes(node: Node, states: list[State], _flow: Flow) -> State:
     data, axes = _ALONG_AXES[node.op]
     rows, data_rank = rows_of(states, data), rank(node.inputs[data])
@@ -123,20 +121,20 @@ def along_axes(node: Node, states: list[State], _flow: Flow) -> State:
     return rows
 
 
-@row_rule("ReverseSequence")
+@rule("ReverseSequence")
 def reverse_sequence(node: Node, states: list[State], _flow: Flow) -> State:
     rows = rows_of(states[:1])
     require(rows.axis == node.attrs["batch_dim"] and states[1] == replace(rows, axis=0))
     return rows
 
 
-@row_rule("MatrixBandPart")
+@rule("MatrixBandPart")
 def band_part(node: Node, states: list[State], _flow: Flow) -> State:
     require(rows_of(states).axis < rank(node.inputs[0]) - 2)
     return states[0]
 
 
-@row_rule("Slice")
+@rule("Slice")
 def slice_(node: Node, states: list[State], flow: Flow) -> State:
     rows = rows_of(states, others=_SHAPE_ARGUMENTS)
     begin, size = sizes(node.inputs[1]), sizes(node.inputs[2])
@@ -145,7 +143,7 @@ def slice_(node: Node, states: list[State], flow: Flow) -> State:
     return rows
 
 
-@row_rule("StridedSlice")
+@rule("StridedSlice")
 def strided_slice(node: Node, states: list[State], flow: Flow) -> State:
     rows = rows_of(states, others=_SHAPE_ARGUMENTS)
     source_axis, result_axis, found = 0, 0, 0
@@ -161,28 +159,28 @@ def strided_slice(node: Node, states: list[State], flow: Flow) -> State:
     return replace(rows, axis=found)
 
 
-@row_rule(*families.PADS)
+@rule(*families.PADS)
 def pad(node: Node, states: list[State], _flow: Flow) -> State:
     require(list(content(node.inputs[1])[rows_of(states).axis]) == [0, 0])
     return states[0]
 
 
-@row_rule("SpaceToBatchND", "BatchToSpaceND")
+@rule("SpaceToBatchND", "BatchToSpaceND")
 def blocks_and_batch(node: Node, states: list[State], _flow: Flow) -> State:
     rows, blocks = rows_of(states), dims.product(integers(node.inputs[1]))
     grows = node.op == "SpaceToBatchND"
     outer = dims.product([rows.outer, blocks]) if grows else dims.exact_quotient(rows.outer, blocks)
-    require(rows.axis == 0 and outer is not None)
+    require(type(rows) is Rows and rows.axis == 0 and outer is not None)
     return Rows(0, outer or 1)
 
 
-@row_rule("OneHot")
+@rule("OneHot")
 def one_hot(node: Node, states: list[State], _flow: Flow) -> State:
     rows, axis = rows_of(states), axis_index(node.attrs["axis"], rank(node.outputs[0]))
     return replace(rows, axis=rows.axis + (axis <= rows.axis))
 
 
-@row_rule("Gather", "GatherV2")
+@rule("Gather", "GatherV2")
 def gather(node: Node, states: list[State], _flow: Flow) -> State:
     (axis, batch_dims), (table, indices) = gather_axes(node), states[:2]
     if table is SHARED:
@@ -195,7 +193,7 @@ def gather(node: Node, states: list[State], _flow: Flow) -> State:
     return replace(table, axis=table.axis + added * (table.axis > axis))
 
 
-@row_rule("GatherNd")
+@rule("GatherNd")
 def gather_nd(node: Node, states: list[State], _flow: Flow) -> State:
     *outer, depth = shape(node.inputs[1])
     if states[0] is SHARED:

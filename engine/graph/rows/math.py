@@ -12,10 +12,10 @@ from engine.graph.rows.flow import (
     State,
     Whole,
     require,
-    row_rule,
     rows_of,
 )
-from engine.graph.shapes.math import einsum_labels, reduced_axes, transposes
+from engine.graph.rows.kinds import Entries, rule
+from engine.graph.shapes.math import MAPS, einsum_labels, reduced_axes, transposes
 from engine.graph.shapes.registry import axis_index, integer, rank, shape, sizes
 from engine.graph.window import window_of
 
@@ -26,7 +26,7 @@ _BOUNDS = {
 }
 
 
-@row_rule(*families.UNARY)
+@rule(*families.UNARY, *MAPS)
 def unary(node: Node, states: list[State], _flow: Flow) -> State:
     return rows_of(states)
 
@@ -44,11 +44,12 @@ def aligned(tensors: list[Tensor], states: list[State], result_rank: int) -> Row
         require(
             isinstance(state, Rows) or (state is SHARED and (axis < 0 or shape(tensor)[axis] == 1))
         )
-    require(len({shape(t)[s.axis] for t, s in pairs if isinstance(s, Rows)}) == 1)
+    sizes = {shape(t)[s.axis] for t, s in pairs if isinstance(s, Rows)}
+    require(isinstance(rows, Entries) or len(sizes) == 1)
     return rows
 
 
-@row_rule(*families.BROADCASTING)
+@rule(*families.BROADCASTING, "Betainc", "Substr")
 def broadcasting(node: Node, states: list[State], _flow: Flow) -> State:
     if states in _BOUNDS.get(node.op.removesuffix("Equal"), ()):
         return Whole.ALL
@@ -57,7 +58,7 @@ def broadcasting(node: Node, states: list[State], _flow: Flow) -> State:
     return aligned(list(node.inputs), states, rank(node.outputs[0]))
 
 
-@row_rule("Select")
+@rule("Select")
 def select(node: Node, states: list[State], _flow: Flow) -> State:
     condition, then, otherwise = states
     require(isinstance(then, Rows) and then == otherwise)
@@ -66,26 +67,26 @@ def select(node: Node, states: list[State], _flow: Flow) -> State:
     return then
 
 
-@row_rule("BiasAdd", "BiasAddV1")
+@rule("BiasAdd", "BiasAddV1")
 def bias_add(node: Node, states: list[State], _flow: Flow) -> State:
     channels = 1 if node.attrs.get("data_format") == "NCHW" else rank(node.inputs[0]) - 1
     require(rows_of(states).axis != channels)
     return states[0]
 
 
-@row_rule(*families.LAST_AXIS, "TopKV2")
+@rule(*families.LAST_AXIS, "TopKV2")
 def along_last_axis(node: Node, states: list[State], _flow: Flow) -> State:
     require(rows_of(states).axis < rank(node.inputs[0]) - 1)
     return states[0]
 
 
-@row_rule(*families.SCANS)
+@rule(*families.SCANS)
 def scan(node: Node, states: list[State], _flow: Flow) -> State:
     require(rows_of(states).axis != axis_index(integer(node.inputs[1]), rank(node.inputs[0])))
     return states[0]
 
 
-@row_rule(*families.REDUCTIONS, "ArgMax", "ArgMin")
+@rule(*families.REDUCTIONS, "ArgMax", "ArgMin")
 def reduction(node: Node, states: list[State], _flow: Flow) -> State:
     if node.op == "All" and states == [Whole.ALL, SHARED]:
         return Whole.ALL
@@ -100,16 +101,16 @@ def reduction(node: Node, states: list[State], _flow: Flow) -> State:
 def _contraction(node: Node, states: list[State], inputs: list[str], output: str) -> State:
     """Rows survive if they carry one label, which is kept, and on which nothing else varies."""
     pairs = list(zip(inputs, states, strict=True))
-    ((label, outer),) = {(ls[s.axis], s.outer) for ls, s in pairs if isinstance(s, Rows)}
+    ((label, rows),) = {(ls[s.axis], replace(s, axis=0)) for ls, s in pairs if isinstance(s, Rows)}
     for tensor, (labels, state) in zip(node.inputs, pairs, strict=True):
         require(labels.count(label) <= 1)
         if not isinstance(state, Rows):
             require(state is SHARED)
             require(label not in labels or shape(tensor)[labels.index(label)] == 1)
-    return Rows(output.index(label), outer)
+    return replace(rows, axis=output.index(label))
 
 
-@row_rule("MatMul", *families.BATCH_MATMULS)
+@rule("MatMul", *families.BATCH_MATMULS)
 def matmul(node: Node, states: list[State], _flow: Flow) -> State:
     batch = "".join(map(chr, range(rank(node.outputs[0]) - 2)))
     inputs = [
@@ -119,12 +120,12 @@ def matmul(node: Node, states: list[State], _flow: Flow) -> State:
     return _contraction(node, states, inputs, batch + "mn")
 
 
-@row_rule("Einsum")
+@rule("Einsum")
 def einsum(node: Node, states: list[State], _flow: Flow) -> State:
     return _contraction(node, states, *einsum_labels(node))
 
 
-@row_rule(
+@rule(
     *families.CONVOLUTIONS, *families.POOLS, *families.RESIZES,
     "DepthToSpace", "Dilation2D", "ExtractImagePatches", "ScaleAndTranslate", "SpaceToDepth",
 )  # fmt: skip
@@ -135,27 +136,27 @@ def per_image(node: Node, states: list[State], _flow: Flow) -> State:
     return states[0]
 
 
-@row_rule(*families.TRANSPOSED_CONVOLUTIONS)
+@rule(*families.TRANSPOSED_CONVOLUTIONS)
 def transposed_convolution(node: Node, states: list[State], flow: Flow) -> State:
     rows, asked = rows_of(states, 2, (SHARED, SIZES)), sizes(node.inputs[0])
-    require(rows.axis == 0 and states[1] is SHARED and flow.batch_axis(shape(node.outputs[0])) == 0)
+    require(rows.axis == 0 and states[1] is SHARED and flow.is_shared(*shape(node.outputs[0])[1:]))
     require(len(asked) < rank(node.outputs[0]) or asked[0] == shape(node.inputs[2])[0])
     return rows
 
 
-@row_rule(*families.BATCH_NORMS)
+@rule(*families.BATCH_NORMS)
 def batch_norm(node: Node, states: list[State], flow: Flow) -> State:
     require(not node.attrs["is_training"] and rows_of(states).axis == 0)
     return [states[0]] + [SHARED] * (len(node.outputs) - 1)
 
 
-@row_rule("Assert")
+@rule("Assert")
 def assertion(_node: Node, states: list[State], _flow: Flow) -> State:
     require(states[0] in (SHARED, Whole.ALL))  # a batch that fails is rerun in parts
     return SHARED
 
 
-@row_rule("Print")
+@rule("Print")
 def print_(_node: Node, states: list[State], _flow: Flow) -> State:
     require(states[0] is not SIZES)
     return states[0]

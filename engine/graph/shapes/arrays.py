@@ -3,8 +3,8 @@
 from typing import Any
 
 from engine.graph import dims, families
-from engine.graph.dims import Dim, Shape
-from engine.graph.ir import Node
+from engine.graph.dims import Dim, Measure, Shape
+from engine.graph.ir import Node, Tensor
 from engine.graph.shapes.registry import (
     Unknown,
     axis_index,
@@ -34,6 +34,8 @@ def scalar(_node: Node) -> Shape:
 @shape_rule(
     "MatrixBandPart", "Print", "ReverseSequence", "ReverseV2", "Roll", "TensorScatterAdd",
     "TensorScatterMax", "TensorScatterMin", "TensorScatterSub", "TensorScatterUpdate",
+    "InplaceAdd", "InplaceSub", "InplaceUpdate", "InvertPermutation", "RandomShuffle", "Reverse",
+    "ScatterNdNonAliasingAdd", "StatelessShuffle", "TensorStridedSliceUpdate",
 )  # fmt: skip
 def rearranged(node: Node) -> Shape:
     return shape(node.inputs[0])
@@ -47,7 +49,12 @@ def ensure_shape(node: Node) -> Shape | None:
     return tuple(map(dims.same, given, required))
 
 
-@shape_rule("Fill", "RandomStandardNormal", "RandomUniform", "TruncatedNormal")
+@shape_rule(
+    "Empty", "Fill", "RandomStandardNormal", "RandomUniform", "RandomUniformInt",
+    "StatelessRandomNormal", "StatelessRandomNormalV2", "StatelessRandomUniform",
+    "StatelessRandomUniformInt", "StatelessRandomUniformIntV2", "StatelessRandomUniformV2",
+    "StatelessTruncatedNormal", "StatelessTruncatedNormalV2", "TruncatedNormal",
+)  # fmt: skip
 def filled(node: Node) -> Shape:
     return sizes(node.inputs[0])
 
@@ -59,7 +66,10 @@ def broadcast_to(node: Node) -> Shape:
 
 @shape_rule("Reshape")
 def reshape(node: Node) -> Shape:
-    target, source = sizes(node.inputs[1]), node.inputs[0].shape
+    return reshaped_sizes(node.inputs[0].shape, sizes(node.inputs[1]))
+
+
+def reshaped_sizes(source: Shape | None, target: Shape) -> Shape:
     open_axes = [axis for axis, size in enumerate(target) if dims.may_be_negative(size)]
     if source is not None and len(open_axes) == 1:
         whole, rest = dims.product(source), dims.product(replaced(target, open_axes[0]))
@@ -176,6 +186,19 @@ def takes_whole_axis(item: Any, size: Dim) -> bool:
     )
 
 
+def _length_within(item: slice, size: Dim) -> Dim | None:
+    """The length of a slice, if its bounds are certain to need no clamping."""
+
+    def place(bound: Dim | None, default: Dim) -> Dim:
+        if bound is None:
+            return default
+        return dims.add(size, bound) if isinstance(bound, int) and bound < 0 else bound
+
+    start, stop = place(item.start, 0), place(item.stop, size)
+    ordered = all(map(dims.at_least, (start, stop, size), (0, start, stop)))
+    return dims.subtract(stop, start) if ordered and item.step in (None, 1) else None
+
+
 @shape_rule("StridedSlice")
 def strided_slice(node: Node) -> Shape:
     source, result = iter(shape(node.inputs[0])), list[Dim]()
@@ -185,7 +208,9 @@ def strided_slice(node: Node) -> Shape:
             result.append(size)
         elif isinstance(item, slice):
             bounds = [bound for bound in (size, item.start, item.stop) if bound is not None]
-            if any(map(dims.symbols, bounds)):
+            if dims.symbols(size) and (length := _length_within(item, size)) is not None:
+                result.append(length)
+            elif any(map(dims.symbols, bounds)):
                 form = ("[::]", item.start is None, item.stop is None, item.step)
                 result.append(dims.derived(form, *bounds))
             else:
@@ -252,15 +277,40 @@ def scatter_nd(node: Node) -> Shape:
 
 @shape_rule("Where")
 def where(node: Node) -> Shape:
-    return dims.unknown(), rank(node.inputs[0])
+    return dims.measured(Measure.COUNT), rank(node.inputs[0])
 
 
 @shape_rule("DynamicPartition")
 def dynamic_partition(node: Node) -> list[Shape | None]:
     item = shape(node.inputs[0])[rank(node.inputs[1]) :]
-    return [(dims.unknown(), *item) for _ in node.outputs]
+    return [(dims.measured(Measure.COUNT, node.inputs[1], t.index), *item) for t in node.outputs]
 
 
 @shape_rule("DynamicStitch", "ParallelDynamicStitch")
 def dynamic_stitch(node: Node) -> Shape:
-    return (dims.unknown(), *shape(node.inputs[node.attrs["N"]])[rank(node.inputs[0]) :])
+    count = node.attrs["N"]
+    item = shape(node.inputs[count])[rank(node.inputs[0]) :]
+    return (_stitched_length(node.inputs[:count]), *item)
+
+
+def _stitched_length(indices: tuple[Tensor, ...]) -> Dim:
+    """Known where the indices are all the parts of a range, as in a partitioned embedding."""
+    parts = indices[0].node
+    if parts.op == "DynamicPartition" and set(parts.outputs) == set(indices):
+        whole = parts.inputs[0]
+        if whole.node.op == "Range" and [sizes(t) for t in whole.node.inputs[::2]] == [(0,), (1,)]:
+            return shape(whole)[0]
+    return dims.unknown()
+
+
+@shape_rule("Bitcast")
+def bitcast(node: Node) -> Shape:
+    source, before, after = shape(node.inputs[0]), node.inputs[0].dtype, node.dtypes[0]
+    if before.itemsize > after.itemsize:
+        return (*source, before.itemsize // after.itemsize)
+    return source if before.itemsize == after.itemsize else source[:-1]
+
+
+@shape_rule("BroadcastArgs")
+def broadcast_arguments(node: Node) -> Shape:
+    return (max(len(sizes(tensor)) for tensor in node.inputs),)

@@ -7,7 +7,7 @@ import numpy as np
 
 from engine.dtypes import Array
 from engine.graph import dims, families
-from engine.graph.dims import Dim
+from engine.graph.dims import Dim, Measure
 from engine.graph.ir import Node
 from engine.graph.shapes.arrays import gather_axes, slice_index
 from engine.graph.shapes.registry import (
@@ -104,6 +104,25 @@ def split(node: Node) -> list[Array]:
     return np.split(_source(node, 1), len(node.outputs), integer(node.inputs[0]))
 
 
+@content_rule("SplitV")
+def split_v(node: Node) -> list[Array]:
+    items, lengths = _source(node), [static_shape(t)[0] for t in node.outputs]
+    if items.ndim != 1 or sum(lengths) != len(items):
+        raise Unknown
+    return np.split(items, np.cumsum(lengths[:-1]))
+
+
+@content_rule("BroadcastArgs")
+def broadcast_arguments(node: Node) -> Any:
+    left, right = map(sizes, node.inputs)
+    for pair in zip(left[::-1], right[::-1], strict=False):
+        if 1 not in pair and pair[0] != pair[1]:
+            raise Unknown
+    if dims.may_be_negative(*left, *right):
+        raise Unknown
+    return dims.broadcast(left, right)
+
+
 @content_rule("Transpose")
 def transpose(node: Node) -> Array:
     return _source(node).transpose(integers(node.inputs[1]))
@@ -134,6 +153,8 @@ def _extreme(name: str) -> Callable[[Dim, Dim], Dim]:
 
 def _comparison(name: str, if_equal: int) -> Callable[[Dim, Dim], Dim]:
     def compare(left: Dim, right: Dim) -> Dim:
+        if left != right and Measure.WIDTH in map(dims.measure_of, (left, right)):
+            raise Unknown  # row rules follow it as a bound on each row
         smaller, larger = (left, right) if name in ("<=", ">") else (right, left)
         ordered = name not in ("==", "!=") and smaller == 0 and not dims.may_be_negative(larger)
         return if_equal if left == right or ordered else dims.derived(name, left, right)
@@ -160,8 +181,21 @@ _ARITHMETIC: dict[str, tuple[Callable[[int, int], int], Callable[[Dim, Dim], Dim
 }
 
 
+def is_pinned(node: Node) -> bool:
+    """Whether it is `min(n, max(n, x))`, as tf.math.bincount computes a size that is given."""
+    bound, raised = node.inputs
+    return (
+        (node.op, raised.node.op) == ("Minimum", "Maximum")
+        and bound in raised.node.inputs
+        and bound.shape == raised.shape == ()
+        and bound.dtype.kind == "i"
+    )
+
+
 @content_rule(*_ARITHMETIC)
 def arithmetic(node: Node) -> Any:
+    if is_pinned(node):
+        return content(node.inputs[0])
     if all(tensor.content is None for tensor in node.inputs):
         raise Unknown
     on_numbers, on_symbols = _ARITHMETIC[node.op]

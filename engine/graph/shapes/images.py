@@ -11,6 +11,7 @@ from engine.graph.shapes.registry import (
     shape_of_rank,
     shape_rule,
     sizes,
+    static_shape,
 )
 from engine.graph.window import Window, window_of
 
@@ -42,11 +43,27 @@ def batch_norm(node: Node) -> Shape:
     return shape(node.inputs[0])
 
 
-@shape_rule(*families.RESIZES)
+@shape_rule(*families.RESIZES, "ExtractGlimpse", "ExtractGlimpseV2", "ScaleAndTranslate")
 def resize(node: Node) -> Shape:
     batch, _, _, channels = shape_of_rank(node.inputs[0], 4)
     height, width = sizes(node.inputs[1])
     return batch, height, width, channels
+
+
+@shape_rule("ImageProjectiveTransformV2", "ImageProjectiveTransformV3")
+def projective_transform(node: Node) -> Shape:
+    batch, _, _, channels = shape_of_rank(node.inputs[0], 4)
+    height, width = sizes(node.inputs[2])
+    return batch, height, width, channels
+
+
+@shape_rule("Dilation2D")
+def dilation(node: Node) -> Shape:
+    (batch, *spatial, channels), attrs = shape_of_rank(node.inputs[0], 4), node.attrs
+    pads = None if attrs["padding"] == "SAME" else ((0, 0), (0, 0))
+    extent = static_shape(node.inputs[1])[:2]
+    window = Window(True, extent, attrs["strides"][1:3], attrs["rates"][1:3], pads)
+    return (batch, *window.output_sizes(tuple(spatial)), channels)
 
 
 @shape_rule("DepthToSpace", "SpaceToDepth")

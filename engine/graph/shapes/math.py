@@ -17,13 +17,23 @@ from engine.graph.shapes.registry import (
 )
 from engine.ops.matmul import parse_equation
 
+# Like `families.UNARY`, with settings in the other inputs or too rare for a back end to lower.
+MAPS = (
+    "BesselJ0", "BesselJ1", "BesselK0", "BesselK0e", "BesselK1", "BesselK1e", "BesselY0",
+    "BesselY1", "Dawsn", "DecodeCompressed", "DecodeJSONExample", "Expint", "FresnelCos",
+    "FresnelSin", "RegexFullMatch", "RegexReplace", "Spence",
+)  # fmt: skip
+QUANTISERS = tuple(f"QuantizeAndDequantize{version}" for version in ("", "V2", "V3", "V4"))
+COLOUR_ADJUSTMENTS = ("AdjustContrastv2", "AdjustHue", "AdjustSaturation")
+
 
 @shape_rule(*families.UNARY, *families.LAST_AXIS, *families.SCANS, "BiasAdd", "BiasAddV1")
+@shape_rule(*MAPS, *QUANTISERS, *COLOUR_ADJUSTMENTS, "DrawBoundingBoxes", "DrawBoundingBoxesV2")
 def unchanged(node: Node) -> Shape:
     return shape(node.inputs[0])
 
 
-@shape_rule(*families.BROADCASTING)
+@shape_rule(*families.BROADCASTING, "Betainc", "Substr")
 def broadcast(node: Node) -> Shape:
     shapes = list(map(shape, node.inputs))
     # Without the error, shapes that do not fit give a scalar.

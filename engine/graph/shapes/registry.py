@@ -10,10 +10,12 @@ from engine.dtypes import Array
 from engine.graph import dims
 from engine.graph.dims import Dim, Shape
 from engine.graph.ir import Node, Tensor
+from engine.savedmodel.op_defs import op_def
 
 # One shape, or a list with one for each output.
 ShapeRule = Callable[[Node], Shape | list[Shape | None] | None]
-# The elements of a small integer or boolean output, as Dims: one array, or a list likewise.
+# The elements of a small integer or boolean output, as Dims: one array, or a list with an
+# array or None for each output.
 ContentRule = Callable[[Node], Any]
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 
@@ -57,13 +59,14 @@ def infer(node: Node) -> None:
             for tensor, shape in zip(node.outputs, listed, strict=False):
                 if shape is not None and not any(type(d) is int and d < 0 for d in shape):
                     tensor.shape = tuple(d if type(d) is int else dims.as_size(d) for d in shape)
-    if (contents_of := _CONTENT_RULES.get(node.op)) and _holds_sizes(node.outputs[0]):
+    if (contents_of := _CONTENT_RULES.get(node.op)) and any(map(_holds_sizes, node.outputs)):
         with suppress(*GIVING_UP, OverflowError):
             made = contents_of(node)
             for tensor, items in zip(
                 node.outputs, made if isinstance(made, list) else [made], strict=True
             ):
-                tensor.content = np.array(items, object).reshape(static_shape(tensor))
+                if items is not None and _holds_sizes(tensor):
+                    tensor.content = np.array(items, object).reshape(static_shape(tensor))
 
 
 def _holds_sizes(tensor: Tensor) -> bool:
@@ -139,3 +142,21 @@ def content(tensor: Tensor) -> Array:
 
 def sizes(tensor: Tensor) -> Shape:
     return tuple(content(tensor).ravel().tolist())
+
+
+def positions(node: Node, side: str) -> dict[str, range]:
+    """Where each of an op's "inputs" or "outputs" lies in the node's flat list, by its name."""
+    found, start = {}, 0
+    for argument in getattr(op_def(node.op), side):
+        found[argument.name] = range(start, start := start + argument.count(node.attrs))
+    return found
+
+
+def uncast(tensor: Tensor) -> Tensor:
+    """What `tensor` was before any casts between the two types of indices."""
+    while tensor.node.op == "Cast":
+        (source,) = tensor.node.inputs
+        if not {source.dtype.name, tensor.dtype.name} <= {"int32", "int64"}:
+            break
+        tensor = source
+    return tensor
