@@ -19,6 +19,7 @@ from engine.graph.shapes.registry import (
     constant,
     content,
     integer,
+    known,
     rank,
     replaced,
     shape,
@@ -54,7 +55,7 @@ def _padded(tensor: Tensor, rows: Rows, axis: int, fill: Array | None, parts: Sh
     item = [1 if at in (rows.axis, axis) else size for at, size in enumerate(shape(tensor))]
     if fill is None or not all(isinstance(size, int) for size in item):
         return Padded(rows, axis, None, parts)
-    return Padded(rows, axis, np.broadcast_to(fill, item), parts)
+    return Padded(rows, axis, np.broadcast_to(fill, tuple(map(known, item))), parts)
 
 
 def _fill_after(node: Node, states: list[State]) -> Array | None:

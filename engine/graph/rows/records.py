@@ -27,9 +27,10 @@ def parse_examples(node: Node, states: list[State], flow: Flow) -> State:
     require(extent(node.inputs[0], rows) == shape(node.inputs[0])[0] and "Single" not in node.op)
     found: list[State] = [rows] * len(outputs)
     for features in features_of(node):
-        for indices, values, dense_shape in features.sparse():
-            made = sparse_states(outputs[values], outputs[dense_shape], flow)
-            found[indices], found[values], found[dense_shape] = made
+        for parts in features.sparse():
+            made = sparse_states([outputs[at] for at in parts], flow)
+            for at, state in zip(parts, made, strict=True):
+                found[at] = state
         defaults = positions(node, "inputs").get(f"{features.prefix}dense_defaults")
         for number, (at,) in enumerate(features.each("dense_values")):
             blank = np.array(b"" if outputs[at].dtype == STRING else 0, outputs[at].dtype)
@@ -138,5 +139,5 @@ def projective_transform(node: Node, states: list[State], _flow: Flow) -> State:
 def ctc_decoder(node: Node, states: list[State], flow: Flow) -> State:
     require(states == [Rows(1), Rows(0)])
     paths = len(node.outputs) // 3
-    each = [sparse_states(*node.outputs[paths + p : -1 : paths], flow) for p in range(paths)]
+    each = [sparse_states(node.outputs[path:-1:paths], flow) for path in range(paths)]
     return [*(state for part in zip(*each, strict=True) for state in part), Rows(0)]

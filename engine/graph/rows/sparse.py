@@ -25,8 +25,9 @@ from engine.graph.shapes.sparse import CROSSES, SPARSE_REDUCTIONS, reduced_spars
 from engine.graph.shapes.strings import SPLITS
 
 
-def sparse_states(values: Tensor, dense_shape: Tensor, flow: Flow) -> list[State]:
+def sparse_states(made: Sequence[Tensor], flow: Flow) -> list[State]:
     """Of the indices, values and dense shape that an op makes row by row."""
+    _, values, dense_shape = made
     entries, bounds = laid_out(shape(values)[0], flow), sizes(dense_shape)
     return [Coordinates(entries, bounds[0], bounds=bounds), entries, SIZES]
 
@@ -44,7 +45,7 @@ def _checked(dense_shape: Tensor, states: Sequence[State], flow: Flow) -> Coordi
 @rule(*SPLITS)
 def split_strings(node: Node, states: list[State], flow: Flow) -> State:
     require(extent(node.inputs[0], states[0]) == sizes(node.outputs[2])[0] and states[1] is SHARED)
-    return sparse_states(*node.outputs[1:], flow)
+    return sparse_states(node.outputs, flow)
 
 
 @rule("SparseToDense")
@@ -108,7 +109,7 @@ def concat(node: Node, states: list[State], flow: Flow) -> State:
     for part, dense_shape in enumerate(node.inputs[2 * count :]):
         require(_checked(dense_shape, states[part::count], flow).target == whole[0])
         require(flow.is_shared(*sizes(dense_shape)[1:]))
-    indices, *others = sparse_states(*node.outputs[1:], flow)
+    indices, *others = sparse_states(node.outputs, flow)
     return [replace(indices, bounds=None), *others]
 
 
@@ -153,7 +154,7 @@ def cross(node: Node, states: list[State], flow: Flow) -> State:
         return [laid_out(count, flow), Splits(flow.batch, count)]
     if not inputs["indices"]:
         flow.share(sizes(node.outputs[2])[1])
-    return sparse_states(*node.outputs[1:], flow)
+    return sparse_states(node.outputs, flow)
 
 
 @rule("Less", "LessEqual", "Greater", "GreaterEqual")

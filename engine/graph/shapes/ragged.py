@@ -16,7 +16,7 @@ from engine.graph.shapes.sparse import inputs_named
 
 
 def row_count(splits: Tensor) -> Dim:
-    return dims.subtract(*shape_of_rank(splits, 1), 1)
+    return dims.subtract(shape_of_rank(splits, 1)[0], 1)
 
 
 @shape_rule("RaggedTensorToTensor")

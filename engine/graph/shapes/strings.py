@@ -3,6 +3,7 @@
 from engine.graph import dims
 from engine.graph.dims import Measure, Shape
 from engine.graph.ir import Node
+from engine.graph.shapes.ragged import row_count
 from engine.graph.shapes.registry import (
     Unknown,
     content_rule,
@@ -47,7 +48,7 @@ def unicode_decode(node: Node) -> list[Shape | None]:
 
 @shape_rule("UnicodeEncode")
 def unicode_encode(node: Node) -> Shape:
-    return (dims.subtract(*shape_of_rank(node.inputs[1], 1), 1),)
+    return (row_count(node.inputs[1]),)
 
 
 @shape_rule("Fingerprint")
