@@ -21,6 +21,8 @@ from engine.repository.storage import numbered
 # The library's own limit is 30 s for a whole download, however large, and it retries for minutes.
 _PATIENCE = {"timeout": timedelta(days=1), "read_timeout": timedelta(seconds=30)}
 _RETRIES: Any = {"max_retries": 3, "retry_timeout": timedelta(seconds=60)}
+# The store's error code or the connection's fault, which the first line of an error leaves out.
+_CAUSE = re.compile(r"(?<=<Code>)\w+|InvalidCertificate|ConnectionRefused|TimedOut|dns error")
 _AWS_CREDENTIAL_SOURCES = (
     "AWS_ACCESS_KEY_ID",
     "AWS_WEB_IDENTITY_TOKEN_FILE",
@@ -129,5 +131,5 @@ def _as_os_error() -> Iterator[None]:
         yield
     except (BaseError, OSError, ValueError) as error:
         summary = re.split("[\n<]", str(error))[0].rstrip(": ")
-        codes = re.findall(r"<Code>(\w+)</Code>", str(error))[:1]
+        codes = _CAUSE.findall(str(error))[:1]
         raise OSError(": ".join([summary, *codes])) from error

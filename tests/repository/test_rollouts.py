@@ -188,7 +188,6 @@ def test_a_missing_base_path_keeps_what_is_loaded_and_an_empty_one_does_not(tmp_
 
 def test_unloading_returns_the_memory(tmp_path):
     megabytes, module, base = 96, tf.Module(), tmp_path / "models" / "large"
-    # Variables this small are kept by the C library, unless it is told otherwise.
     module.tables = [tf.Variable(tf.random.normal([8192, 128], seed=n)) for n in range(24)]
 
     def predict(ids):
