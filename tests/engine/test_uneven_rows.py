@@ -147,10 +147,16 @@ def ranges_of(texts, before, after):
 
 
 BATCHED = {
-    "dense features": (lambda r: parsed(r, "age", tf.io.FixedLenFeature, tf.float32, shape=[]), RECORDS),
+    "dense features": (
+        lambda r: parsed(r, "age", tf.io.FixedLenFeature, tf.float32, shape=[]),
+        RECORDS,
+    ),
     "ragged feature": (lambda r: tf.reduce_sum(parsed(r, "ids", tf.io.RaggedFeature), 1), RECORDS),
     "sequence examples": (sequence_features, SEQUENCES),
-    "csv": (lambda t: tf.io.decode_csv(t, [[0.5], ["x"]]), strings(["1,a", ",", "2,", "3,b", ",c"])),
+    "csv": (
+        lambda t: tf.io.decode_csv(t, [[0.5], ["x"]]),
+        strings(["1,a", ",", "2,", "3,b", ",c"]),
+    ),
     "raw bytes": (lambda t: tf.io.decode_raw(t, tf.int16), strings(["ab", "cd", "ef", "gh", "ij"])),
     "padded bytes": (lambda t: tf.io.decode_raw(t, tf.uint8, fixed_length=4), TEXTS),
     "table with buckets": (looked_up, TEXTS),
@@ -173,7 +179,10 @@ BATCHED = {
     ),
     "sparse of a fixed width": (lambda r: fixed_width(ids(r), 6), RECORDS),
     "sparse sum": (lambda r: tf.sparse.reduce_sum(ids(r), 1), RECORDS),
-    "sparse counts": (lambda r: tf.math.bincount(ids(r), minlength=4, maxlength=4, axis=-1), RECORDS),
+    "sparse counts": (
+        lambda r: tf.math.bincount(ids(r), minlength=4, maxlength=4, axis=-1),
+        RECORDS,
+    ),
     "sparse product": (
         lambda x: tf.sparse.sparse_dense_matmul(tf.sparse.from_dense(tf.nn.relu(x)), TABLE),
         floats(5, 20),
@@ -229,7 +238,9 @@ BATCHED = {
         TEXTS,
     ),
     "padding replaced": (
-        lambda t: tf.reduce_max(tf.where(padded(t)[..., None] > 0, embedded(padded(t)), -np.inf), 1),
+        lambda t: tf.reduce_max(
+            tf.where(padded(t)[..., None] > 0, embedded(padded(t)), -np.inf), 1
+        ),
         TEXTS,
     ),
     "padding cut": (lambda t: tf.pad(padded(t), [[0, 0], [0, 3]])[:, :3], TEXTS),
@@ -263,7 +274,7 @@ BATCHED = {
         lambda x: tf.transpose(tf.linalg.solve(definite(TABLE[:3]), tf.transpose(x))),
         floats(5, 3),
     ),
-}  # fmt: skip
+}
 
 NEAR_MISSES = {
     "padded to the longest": (padded, TEXTS),
@@ -368,14 +379,17 @@ NEAR_MISSES = {
         floats(5, 5),
         LENGTHS,
     ),
-    "crops of the first image": (lambda x: crops(x, tf.zeros([rows(x)], tf.int32)), floats(5, 4, 4, 1)),
+    "crops of the first image": (
+        lambda x: crops(x, tf.zeros([rows(x)], tf.int32)),
+        floats(5, 4, 4, 1),
+    ),
     "transform across rows": (lambda x: abs(tf.signal.fft2d(tf.complex(x, x))), floats(5, 4)),
     "rows of one matrix": (lambda x: tf.linalg.qr(x)[0], floats(5, 2)),
     "range from the data": (
         lambda x: tf.quantization.quantize_and_dequantize_v2(x, 0.0, 0.0, num_bits=3),
         floats(5, 4),
     ),
-}  # fmt: skip
+}
 GROUPS = [slice(row, row + 1) for row in range(5)] + [slice(1, 3), slice(2, 5)]
 
 
