@@ -14,7 +14,7 @@ _REQUEST_ID = re.compile(r"[!-~]{1,128}")
 
 
 def start_logging() -> None:
-    _HANDLER.setFormatter(_Text())
+    _HANDLER.setFormatter(TextFormat())
     logging.basicConfig(handlers=[_HANDLER], level=logging.WARNING)
     logging.captureWarnings(True)
 
@@ -34,7 +34,7 @@ def held_back() -> Iterator[Callable[[str, str], None]]:
 
 
 def _configure(log_format: str, level: str) -> None:
-    _HANDLER.setFormatter(_Json() if log_format == "json" else _Text())
+    _HANDLER.setFormatter(JsonFormat() if log_format == "json" else TextFormat())
     for package in ("app", "engine"):
         logging.getLogger(package).setLevel(level.upper())
 
@@ -44,7 +44,7 @@ def request_id(given: str | None) -> str:
     return given if given and _REQUEST_ID.fullmatch(given) else os.urandom(8).hex()
 
 
-class _Text(logging.Formatter):
+class TextFormat(logging.Formatter):
     """A record may have `fields`, a dict, and `block`, text that is set apart below it."""
 
     def format(self, record: logging.LogRecord) -> str:
@@ -58,7 +58,7 @@ class _Text(logging.Formatter):
         return text
 
 
-class _Json(logging.Formatter):
+class JsonFormat(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         import json
 

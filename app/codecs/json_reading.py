@@ -1,6 +1,7 @@
 """Parses a request body, with the fastest parser that can read it."""
 
 import json
+import re
 from typing import Any
 
 import orjson
@@ -9,6 +10,7 @@ from app.codecs.json_blocks import parse_with_blocks
 from engine.errors import InvalidInput
 
 _BLOCKS_FROM_BYTES = 8 << 10  # below this, making a Python object of every number is faster
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _DECODER = json.JSONDecoder()
 
 
@@ -44,6 +46,8 @@ def member(owner: dict[str, Any], key: str, kind: type, default: Any = None) -> 
     if type(value) is not kind:
         came = shown(value) if key in owner else "missing"
         raise InvalidInput(f'"{key}" must be {_KINDS[kind]}, but it is {came}.')
+    if kind is str and not value.isascii() and _SURROGATE.search(value):
+        raise InvalidInput(f'"{key}" must be valid Unicode, but it is {shown(value)}.')
     return value
 
 

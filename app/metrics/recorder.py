@@ -62,7 +62,7 @@ class Metrics:
 
     def _model_label(self, name: str) -> str:
         """Clients choose the names of absent models, so only so many become labels."""
-        if self._is_model(name):
+        if not name or self._is_model(name):
             return name
         name = name[:_MAX_LABEL_LENGTH]
         if len(self._unknown_models) < self._max_unknown_models:

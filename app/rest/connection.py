@@ -51,7 +51,8 @@ class HttpProtocol(HttpToolsProtocol):
     def __init__(self, settings: Settings, **uvicorn_arguments: Any) -> None:
         super().__init__(**uvicorn_arguments)
         self._max_seconds, self._max_head = settings.max_transfer_seconds, settings.max_header_bytes
-        self._room = self._max_head  # for what is not body, until some body comes
+        # What may still come before the next byte of a body, that byte included.
+        self._room = self._max_head + 1
         self._whole: Any = None  # the scope of the last request that arrived in full
         self._receiving_since, self._sending_since = monotonic(), math.inf
         self._upgrading = False
@@ -91,11 +92,11 @@ class HttpProtocol(HttpToolsProtocol):
             self.data_received(piece)
 
     def on_body(self, body: bytes) -> None:
-        self._room = self._max_head
+        self._room = self._max_head + 1
         HttpToolsProtocol.on_body(self, body)
 
     def on_message_complete(self) -> None:
-        self._room, self._whole, self._receiving_since = self._max_head, self.scope, math.inf
+        self._room, self._whole, self._receiving_since = self._max_head + 1, self.scope, math.inf
         HttpToolsProtocol.on_message_complete(self)
         if self.flow.read_paused and not self.pipeline:
             self.flow.resume_reading()  # or a disconnect after a large body would go unnoticed

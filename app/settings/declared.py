@@ -1,4 +1,4 @@
-"""Every setting, declared once. After a change, run `tools/build_settings_docs.py`.
+"""Every setting, declared once. After a change, run `python -m tools.build_settings_docs`.
 
 A setting that is named like a field of `engine.Options` is passed on to it.
 """

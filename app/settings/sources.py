@@ -73,7 +73,7 @@ def _from_file(path: str) -> dict[str, Any]:
 
     try:
         text = Path(path).read_text("utf-8-sig")
-        document = tomllib.loads(text)
+        document = tomllib.loads(text + "\n")  # so that a fault in the last line has its number
     except (OSError, ValueError) as error:
         raise SettingsError(f"{path} cannot be read: {error}") from error
     models = document.pop("models", {})

@@ -49,6 +49,8 @@ def stored_inputs(request: Message) -> tuple[Tensors, Shapes]:
     for alias in protos:
         try:
             inputs[alias], shape = stored_values(protos[alias])
+            if 0 in shape:  # it takes no memory, but its other sizes still count as rows
+                check_allocation([size or 1 for size in shape], inputs[alias].dtype)
         except EngineError as error:
             raise InvalidInput(f"Input {alias!r}: {error}") from error
         if inputs[alias].shape != shape:
@@ -77,9 +79,9 @@ def _parse_large(data: bytes) -> tuple[Message, Tensors]:
     inputs = {}
     for _, entry_bytes in entries:
         key, values = cut_fields(entry_bytes, {_VALUE})
-        if len(values) != 1:
-            raise Unusual
         entry = _InputsEntry.FromString(key)
+        if len(values) != 1 or key != _InputsEntry(key=entry.key).SerializeToString():
+            raise Unusual
         inputs[entry.key] = _large_tensor(entry.value, values[0][1])
     return _PredictRequest.FromString(rest), inputs
 
@@ -102,7 +104,7 @@ def _large_tensor(tensor: Message, data: memoryview) -> Array:
             return np.frombuffer(values, np.uint8).copy().view(dtype).reshape(shape)
     tensor.ParseFromString(data)
     array, shape = stored_values(tensor)
-    if array.shape != shape:
+    if array.shape != shape or not array.size:
         raise Unusual
     return array
 
