@@ -13,6 +13,7 @@ from engine.graph.passes.no_ops import drop_no_ops
 from engine.graph.passes.padding import fold_padding
 from engine.graph.passes.recurrent import fuse_recurrent, skip_list
 from engine.graph.passes.simplify import specialise
+from engine.graph.passes.unused import drop_unused
 
 # The rules of one stage share a walk over the graph; the first that applies to a node wins.
 _STAGES: Sequence[Sequence[Rule]] = (
@@ -28,7 +29,7 @@ _STAGES: Sequence[Sequence[Rule]] = (
 
 def optimise(graph: Graph, inputs: Sequence[Tensor], environment: Environment) -> Graph:
     """The same computation, for inputs of which no more than `inputs` state is known."""
-    graph = specialise(graph, inputs, environment)
+    graph = specialise(drop_unused(graph), inputs, environment)
     for rules in _STAGES:
         graph = rewrite(graph, rules, environment)
     return graph

@@ -18,6 +18,7 @@ from engine.graph.rows.flow import (
     require,
     row_rule,
 )
+from engine.graph.rows.lengths import require_idle_steps
 from engine.graph.rows.lists import BLANK, Items, opened
 from engine.graph.rows.mapping import follow_map
 from engine.graph.shapes.recurrent import batch_axes, batch_sizes
@@ -65,7 +66,8 @@ def loop(node: Node, states: list[State], flow: Flow) -> State:
     bounds, given = states[: len(view.bounds)], states[len(view.bounds) :]
     if bounds == [SHARED, SIZES, SHARED]:
         return follow_map(view, given, flow)
-    require(all(state is SHARED for state in bounds))
+    if any(state is not SHARED for state in bounds):
+        require_idle_steps(view, given, flow)
     settled = _settled(node, view, given, flow)
     if node.op in families.WHILES:
         (goes_on,) = flow.follow(node.attrs["cond"], settled)

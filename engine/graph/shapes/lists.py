@@ -97,10 +97,10 @@ def _shape(pattern: Pattern) -> Shape:
 
 def stated(element_shape: Tensor) -> Pattern:
     """An op's `element_shape` input. Raises Unknown unless it is clear which sizes it gives."""
-    if not rank(element_shape):
-        return None
     given = sizes(element_shape)
-    if dims.may_be_negative(*(size for size in given if size != -1)):
+    if given == (-1,) and not rank(element_shape):
+        return None
+    if rank(element_shape) != 1 or dims.may_be_negative(*(size for size in given if size != -1)):
         raise Unknown
     return tuple(None if size == -1 else size for size in given)
 
