@@ -55,21 +55,26 @@ def softsign(x: Array) -> Array:
 def _below_maximum(logits: Array) -> Array:
     check_min_rank(logits, 1, "logits")
     logits = widen(logits)
-    return logits - logits.max(-1, keepdims=True, initial=-np.inf)
+    return logits - logits.max(_last_axis(logits), keepdims=True, initial=-np.inf)
+
+
+def _last_axis(logits: Array) -> int | None:
+    """A tensor with no elements may still have any number of rows."""
+    return -1 if logits.size else None
 
 
 @op("Softmax")
 def softmax(logits: Array) -> Array:
     weights = _below_maximum(logits)
     np.exp(weights, out=weights)
-    weights /= weights.sum(-1, keepdims=True)
+    weights /= weights.sum(_last_axis(weights), keepdims=True)
     return weights
 
 
 @op("LogSoftmax")
 def log_softmax(logits: Array) -> Array:
     shifted = _below_maximum(logits)
-    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+    return shifted - np.log(np.exp(shifted).sum(_last_axis(shifted), keepdims=True))
 
 
 @op("SoftmaxCrossEntropyWithLogits")

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from engine.errors import InvalidInput
+from engine.limits import check_allocation
 
 _Resource = TypeVar("_Resource")
 
@@ -24,12 +25,13 @@ class Context:
     def confined(self, path: bytes) -> Path:
         """`path`, provided that it lies in the version's directory once links are followed."""
         given = Path(os.fsdecode(path))
-        if not given.resolve().is_relative_to(self.directory.resolve()):
+        if not Path(os.path.realpath(given)).is_relative_to(os.path.realpath(self.directory)):
             raise InvalidInput(f"{str(given)!r} is outside the model's directory.")
         return given
 
     def read_file(self, path: bytes) -> bytes:
         file = self.confined(path)
-        if not file.is_file():
-            raise InvalidInput(f"{file} is missing.")
+        if not os.path.isfile(file):  # also false for a pipe, a device or a loop of links
+            raise InvalidInput(f"{str(file)!r} is missing.")
+        check_allocation([file.stat().st_size], "uint8")
         return file.read_bytes()

@@ -19,13 +19,12 @@ def _first_equals(values: Array) -> Array:
     """
     if values.ndim > 1:
         cells = _first_equals(values.ravel()).reshape(len(values), math.prod(values.shape[1:]))
-        _, firsts, groups = np.unique(cells, True, True, axis=0)
-    elif values.dtype == STRING:  # hashing is much faster than sorting Python objects
+        return _first_equals(np.fromiter(map(np.ndarray.tobytes, cells), STRING, len(cells)))
+    if values.dtype == STRING:  # hashing is much faster than sorting Python objects
         seen: dict[bytes, int] = {}
         found = map(seen.setdefault, values.tolist(), range(len(values)))
         return np.fromiter(found, np.intp, len(values))
-    else:
-        _, firsts, groups = np.unique(widen(values), True, True, equal_nan=False)
+    _, firsts, groups = np.unique(widen(values), True, True, equal_nan=False)
     return firsts[groups]
 
 

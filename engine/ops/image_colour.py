@@ -66,6 +66,8 @@ def adjust_saturation(images: Array, scale: Array) -> Array:
 def adjust_contrast(images: Array, factor: Array) -> Array:
     check_min_rank(images, 3, "images")
     check_ranks(0, contrast_factor=factor)
+    if not images.size:
+        return images
     totals = images.sum(axis=(-3, -2), keepdims=True, dtype=np.float64)
     means = (totals / (images.shape[-3] * images.shape[-2])).astype(np.float32)
     return (images - means) * factor + means
@@ -96,7 +98,7 @@ def draw_bounding_boxes(images: Array, boxes: Array, colours: Array | None = Non
             f"not {images.shape} and {boxes.shape}."
         )
     palette, canvas = _palette(colours, depth), images.copy()
-    corners = (boxes * np.float32([height - 1, width - 1] * 2)).astype(np.int64)
+    corners = (boxes * np.array([height - 1, width - 1] * 2, np.float32)).astype(np.int64)
     for image, number in np.ndindex(boxes.shape[:2]):
         top, left, bottom, right = corners[image, number].tolist()
         if 0 <= bottom >= top and 0 <= right >= left:

@@ -1,5 +1,7 @@
 """Ops that read a bundle's own files."""
 
+import os
+
 from engine import dtypes as dtype_names
 from engine.dtypes import Array, DType
 from engine.errors import LoadError
@@ -25,7 +27,10 @@ def restore(
 
 
 def _open(prefix: Array, context: Context) -> Checkpoint:
-    return Checkpoint(context.confined(prefix.item()))
+    """The files lie beside the prefix, so its folder is what must be inside the model's."""
+    path = context.confined(prefix.item())
+    context.confined(os.fsencode(path.parent))
+    return Checkpoint(path)
 
 
 def _cut(tensor: Array, spec: bytes) -> Array:

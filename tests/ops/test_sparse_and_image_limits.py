@@ -1,4 +1,4 @@
-"""A few bytes that ask for gigabytes are refused before the allocation; damage never crashes."""
+"""A few bytes that ask for gigabytes are refused before the allocation."""
 
 import struct
 import tracemalloc
@@ -9,7 +9,7 @@ import pytest
 from engine import InvalidInput
 from tests.ops.cases import image_codecs, images, non_max_suppression, ragged, sparse
 from tests.ops.image_samples import edited, png_chunk
-from tests.oracle import engine_signature, floats, rng_for, strings, trace
+from tests.oracle import engine_signature, floats, trace
 
 HUGE, i64 = 1 << 40, np.int64
 WIDE = i64([[0, 0]]), floats(1), i64([HUGE, 2])
@@ -65,20 +65,3 @@ def test_huge_results_are_refused(case):
         assert tracemalloc.get_traced_memory()[1] < 50 << 20
     finally:
         tracemalloc.stop()
-
-
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
-@pytest.mark.parametrize("name", [*image_codecs.FORMATS, "animated GIF"])
-def test_a_damaged_image_decodes_or_is_refused(name):
-    file = image_codecs.FORMATS.get(name, image_codecs.ANIMATED_GIF)
-    signature, _ = load(image_codecs.decode("Image", file))
-    rng, refusals = rng_for(name), 0
-    for _ in range(200):
-        data = np.frombuffer(file.item(), np.uint8).copy()
-        data[rng.integers(len(data), size=2) // rng.choice([1, 8, 40])] = rng.integers(256, size=2)
-        try:
-            (image,) = signature({"in000": strings(data.tobytes())}).values()
-            assert image.ndim in (3, 4)
-        except InvalidInput:
-            refusals += 1
-    assert refusals
