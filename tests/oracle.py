@@ -26,6 +26,8 @@ from engine.savedmodel.bundle import Bundle
 
 tf1 = tf.compat.v1
 TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 2e-5, "complex64": 2e-5}
+# The second is how TensorFlow's Python fails on an error that quotes bytes which are not UTF-8.
+REFUSALS = (tf.errors.OpError, UnicodeDecodeError)
 _SESSION = tf1.ConfigProto(intra_op_parallelism_threads=1, inter_op_parallelism_threads=-1)
 _SESSION.graph_options.rewrite_options.disable_meta_optimizer = True
 
@@ -125,7 +127,8 @@ def trace(case):
 def tensorflow_answer(traced):
     with tf1.Session(graph=traced.graph, config=_SESSION) as session:
         session.run(traced.init)
-        results = session.run(traced.outputs, traced.feeds)
+        # A few of its kernels write into what they are fed.
+        results = session.run(traced.outputs, {k: v.copy() for k, v in traced.feeds.items()})
     return [np.array(r, object) if isinstance(r, bytes) else np.asarray(r) for r in results]
 
 
@@ -172,7 +175,7 @@ def check(case, variants=VARIANTS):
     nodes = [*definition.node, *(n for f in definition.library.function for n in f.node_def)]
     assert set(case.ops) <= {node.op for node in nodes}, "the case lacks an op that it names"
     if case.fails:
-        with pytest.raises(tf.errors.OpError):
+        with pytest.raises(REFUSALS):
             tensorflow_answer(traced)
     else:
         wanted = tensorflow_answer(traced)

@@ -92,10 +92,11 @@ def read_columns(
         totals = counts.sum(axis=1)
         uniform = np.where(most * batch == totals, most, -1).tolist()
         start = 0
-        for member, total, *facts in zip(
+        for member, total, count, found, same in zip(
             members, totals.tolist(), counts, present[slots], uniform, strict=True
         ):
-            columns[member] = Column(keys[member], values[start : start + total], *facts)
+            held = values[start : start + total]
+            columns[member] = Column(keys[member], held, count, found, same)
             start += total
     return [columns[member] for member in range(len(keys))]
 

@@ -184,6 +184,8 @@ class _SessionCall:
             )
         except self._tf.errors.OpError as error:
             raise _error_class(error)(error.message) from error
+        except UnicodeDecodeError as error:  # its message quotes an input that is not UTF-8
+            raise InvalidInput(error.object.decode(errors="replace")) from error
         finally:
             if run_options is not None:
                 self._api.TF_DeleteBuffer(run_options)

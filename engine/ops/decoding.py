@@ -137,8 +137,11 @@ def decode_json_example(documents: Array) -> Array:
     example = message_class("tensorflow.Example")
 
     def convert(document: bytes) -> bytes:
+        text = document.decode("utf-8-sig")
         try:
-            parsed = json_format.Parse(document.decode("utf-8-sig"), example())
+            if not text.lstrip().startswith("{"):  # the parser would take an empty list
+                raise json_format.ParseError("it is not an object")
+            parsed = json_format.Parse(text, example())
         except json_format.ParseError as error:
             raise InvalidInput(f"{quoted(document)} is no Example in JSON: {error}") from error
         return parsed.SerializeToString(deterministic=True)

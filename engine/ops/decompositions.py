@@ -12,7 +12,7 @@ from engine.ops.registry import op
 _NOT_COMPUTED = np.zeros(0)
 
 
-@op("Cholesky")
+@op("Cholesky", "BatchCholesky")
 def cholesky(matrices: Array) -> Array:
     check_square(matrices)
     try:
@@ -23,7 +23,7 @@ def cholesky(matrices: Array) -> Array:
         return np.tril(np.full_like(matrices, np.nan))
 
 
-@op("MatrixDeterminant")
+@op("MatrixDeterminant", "BatchMatrixDeterminant")
 def determinant(matrices: Array) -> Array:
     check_square(matrices)
     return np.linalg.det(matrices)
@@ -67,7 +67,7 @@ def qr(matrices: Array, *, full_matrices: bool) -> tuple[Array, Array]:
     return np.linalg.qr(widen(matrices), "complete" if full_matrices else "reduced")
 
 
-@op("Svd")
+@op("Svd", "BatchSvd")
 def svd(matrices: Array, *, compute_uv: bool, full_matrices: bool) -> tuple[Array, Array, Array]:
     check_min_rank(matrices, 2, "The input")
     if compute_uv and full_matrices:
@@ -85,12 +85,19 @@ def without_nan(matrices: Array) -> tuple[Array, Array]:
     return np.where(finite, matrices, 0), np.where(finite, 0, np.nan).astype(np.float32)
 
 
-@op("SelfAdjointEigV2")
+@op("SelfAdjointEigV2", "BatchSelfAdjointEigV2")
 def self_adjoint_eig(matrices: Array, *, compute_v: bool) -> tuple[Array, Array]:
     check_square(matrices)
     if not np.isfinite(np.tril(matrices)).all():
         raise InvalidInput("A matrix with NaN or infinite values has no eigenvalues.")
     return np.linalg.eigh(matrices) if compute_v else (np.linalg.eigvalsh(matrices), _NOT_COMPUTED)
+
+
+@op("SelfAdjointEig", "BatchSelfAdjointEig")
+def stacked_self_adjoint_eig(matrices: Array) -> Array:
+    """The first row has the values, and the rest the vectors."""
+    values, vectors = self_adjoint_eig(matrices, compute_v=True)
+    return np.concatenate([values[..., None, :], vectors], -2)
 
 
 @op("Eig")
@@ -139,9 +146,10 @@ def square_root(matrices: Array) -> Array:
 
 @op("MatrixLogarithm")
 def logarithm(matrices: Array) -> Array:
-    identity = np.eye(check_square(matrices))
+    size = check_square(matrices)
     if not matrices.size:
         return matrices
+    identity = np.eye(size)
     stack, taint = without_nan(_complex_stack(matrices))
     scale = 1 + taint
     for _ in range(64):  # log A = 2 log sqrt A, until the series converges quickly
@@ -158,9 +166,10 @@ def logarithm(matrices: Array) -> Array:
 
 @op("MatrixExponential")
 def exponential(matrices: Array) -> Array:
-    identity = np.eye(check_square(matrices))
+    size = check_square(matrices)
     if not matrices.size:
         return matrices
+    identity = np.eye(size)
     halvings = np.maximum(np.frexp(_norms(matrices))[1], 0)
     small, result = matrices / 2.0**halvings, identity
     for power in range(18, 0, -1):

@@ -69,7 +69,7 @@ def flat_positions(
     rows = indices.reshape(math.prod(indices.shape[:-1]), depth)
     kept: Array | slice = slice(None)
     if bad_indices_policy == "IGNORE":
-        kept = ((rows >= 0) & (rows < limits)).all(1)
+        kept = np.asarray(((rows >= 0) & (rows < limits)).all(1))
     else:
         in_range(indices, limits, "indices")
     steps = np.array([math.prod(shape[axis + 1 : depth]) for axis in range(depth)], np.int64)
@@ -99,9 +99,8 @@ def gather_nd_variable(variable: Variable, indices: Array) -> Array:
 
 @op("Where")
 def where(condition: Array) -> Array:
-    check_allocation(
-        (np.count_nonzero(of_least_rank(condition, 1, "input")), condition.ndim), np.int64
-    )
+    count = int(np.count_nonzero(of_least_rank(condition, 1, "input")))
+    check_allocation((count, condition.ndim), np.int64)
     return np.argwhere(condition)
 
 

@@ -11,9 +11,9 @@ import numpy as np
 from engine.dtypes import Array, DType, is_float
 from engine.errors import InvalidInput
 from engine.limits import check_allocation
-from engine.ops.array_arguments import filled, of_rank, of_shape, zeros
+from engine.ops.array_arguments import filled, of_rank, of_shape, vector, zeros
 from engine.ops.operands import widen
-from engine.ops.padding import padded
+from engine.ops.padding import cropped, padded
 from engine.ops.registry import op
 from engine.ops.windows import Sliding, Windows, by_axis, channels_last, in_layout, spatial_steps
 
@@ -94,6 +94,7 @@ def max_pool_with_argmax(
 ) -> tuple[Array, Array]:
     images, windows = _pooling(images, ksize, Sliding(strides, padding))
     numbered = images.shape if include_batch_in_index else (1, *images.shape[1:])
+    numbered = numbered if images.size else images.shape
     positions = np.arange(math.prod(numbered)).reshape(numbered)
     shape, lowest = _pooled_shape(images, windows), _lowest(images.dtype)
     best, where = filled(shape, lowest, images.dtype), filled(shape, -1, positions.dtype)
@@ -116,12 +117,95 @@ def average_pool(
     result = zeros(_pooled_shape(images, windows), images.dtype)
     for _, cells in windows.taps(padded(images, windows.all_margins)):
         result += cells
-    counts = []  # the padding is not part of the mean
+    result /= _cell_counts(images, windows)
+    return in_layout(result, data_format)
+
+
+def _cell_counts(images: Array, windows: Windows) -> Array:
+    """The padding is not part of a mean."""
+    if not images.size:
+        return np.ones((), images.dtype)
+    counts = []
     for axis, size in enumerate(images.shape[1:-1]):
         starts = np.arange(windows.output[axis]) * windows.strides[axis] - windows.margins[axis][0]
         counts.append((starts + windows.window[axis]).clip(max=size) - starts.clip(min=0))
-    result /= reduce(np.multiply.outer, counts)[..., None].astype(result.dtype)
-    return in_layout(result, data_format)
+    return reduce(np.multiply.outer, counts)[..., None].astype(images.dtype)
+
+
+def _pooled(values: Array, images: Array, windows: Windows, sliding: Sliding) -> Array:
+    return of_shape(widen(sliding.read(values)), _pooled_shape(images, windows), "The pooled input")
+
+
+@op("AvgPoolGrad", "AvgPool3DGrad")
+def average_pool_gradient(
+    shape: Array,
+    gradients: Array,
+    *,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding: str,
+    data_format: str,
+) -> Array:
+    sliding = Sliding(strides, padding, data_format)
+    blank = zeros(vector(shape, "orig_input_shape"), widen(gradients).dtype)
+    images, windows = _pooling(blank, ksize, sliding)
+    shares = _pooled(gradients, images, windows, sliding) / _cell_counts(images, windows)
+    result = padded(images, windows.all_margins)
+    for _, cells in windows.taps(result):
+        cells += shares
+    return in_layout(cropped(result, windows.all_margins), data_format)
+
+
+@op("MaxPoolGrad", "MaxPool3DGrad")
+def max_pool_gradient(
+    images: Array,
+    maxima: Array,
+    gradients: Array,
+    *,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding: str,
+    data_format: str,
+    explicit_paddings: Sequence[int] = (),
+) -> Array:
+    """In an image, a window's first maximum takes all. In a volume, each near one does."""
+    sliding = Sliding(strides, padding, data_format, (), explicit_paddings)
+    images, windows = _pooling(widen(images), ksize, sliding)
+    maxima, gradients = (_pooled(x, images, windows, sliding) for x in (maxima, gradients))
+    source = padded(images, windows.all_margins, _lowest(images.dtype))
+    if images.ndim == 4:
+        maxima = reduce(np.maximum, (cells for _, cells in windows.taps(source)))
+    result, unclaimed = np.zeros_like(source), np.ones(maxima.shape, bool)
+    for (_, cells), (_, targets) in zip(windows.taps(source), windows.taps(result), strict=True):
+        if images.ndim == 4:
+            chosen = unclaimed & (cells == maxima)
+            unclaimed &= ~chosen
+        else:
+            chosen = np.abs(cells - maxima) < 1e-5
+        np.add(targets, gradients, out=targets, where=chosen)
+    return in_layout(cropped(result, windows.all_margins), data_format)
+
+
+@op("MaxPoolGradV2")
+def max_pool_gradient_by_tensors(
+    images: Array,
+    maxima: Array,
+    gradients: Array,
+    ksize: Array,
+    strides: Array,
+    *,
+    padding: str,
+    data_format: str,
+) -> Array:
+    return max_pool_gradient(
+        images,
+        maxima,
+        gradients,
+        ksize=of_shape(ksize, (4,), "ksize").tolist(),
+        strides=of_shape(strides, (4,), "strides").tolist(),
+        padding=padding,
+        data_format=data_format,
+    )
 
 
 @op("Dilation2D")

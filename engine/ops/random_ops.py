@@ -33,7 +33,7 @@ def _check_algorithm(algorithm: Array) -> None:
         raise InvalidInput(f"Algorithm {algorithm} is not supported; only Philox (1) is.")
 
 
-class _NodeState:
+class NodeGenerator:
     """The generator of an op with seed attributes, which goes on from call to call."""
 
     def __init__(self, seed: int, seed2: int) -> None:
@@ -50,7 +50,7 @@ class _NodeState:
 
 def _of_node(context: Context, node_name: str, seed: int, seed2: int, blocks: int) -> Philox:
     key = ("random", node_name, str(seed), str(seed2))
-    return context.resource(key, lambda: _NodeState(seed, seed2)).reserve(blocks)
+    return context.resource(key, lambda: NodeGenerator(seed, seed2)).reserve(blocks)
 
 
 def _of_seed(seed: Array) -> Philox:
@@ -189,6 +189,14 @@ def random_shuffle(
 @op("StatelessShuffle")
 def stateless_shuffle(value: Array, key: Array, counter: Array, algorithm: Array) -> Array:
     return distributions.shuffled(_of_key(key, counter, algorithm), value)
+
+
+@op("NonDeterministicInts", effect=Effect.RANDOM)
+def fresh_integers(sizes: Array, *, dtype: DType) -> Array:
+    shape = _shape(sizes)
+    return np.frombuffer(secrets.token_bytes(math.prod(shape) * dtype.itemsize), dtype).reshape(
+        shape
+    )
 
 
 @op("StatelessRandomGetKeyCounter")

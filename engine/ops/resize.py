@@ -9,6 +9,8 @@ from engine.dtypes import Array, DType
 from engine.errors import InvalidInput
 from engine.limits import check_allocation, check_deadline
 from engine.ops.array_arguments import of_rank, of_shape
+from engine.ops.gradients import summed_into
+from engine.ops.operands import widen
 from engine.ops.registry import op
 
 # For each output cell of one axis, the input cells and their weights: two of [output, taps].
@@ -45,11 +47,24 @@ def _positions(old: int, new: int, align_corners: bool, half_pixel_centers: bool
 def resize_nearest(
     images: Array, size: Array, *, align_corners: bool, half_pixel_centers: bool
 ) -> Array:
-    picks = []
-    for old, new in _axes(images, size):
-        positions = _positions(old, new, align_corners, half_pixel_centers).astype(np.float64)
-        picks.append((positions + 0.5 * align_corners).astype(np.intp).clip(max=old - 1))
+    picks = [_nearest(*axis, align_corners, half_pixel_centers) for axis in _axes(images, size)]
     return images[:, picks[0][:, None], picks[1]]
+
+
+def _nearest(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> Array:
+    positions = _positions(old, new, align_corners, half_pixel_centers).astype(np.float64)
+    return (positions + 0.5 * align_corners).astype(np.intp).clip(max=old - 1)
+
+
+@op("ResizeNearestNeighborGrad")
+def nearest_gradient(
+    gradients: Array, size: Array, *, align_corners: bool, half_pixel_centers: bool
+) -> Array:
+    result = widen(gradients)
+    for axis, (new, old) in enumerate(_axes(gradients, size), 1):
+        picks = _nearest(old, new, align_corners, half_pixel_centers)
+        result = summed_into(result, picks, old, axis)
+    return result
 
 
 @op("ResizeBilinear")
@@ -62,12 +77,9 @@ def resize_bilinear(
 def bilinear(
     images: Array, size: Array, align_corners: bool, half_pixel_centers: bool, dtype: DType
 ) -> Array:
-    neighbours = []
-    for old, new in _axes(images, size):
-        positions = _positions(old, new, align_corners, half_pixel_centers)
-        positions -= 0.5 * half_pixel_centers
-        pair = np.stack([np.floor(positions), np.ceil(positions)])
-        neighbours.append((pair.astype(np.intp).clip(0, old - 1), positions - pair[0]))
+    neighbours = [
+        _between(*axis, align_corners, half_pixel_centers) for axis in _axes(images, size)
+    ]
     if images.shape[1:3] == tuple(size):
         return images
     (rows, down), (columns, across) = neighbours
@@ -77,6 +89,29 @@ def bilinear(
     # Repeating the fractions for each channel keeps NumPy's inner loop long.
     wide = _blend(images, columns, across[:, None].repeat(images.shape[3], 1).astype(dtype), axis=2)
     return _blend(wide, rows, down[:, None, None].astype(dtype), axis=1)
+
+
+def _between(
+    old: int, new: int, align_corners: bool, half_pixel_centers: bool
+) -> tuple[Array, Array]:
+    """The input cells on either side of each output cell, and the second one's share."""
+    positions = _positions(old, new, align_corners, half_pixel_centers)
+    positions -= 0.5 * half_pixel_centers
+    pair = np.stack([np.floor(positions), np.ceil(positions)])
+    return pair.astype(np.intp).clip(0, old - 1), positions - pair[0]
+
+
+@op("ResizeBilinearGrad")
+def bilinear_gradient(
+    gradients: Array, images: Array, *, align_corners: bool, half_pixel_centers: bool
+) -> Array:
+    size = np.array(of_rank(images, 4, "original_image").shape[1:3])
+    for axis, (new, old) in enumerate(_axes(gradients, size), 1):
+        pair, shares = _between(old, new, align_corners, half_pixel_centers)
+        second = gradients * shares.reshape(-1, *[1] * (3 - axis))
+        parts = np.concatenate([gradients - second, second], axis)
+        gradients = summed_into(parts, pair.ravel(), old, axis)
+    return gradients
 
 
 def _blend(images: Array, pairs: Array, fractions: Array, axis: int) -> Array:

@@ -5,7 +5,7 @@ from typing import Any
 
 from engine.dtypes import Array
 from engine.errors import InvalidInput
-from engine.ops.array_arguments import of_shape, vector
+from engine.ops.array_arguments import of_shape, vector, zeros
 from engine.ops.registry import Effect, op
 from engine.ops.variables import Variable
 
@@ -14,7 +14,7 @@ from engine.ops.variables import Variable
 def slice_box(tensor: Array, begin: Array, size: Array) -> Array:
     starts = of_shape(begin, (tensor.ndim,), "begin").tolist()
     lengths = of_shape(size, (tensor.ndim,), "size").tolist()
-    index = []
+    index: list[Any] = []
     for start, length, limit in zip(starts, lengths, tensor.shape, strict=True):
         stop = limit if length == -1 else start + length
         if not 0 <= start <= stop <= limit:
@@ -117,3 +117,30 @@ def _replaced(tensor: Array, index: tuple, value: Array) -> Array:
     if result[index].size:
         result[index] = value
     return result
+
+
+@_given_index
+def _spread_slice(tensor: Array, index: tuple, gradients: Array) -> Array:
+    tensor[index] = of_shape(gradients, tensor[index].shape, "dy")
+    return tensor
+
+
+@op("StridedSliceGrad")
+def strided_slice_gradient(
+    shape: Array,
+    *operands: Array,
+    begin_mask: int,
+    end_mask: int,
+    ellipsis_mask: int,
+    new_axis_mask: int,
+    shrink_axis_mask: int,
+) -> Array:
+    return _spread_slice(
+        zeros(vector(shape, "shape"), operands[-1].dtype),
+        *operands,
+        begin_mask=begin_mask,
+        end_mask=end_mask,
+        ellipsis_mask=ellipsis_mask,
+        new_axis_mask=new_axis_mask,
+        shrink_axis_mask=shrink_axis_mask,
+    )

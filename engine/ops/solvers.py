@@ -31,20 +31,20 @@ def _broadcast_rhs(matrix: Array, rhs: Array) -> Array:
     return np.broadcast_to(rhs, check_allocation((*batch, *rhs.shape[-2:]), rhs.dtype)).copy()
 
 
-@op("MatrixInverse")
+@op("MatrixInverse", "BatchMatrixInverse")
 def inverse(matrix: Array, *, adjoint: bool) -> Array:
     check_square(matrix)
     return np.linalg.inv(widen(adjoint_of(matrix) if adjoint else matrix))
 
 
-@op("MatrixSolve")
+@op("MatrixSolve", "BatchMatrixSolve")
 def solve(matrix: Array, rhs: Array, *, adjoint: bool) -> Array:
     check_square(matrix)
     _check_system(matrix, rhs, -2)
     return np.linalg.solve(adjoint_of(matrix) if adjoint else matrix, rhs) if rhs.size else rhs
 
 
-@op("MatrixSolveLs")
+@op("MatrixSolveLs", "BatchMatrixSolveLs")
 def solve_least_squares(matrix: Array, rhs: Array, l2_regularizer: Array, *, fast: bool) -> Array:
     _check_system(matrix, rhs, -2)
     check_rank(l2_regularizer, 0, "l2_regularizer")
@@ -65,7 +65,7 @@ def solve_least_squares(matrix: Array, rhs: Array, l2_regularizer: Array, *, fas
     return adjoint @ np.linalg.solve(gram, rhs)
 
 
-@op("MatrixTriangularSolve")
+@op("MatrixTriangularSolve", "BatchMatrixTriangularSolve")
 def triangular_solve(matrix: Array, rhs: Array, *, lower: bool, adjoint: bool) -> Array:
     check_square(matrix)
     _check_system(matrix, rhs, -2, broadcast=True)

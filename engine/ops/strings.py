@@ -91,12 +91,10 @@ def _cut_bytes(text: bytes, start: int, count: int) -> bytes:
 
 def _cut_characters(characters: list[bytes], start: int, count: int) -> bytes:
     size = len(characters)
-    if not -size <= start <= size or (start < 0 and start + count < -size):
+    if not -size <= start <= size or max(start, count) < 0:
         raise InvalidInput(f"Position {start} is outside {quoted(b''.join(characters))}.")
     if start < 0:
         start += size
-        if count < 0:  # in TensorFlow, counting back then starts from the substring's end
-            start, count = start + count, 0
     return b"".join(characters[start : start + max(count, 0)])
 
 

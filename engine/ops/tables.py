@@ -142,8 +142,9 @@ def initialize_from_file(
     name, separator = context.confined(path).name, as_bytes(delimiter)
     if len(separator) != 1:
         raise InvalidInput(f"The delimiter must be one byte, but is {delimiter!r}.")
-    # As in training: carriage returns vanish, and a byte-order mark is part of the first word.
-    lines = context.read_file(path).replace(b"\r", b"").removesuffix(b"\n").split(b"\n")
+    # As in training, a byte-order mark is part of the first word.
+    text = context.read_file(path).removesuffix(b"\n") + b"\n"
+    lines = text.replace(b"\r\n", b"\n").split(b"\n")[:-1]
     if len(lines) < vocab_size:
         raise InvalidInput(f"vocab_size is {vocab_size}, but {name} has {len(lines)} lines.")
     if vocab_size >= 0:

@@ -96,6 +96,7 @@ def test_lookup(keys, query):
         pytest.param(b"a\r\nb\r\n", False, id="CRLF"),
         pytest.param(b"a\nb", False, id="no last line break"),
         pytest.param(b"\xef\xbb\xbfa\nb\rc\n", False, id="byte-order mark and lone CR"),
+        pytest.param(b"b\r\r\na\r", False, id="two CRs, and one at the end"),
         pytest.param(b"a\n\nb\n", True, id="empty line"),
         pytest.param(b"a\na\n", True, id="repeated word"),
         pytest.param(b"", True, id="empty file"),
@@ -103,7 +104,7 @@ def test_lookup(keys, query):
 )
 def test_vocabulary_file(content, fails, tmp_path):
     (path := tmp_path / "words.txt").write_bytes(content)
-    query = strings(["a", "b", "bc", "b\r", "\ufeffa"])
+    query = strings(["a", "b", "bc", "b\r", "b\rc", "a\r", "\ufeffa"])
     oracle.check(from_file(query, MISSING, "", "V2", path, fails, key_index=-2, value_index=-1))
 
 

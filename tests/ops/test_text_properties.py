@@ -4,7 +4,6 @@ import zlib
 
 import numpy as np
 import pytest
-import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
@@ -23,7 +22,7 @@ def check_either_way(made):
     """For inputs that TensorFlow may or may not accept. `made` takes `fails`."""
     try:
         oracle.tensorflow_answer(oracle.trace(made(fails=True)))
-    except tf.errors.OpError:
+    except oracle.REFUSALS:
         oracle.check(made(fails=True), oracle.VARIANTS[:1])
     else:
         oracle.check(made(fails=False), oracle.VARIANTS[:1])

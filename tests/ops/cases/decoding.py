@@ -21,6 +21,12 @@ TENSORS = [
 JSON = '{"features": {"feature": {"a": {"%s": {"value": %s}}}}}'
 
 
+def same_examples(got, want):
+    """We pack repeated numbers and TensorFlow does not; every parser takes both."""
+    ours, theirs = ([str(tf.train.Example.FromString(e)) for e in side[0]] for side in (got, want))
+    assert ours == theirs
+
+
 def compressed(kind, *data, **expectations):
     return case("DecodeCompressed", bytes=strings(data), compression_type=kind, **expectations)
 
@@ -79,6 +85,7 @@ CASES = [
                 JSON % ("bytes_list", '["YQ=="]'),
             ]
         ),
+        compare=same_examples,
     ),
     *(
         case("DecodeJSONExample", json_examples=strings([text]), fails=True, id=repr(text))

@@ -37,6 +37,8 @@ def with_raw_feature(key, data):
 
 def parsed(records, features, id, **expectations):
     def build(serialized):
+        if (rank := strings(records).ndim) < 2:  # ragged features need it known
+            serialized.set_shape([None] * rank)
         return io.parse_example(serialized, features)
 
     return program(build, strings(records), ops=["ParseExampleV2"], id=id, **expectations)
@@ -44,6 +46,7 @@ def parsed(records, features, id, **expectations):
 
 def parsed_sequences(records, id, **expectations):
     def build(serialized):
+        serialized.set_shape([None] * strings(records).ndim)
         return io.parse_sequence_example(serialized, MIXED, LISTS)
 
     ops = ["ParseSequenceExampleV2"]
@@ -125,7 +128,7 @@ CASES = [
     parsed([example(f=int)], FLOATS, "wrong type", fails=True),
     parsed([RECORDS[0][:-1], RECORDS[1]], MIXED, "cut short", fails=True),
     parsed([with_raw_feature(b"f", b"\x12\x06\x0a\x04\0"), b""], FLOATS, "bad list", fails=True),
-    parsed([RECORDS], MIXED, "matrix", fails=True),
+    parsed([RECORDS], FLOATS, "matrix", fails=True),
     case("ParseExample", serialized=strings(RECORDS), names=[], **V1),
     case("ParseExample", serialized=strings(RECORDS), names=["a"], **V1, fails=True, id="names"),
     case("ParseExample", serialized=strings(b""), names=[], **V1, fails=True, id="scalar"),

@@ -50,7 +50,7 @@ CASES = [
     substr(["héllo", "ab"], 2, 9),
     substr("héllo", [0, -2, 6, 1], [2, 1, 1, -1]),
     substr([["héllo"], ["wörld"]], [1, -4, 5, -1, 1], [2, 2, 1, 9, -1], "UTF8_CHAR"),
-    substr(["héllo"], -2, -1, "UTF8_CHAR"),
+    substr(["héllo"], -2, -1, "UTF8_CHAR", fails=True),
     substr(["ab"], 3, 1, fails=True),
     substr(["ab"], -3, 1, fails=True),
     substr(["é"], 2, 1, "UTF8_CHAR", fails=True),

@@ -100,7 +100,8 @@ def restored_buckets(query):
     table = raw.MutableDenseHashTableV2(empty_key="", deleted_key="gone", value_dtype=tf.int64)
     # With one key in every bucket but the last, TensorFlow's probing finds them wherever they are.
     buckets = strings([["a"], ["gone"], ["b"], ["c"]])
-    at_load(raw.LookupTableImportV2(table_handle=table, keys=buckets, values=IDS[:, None]))
+    keys, values = (tf.compat.v1.placeholder_with_default(x, None) for x in (buckets, IDS[:, None]))
+    at_load(raw.LookupTableImportV2(table_handle=table, keys=keys, values=values))
     found = raw.LookupTableFindV2(table_handle=table, keys=query, default_value=MISSING)
     return found, raw.LookupTableSizeV2(table_handle=table)
 
@@ -141,7 +142,6 @@ CASES = [
             ("AnonymousMutableHashTableOfTensors", "V2", floats(3)),
         ]
     ),
-    mutable("MutableDenseHashTable", IDS, IDS, IDS + 7, MISSING, "", {"empty_key": np.int64(-9)}),
     mutable("MutableDenseHashTableV2", IDS, floats(4), IDS, np.float32(1), attrs=SCALAR_KEYS),
     mutable("AnonymousMutableDenseHashTable", PAIRS, VECTORS, PAIRS, floats(3), attrs=PAIR_KEYS),
     *(

@@ -5,7 +5,9 @@ from tests.oracle import case, strings
 VALID = strings([["aé€😀", ""], ["\ufeff\ufffd\x01", "z\0"]])
 BROKEN = strings([b"a\xffb\x02", b"\xed\xa0\x80\xf0\x90\x80c", b"", b"\xc0\xaf\xe2\x82"])
 OTHER_ENCODINGS = {
-    "UTF-16": [b"\0a\0b", b"\xff\xfea\0\x3d\xd8\x00\xde", b"\xfe\xff\0a\0b"],
+    "UTF-16": [b"\xff\xfea\0\x3d\xd8\x00\xde"],
+    "utf16": [b"\0a\0b"],
+    "UTF16": [b"\xfe\xff\0a\0b"],  # TensorFlow keeps the first byte order that it meets
     "UTF-16-BE": [b"\xfe\xff\xd8\0\0a\0"],
     "UTF-32": [b"\0\0\0a", b"\xff\xfe\0\0a\0\0\0b\0\0\0"],
     "UTF-32-LE": [b"a\0\0\0\0\0\x11\0b"],
@@ -19,8 +21,8 @@ POINTS = np.int32([97, 0x1F600, -1, 0xD800, 0xFFFE, 0x110000, 0])
 def decoders(texts, id, encoding="UTF-8", **arguments):
     shared = {"input": texts, "input_encoding": encoding, "id": id, **arguments}
     return [
-        case("UnicodeDecode", **shared),
-        case("UnicodeDecodeWithOffsets", **shared, Tsplits="int32"),
+        case("UnicodeDecode", **shared, Tsplits="int32"),
+        case("UnicodeDecodeWithOffsets", **shared),  # TensorFlow aborts on int32 splits here
         case("UnicodeTranscode", **shared, output_encoding="UTF-16-BE"),
     ]
 
