@@ -3,6 +3,7 @@
 import logging
 import time
 from dataclasses import fields
+from functools import cached_property
 from pathlib import Path
 
 from app.config_files import Batching, read_batching
@@ -10,6 +11,8 @@ from app.metrics import Metrics
 from app.settings import Settings
 from app.tfserving.warmup import WARMUP_FILE, replay_warmup
 from engine import EngineError, Model, Options, load
+from engine.backends.base import STREAMS_PER_GPU
+from engine.model.placement import choose_gpus, find_gpus
 from engine.model.warmup import warm_up
 from engine.repository import Servable
 from engine.scheduling import BatchingParameters, Lane, QueueLimits, WorkerPool
@@ -24,6 +27,14 @@ class VersionLoader:
         file = settings.batching_parameters_file
         self._batching = read_batching(file) if file else Batching(BatchingParameters())
         self._pool = WorkerPool(self._batching.threads)
+        for each in (settings, *map(settings.for_model, settings.models)):
+            if each.device.startswith("cuda") and each.runtime == "native":
+                choose_gpus(engine_options(each))  # a missing GPU stops the server at once
+
+    @cached_property
+    def _gpu_pool(self) -> WorkerPool:
+        """A worker for each stream. They mostly wait, so they take no core from CPU models."""
+        return WorkerPool(STREAMS_PER_GPU * len(find_gpus()[0]), "gpu")
 
     def load(self, name: str, version: int, directory: Path) -> Servable:
         settings = self._settings.for_model(name)
@@ -40,7 +51,7 @@ class VersionLoader:
         for key, signature in model.signatures.items():
             lanes[key] = Lane(
                 signature,
-                self._pool,
+                self._gpu_pool if signature.placement.gpus() else self._pool,
                 parameters=parameters,
                 batching=joins,
                 limits=QueueLimits(settings.max_queued_requests, settings.max_queued_bytes),

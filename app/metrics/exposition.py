@@ -7,6 +7,7 @@ from prometheus_client import CollectorRegistry, Metric, ProcessCollector, gener
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from app.metrics.devices import device_metrics
 from app.metrics.series import Counter, Histogram, families_of
 from app.service import Service
 
@@ -37,11 +38,16 @@ class Exposition(Collector):
             labels=("model", "version", "signature"),
         )
         repository = self._service.repository
-        for name in repository.names():
-            for servable in repository.available(name):
-                for signature, lane in servable.lanes.items():
-                    in_flight.add_metric((name, str(servable.version), signature), lane.in_flight)
+        lanes = {
+            (name, str(servable.version), signature): lane
+            for name in repository.names()
+            for servable in repository.available(name)
+            for signature, lane in servable.lanes.items()
+        }
+        for labels, lane in lanes.items():
+            in_flight.add_metric(labels, lane.in_flight)
         yield in_flight
+        yield from device_metrics({key: lane.signature for key, lane in lanes.items()})
 
 
 def _counter(family: Counter) -> Metric:

@@ -1,9 +1,17 @@
-"""What the planner asks of a back end."""
+"""What the planner asks of a back end, and what a GPU back end reports."""
 
-from typing import Protocol
+import logging
+from collections import Counter
+from collections.abc import Callable
+from typing import Literal, Protocol
 
 from engine.graph.ir import Graph, Node
 from engine.ops.registry import Runner
+
+log = logging.getLogger(__name__)
+STREAMS_PER_GPU = 3  # one batch copies in, one computes, and one copies out
+Reason = Literal["no_gpu", "op", "slower", "mismatch", "error", "inputs", "memory", "gpu_lost"]
+_FAULTS = ("mismatch", "error", "memory", "gpu_lost")
 
 
 class Backend(Protocol):
@@ -19,3 +27,19 @@ class Backend(Protocol):
         The runner passes it every call that it cannot answer as TensorFlow would, so errors
         always come from the reference kernels.
         """
+
+
+class Placement:
+    """Where one signature runs, and how often its work has left the GPU, by reason."""
+
+    def __init__(self, subject: str = "") -> None:
+        self._subject = subject
+        self.fallbacks: Counter[Reason] = Counter()
+        self.gpu_calls = 0  # of regions, that a GPU answered
+        self.gpus: Callable[[], list[str]] = list  # the names of those in use now
+
+    def fell_back(self, reason: Reason, detail: str) -> None:
+        self.fallbacks[reason] += 1
+        if self.fallbacks[reason] == 1:
+            level = logging.WARNING if reason in _FAULTS else logging.INFO
+            log.log(level, "%s falls back (%s): %s", self._subject, reason, detail)

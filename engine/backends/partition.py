@@ -1,7 +1,7 @@
 """Splits a graph into host nodes and as few regions as a back end can take."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from engine.graph.ir import Graph, Node
 from engine.ops.registry import Effect
@@ -37,15 +37,23 @@ def partition(graph: Graph, claims: Callable[[Node], bool]) -> list[Node | Graph
     members = defaultdict(list)
     for node in graph.nodes:
         members[stage[node]].append(node)
-    crossing = set(graph.outputs)
-    crossing.update(t for n in graph.nodes for t in n.inputs if stage.get(t.node) != stage[n])
-
+    stages = [members[number] for number in sorted(members)]
     parts: list[Node | Graph] = []
-    for number, nodes in sorted(members.items()):
-        if number % 2 == 0:
-            parts += nodes
-            continue
+    for part in cut(graph, stages):
+        parts += [part] if stage[part.nodes[0]] % 2 else part.nodes
+    return parts
+
+
+def cut(graph: Graph, groups: Sequence[Sequence[Node]]) -> list[Graph]:
+    """A graph for each group of nodes, whose inputs and outputs are what crosses its border."""
+    group_of = {node: number for number, nodes in enumerate(groups) for node in nodes}
+    crossing = set(graph.outputs)
+    crossing.update(
+        t for n in graph.nodes for t in n.inputs if group_of.get(t.node) != group_of.get(n)
+    )
+    parts = []
+    for number, nodes in enumerate(groups):
         used = dict.fromkeys(tensor for node in nodes for tensor in node.inputs)
-        inputs = [t for t in used if not t.is_constant and stage.get(t.node) != number]
+        inputs = [t for t in used if not t.is_constant and group_of.get(t.node) != number]
         parts.append(Graph(inputs, nodes, [t for n in nodes for t in n.outputs if t in crossing]))
     return parts

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from itertools import groupby
+from typing import Any, cast
 
 from engine.backends.base import Backend
-from engine.backends.partition import partition
+from engine.backends.partition import cut, partition
 from engine.backends.plan import HOST, Plan, Step
 from engine.graph.ir import Graph, Node
 from engine.ops.context import Context
@@ -32,14 +33,27 @@ def _steps(graph: Graph, backends: Sequence[Backend], context: Context) -> list[
         return [_host_step(node, backends, context) for node in graph.nodes]
     backend, *others = backends
     steps = []
-    for part in partition(graph, backend.claims):
+    parts = partition(graph, backend.claims)
+    stretches = _unclaimed_stretches(graph, parts) if others else {}
+    passed_on = {node for stretch in stretches.values() for node in stretch.nodes}
+    for part in parts:
         if isinstance(part, Node):
-            steps.append(_host_step(part, backends, context))
+            if part in stretches:
+                steps += _steps(stretches[part], others, context)
+            elif part not in passed_on:
+                steps.append(_host_step(part, backends, context))
         elif run := backend.compile(part, lazy_plan(part, others, context)):
             steps.append(Step(run, part.inputs, part.outputs, backend.name, part.nodes))
         else:
             steps += _steps(part, others, context)
     return steps
+
+
+def _unclaimed_stretches(graph: Graph, parts: Sequence[Node | Graph]) -> dict[Node, Graph]:
+    """By their first nodes. Control flow is left out: its bodies go to the whole chain."""
+    runs = groupby(parts, lambda part: isinstance(part, Node) and not part.subgraphs())
+    groups = [cast(list[Node], list(nodes)) for is_plain, nodes in runs if is_plain]
+    return {stretch.nodes[0]: stretch for stretch in cut(graph, groups)}
 
 
 def _host_step(node: Node, backends: Sequence[Backend], context: Context) -> Step:

@@ -3,10 +3,10 @@
 import threading
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
-from engine.backends.base import Backend
+from engine.backends.base import Placement
 from engine.backends.planner import lazy_plan, make_plan
 from engine.dtypes import STRING, Array
 from engine.errors import InvalidInput
@@ -14,6 +14,8 @@ from engine.graph import dims, rows
 from engine.graph.build import Environment
 from engine.graph.ir import Graph, Tensor, make_input
 from engine.graph.passes import optimise
+from engine.model.options import Options
+from engine.model.placement import gpu_backend, host_backends, try_out
 from engine.model.signature import Signature, TensorSpec
 from engine.ops.context import Context
 from engine.ops.registry import Effect, Runner
@@ -55,7 +57,7 @@ def compile_signature(
     name: str,
     definition: Message,
     general: Graph,
-    backends: Sequence[Backend],
+    options: Options,
     environment: Environment,
     state_lock: threading.Lock,
 ) -> Signature:
@@ -66,21 +68,37 @@ def compile_signature(
     )
     declared = [make_input(a, s.dtype, dims.from_declared(s.shape)) for a, s in inputs.items()]
     fast = optimise(general, declared, environment)
-    plan = make_plan(fast, backends, environment.context)
     stateful = bool(general.effect & (Effect.READS | Effect.WRITES))
-    return Signature(
+    unbatchable_reason = rows.why_unbatchable(fast, list(outputs), environment)
+    context, backends = environment.context, host_backends(options)
+    placement = Placement(f"Signature {name!r} of {str(context.directory)!r}")
+    signature = partial(
+        Signature,
         name=name,
         method_name=definition.method_name,
         inputs=inputs,
         outputs=outputs,
         defaults={a: to_array(t) for a, t in definition.defaults.items() if a in inputs},
         stateful=stateful,
-        unbatchable_reason=rows.why_unbatchable(fast, list(outputs), environment),
+        unbatchable_reason=unbatchable_reason,
         has_row_outputs=rows.may_have_row_outputs(fast),
-        cost_follows_shapes=_cost_follows_shapes(fast),
-        plan=plan,
-        execute=_Executor(plan, general, environment.context, state_lock if stateful else None),
+        placement=placement,
     )
+
+    def executor(run: Runner) -> _Executor:
+        return _Executor(run, general, context, state_lock if stateful else None)
+
+    if gpu := gpu_backend(options, placement, stateful):
+        plan = make_plan(fast, [gpu, *backends], context)
+        execute = executor(plan if unbatchable_reason else gpu.for_rows(plan))
+        # A call may wait for other models' work on the device.
+        on_gpu = signature(plan=plan, execute=execute, cost_follows_shapes=False)
+        try_out(on_gpu, gpu)
+        if placement.gpus():
+            return on_gpu
+    plan = make_plan(fast, backends, context)
+    bounded = _cost_follows_shapes(fast)
+    return signature(plan=plan, execute=executor(plan), cost_follows_shapes=bounded)
 
 
 def _specs(infos: Message, tensors: Sequence[Tensor]) -> dict[str, TensorSpec]:

@@ -19,7 +19,7 @@ from engine.graph.passes import optimise
 from engine.model.compiling import compile_signature
 from engine.model.initialise import Initialiser, missing_ops, written_resources
 from engine.model.options import Options
-from engine.model.placement import choose_backends
+from engine.model.placement import choose_gpus
 from engine.model.signature import Signature, Tensors
 from engine.ops.context import Context
 from engine.protos import Message
@@ -62,7 +62,8 @@ def load(directory: str | os.PathLike[str], options: Options | None = None) -> M
 
 
 def load_bundle(bundle: Bundle, options: Options) -> Model:
-    backends, context = choose_backends(options), Context(bundle.directory)
+    choose_gpus(options)  # fails before the work of loading
+    context = Context(bundle.directory)
     definitions = bundle.signature_defs()
     with _blaming(bundle):
         importer = Importer(bundle.meta_graph.graph_def)
@@ -80,7 +81,7 @@ def load_bundle(bundle: Bundle, options: Options) -> Model:
 
     state_lock = threading.Lock()
     signatures = {
-        name: compile_signature(name, definition, graph, backends, environment, state_lock)
+        name: compile_signature(name, definition, graph, options, environment, state_lock)
         for (name, definition), graph in zip(definitions.items(), graphs, strict=True)
     }
     stored = bundle.meta_graph.signature_def

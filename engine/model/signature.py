@@ -1,12 +1,13 @@
 """One callable entry point of a model: named arrays in, named arrays out."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from engine import dtypes
+from engine.backends.base import Placement
 from engine.backends.plan import Plan
 from engine.dtypes import STRING, Array, DType
 from engine.errors import InvalidInput
@@ -44,6 +45,7 @@ class Signature:
     # Inputs in the order of `inputs`, whether they have their declared shapes, and the positions
     # of the outputs to compute (none: all).
     execute: Callable[[Sequence[Array], bool, tuple[int, ...]], Sequence[Array]]
+    placement: Placement = field(default_factory=Placement)
 
     def __call__(self, inputs: Mapping[str, Any], outputs: Sequence[str] = ()) -> Tensors:
         """Run on arrays, or on lists and scalars, which are converted to the inputs' dtypes."""

@@ -1,0 +1,1 @@
+"""What each op is on the device. One file for each family."""

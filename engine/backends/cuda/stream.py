@@ -1,0 +1,161 @@
+"""Runs programs on one CUDA stream, which one thread holds at a time."""
+
+from __future__ import annotations
+
+import ctypes
+import logging
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+from cupy_backends.cuda.api import runtime
+
+from engine.backends.cuda import blas, dnn
+from engine.backends.cuda.agreement import disagreement
+from engine.backends.cuda.errors import LibraryError
+from engine.backends.cuda.program import Program
+from engine.backends.cuda.values import Buffer, Value
+from engine.dtypes import Array
+
+if TYPE_CHECKING:
+    from engine.backends.cuda.gpu import Gpu
+
+log = logging.getLogger(__name__)
+_CAPTURE_ON_RUNS = (2, 8, 64)  # a shape that comes once is not worth it; a failure may be chance
+_REPLAY_TOLERANCE = 1e-3  # some of cuDNN's engines add in no fixed order
+
+
+@dataclass(eq=False)
+class Memory:
+    """It is freed when the last reference goes."""
+
+    address: int
+    size: int
+
+
+class Stream:
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu, self.handle = gpu, 0
+        self.forget()
+
+    def open(self) -> None:
+        if not self.handle:
+            self.handle = runtime.streamCreateWithFlags(runtime.streamNonBlocking)
+
+    @cached_property
+    def blas(self) -> blas.Handle:
+        workspace = self.gpu.allocate(blas.WORKSPACE_BYTES)
+        with self.gpu.exclusive:
+            return blas.Handle(self.handle, workspace)
+
+    @cached_property
+    def dnn(self) -> object:
+        with self.gpu.exclusive:
+            return dnn.create_handle(self.handle)
+
+    def forget(self) -> None:
+        """May be called from any thread."""
+        self._bindings: weakref.WeakKeyDictionary[Program, _Binding] = weakref.WeakKeyDictionary()
+        # Programs take turns in one arena and one pinned buffer, which their bindings keep alive.
+        self._shared: weakref.WeakValueDictionary[str, Memory] = weakref.WeakValueDictionary()
+
+    def run(self, program: Program, inputs: Sequence[Array]) -> list[Array] | None:
+        """None if a kernel met a value that TensorFlow would not answer in the same way."""
+        binding = self._bindings.get(program)
+        if binding is None:
+            arena = self._room("arena", program.size, self.gpu.allocate)
+            pinned = self._room("pinned", program.mirrored, self.gpu.allocate_pinned)
+            binding = self._bindings[program] = _Binding(self, program, arena, pinned)
+        return binding.run(inputs)
+
+    def _room(self, kind: str, size: int, allocate: Callable[[int], Memory]) -> Memory:
+        memory = self._shared.get(kind)
+        if memory is None or memory.size < size:
+            if memory is not None:
+                self._bindings = weakref.WeakKeyDictionary()
+            del memory  # so that the smaller one can make way
+            memory = self._shared[kind] = allocate(size)
+        return memory
+
+
+class _Binding:
+    """A program at the addresses of one stream. It must not refer to the program itself."""
+
+    def __init__(self, stream: Stream, program: Program, arena: Memory, pinned: Memory) -> None:
+        def address(buffer: Buffer) -> int:
+            return buffer.resident.address if buffer.resident else arena.address + buffer.offset
+
+        self._stream, self._arena, self._pinned = stream, arena, pinned
+        self._calls = [launch.bind(stream, address) for launch in program.launches]
+        self._flag_at, self._end = program.flag.offset, program.mirrored
+        self._graph = self._runs = 0
+        mirror = memoryview((ctypes.c_ubyte * program.mirrored).from_address(pinned.address))
+
+        def mirrored(value: Value) -> Array:
+            return np.ndarray(value.shape, value.dtype, mirror, value.buffer.offset)
+
+        self._flag: Array = np.ndarray((), np.int32, mirror, self._flag_at)
+        self._inputs = [(position, mirrored(value)) for position, value in program.inputs.items()]
+        self._outputs = [mirrored(v) if isinstance(v, Value) else v for v in program.outputs]
+
+    def run(self, inputs: Sequence[Array]) -> list[Array] | None:
+        for position, staged in self._inputs:
+            staged[...] = inputs[position]
+        self._runs += 1
+        if not self._graph and self._runs in _CAPTURE_ON_RUNS:
+            return self._run_and_capture()
+        return self._compute(self._graph)
+
+    def _compute(self, graph: int) -> list[Array] | None:
+        """One copy in, the kernels, one copy out, and only then a wait."""
+        stream, flag = self._stream.handle, self._flag_at
+        device, host = self._arena.address, self._pinned.address
+        self._flag[...] = 0
+        runtime.memcpyAsync(device, host, flag + 4, runtime.memcpyHostToDevice, stream)
+        if graph:
+            runtime.graphLaunch(graph, stream)
+        else:
+            self._launch_each()
+        size = self._end - flag
+        runtime.memcpyAsync(host + flag, device + flag, size, runtime.memcpyDeviceToHost, stream)
+        runtime.streamSynchronize(stream)
+        return None if self._flag else [output.copy() for output in self._outputs]
+
+    def _launch_each(self) -> None:
+        for call in self._calls:
+            call()
+
+    def _run_and_capture(self) -> list[Array] | None:
+        expected = self._compute(0)
+        if expected is None:
+            return None
+        try:
+            graph = self._capture()
+            # Wiped, so that a graph which lacks a launch cannot pass on what is left there.
+            start, size = self._arena.address + self._flag_at, self._arena.size - self._flag_at
+            runtime.memsetAsync(start, 0, size, self._stream.handle)
+            replayed = self._compute(graph)
+            if replayed is None or disagreement(replayed, expected, _REPLAY_TOLERANCE):
+                raise LibraryError("its answer differs")
+            self._graph = graph
+        except Exception as error:  # a fatal one shows again in the wait
+            runtime.streamSynchronize(self._stream.handle)
+            if self._runs == _CAPTURE_ON_RUNS[0]:
+                log.warning("A CUDA graph is not used, which costs time: %s", error)
+        return expected
+
+    def _capture(self) -> int:
+        gpu, stream = self._stream.gpu, self._stream.handle
+        with gpu.exclusive:
+            runtime.streamBeginCapture(stream, runtime.streamCaptureModeRelaxed)
+            try:
+                self._launch_each()
+            finally:
+                recording = runtime.streamEndCapture(stream)
+                gpu.when_unused(self, partial(runtime.graphDestroy, recording))
+            graph = runtime.graphInstantiate(recording)
+        gpu.when_unused(self, partial(runtime.graphExecDestroy, graph))
+        return graph

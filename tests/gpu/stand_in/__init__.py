@@ -1,0 +1,74 @@
+"""A machine with GPUs, for one without.
+
+The back end runs unchanged on CuPy's real bindings, of which only the calls that need a driver are
+replaced. Each kernel is compiled by the real NVRTC, and the same source is run through g++.
+"""
+
+import gc
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from queue import SimpleQueue
+from types import SimpleNamespace
+from unittest.mock import patch
+
+from cupy_backends.cuda.api import driver, runtime
+
+from engine.backends.cuda import blas, compiler, dnn, gpu
+from engine.model import placement
+from tests.gpu.stand_in import libraries
+from tests.gpu.stand_in.machine import SOURCES, Machine
+
+REPLACED = {
+    name: module
+    for module in (runtime, driver)
+    for name in vars(Machine)
+    if not name.startswith("_") and hasattr(module, name)
+}
+
+
+def _compile(source, architecture):
+    image = compiler.compile_kernel(source, architecture)
+    SOURCES[image] = source
+    return image
+
+
+def _counted(machine, name, *arguments):
+    machine.calls[name] += 1
+    return getattr(machine, name)(*arguments)
+
+
+def _forget_devices():
+    for function in (placement.find_gpus, gpu.visible_gpus, blas.library, dnn._slot):
+        function.cache_clear()
+
+
+@contextmanager
+def stand_in(gpus=1, capacity=4 << 30, cudnn=False):
+    machine = Machine(gpus, capacity)
+    machine.cublas = libraries.Cublas(machine)
+    frontend = libraries.cudnn(machine) if cudnn else None
+    cublas = SimpleNamespace(abs_path=libraries.cublas_path())
+    with ExitStack() as stack:
+        for owner, name, replacement in [
+            *((owner, name, partial(_counted, machine, name)) for name, owner in REPLACED.items()),
+            (placement, "DRIVER", None),  # the process itself, which always loads
+            (gpu, "compile_kernel", _compile),
+            (blas, "pathfinder", SimpleNamespace(load_nvidia_dynamic_lib={"cublas": cublas}.get)),
+            (dnn, "frontend", lambda: frontend),
+        ]:
+            stack.enter_context(patch.object(owner, name, replacement))
+        _forget_devices()
+        stack.callback(_forget_devices)
+        devices = gpu.visible_gpus()
+        try:
+            yield machine
+        finally:
+            gc.collect()
+            for device in devices:
+                # What is still held must not be freed on the next machine: the thread that frees
+                # takes one more item from the old queue, then waits on an empty one.
+                old = device._disposals
+                device.settle()
+                device._disposals = SimpleQueue()
+                old.put(int)
+    assert not machine.misuses
