@@ -14,9 +14,10 @@ x-replica: &replica
   build: ..
   environment:
     MODEL_NAME: ""
+    SAVEDSERVE_SHUTDOWN_DELAY_SECONDS: "3" # until nginx has seen its readiness fail
   volumes:
     - ${MODELS:-../models}:/models:ro
-  stop_grace_period: 30s # above the server's shutdown_grace_seconds
+  stop_grace_period: 30s # above that delay and shutdown_grace_seconds, together
 
 services:
   replica-1: *replica
