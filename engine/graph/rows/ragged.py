@@ -16,6 +16,7 @@ from engine.graph.rows.kinds import (
     extent,
     laid_out,
     rule,
+    unit,
 )
 from engine.graph.rows.padding import densified
 from engine.graph.rows.segments import is_unweighted
@@ -49,6 +50,23 @@ def splits_from_ends(node: Node, states: list[State], _flow: Flow) -> State:
     _, ends, _ = states
     require(expect(ends, Offsets).side == "ends" and integers(node.inputs[0]) == [0])
     return Splits(ends.groups, ends.target)
+
+
+@rule("Range")
+def uniform_splits(node: Node, states: list[State], flow: Flow) -> State:
+    """`range(n + 1)`, which gives each of n values a group of its own."""
+    require(states == [SHARED, SIZES, SHARED])
+    (start,), (limit,), (step,) = map(sizes, node.inputs)
+    groups = dims.subtract(limit, 1)
+    require((start, step) == (0, 1) and unit(groups, flow))
+    return Splits(groups, groups)
+
+
+@rule("Mul")
+def stretched_splits(node: Node, states: list[State], _flow: Flow) -> State:
+    splits, factor = expect(states[0], Splits), integer(node.inputs[1])
+    require(factor > 0 and not rank(node.inputs[1]))
+    return Splits(splits.groups, dims.product([splits.target, factor]))
 
 
 @rule("StridedSlice")

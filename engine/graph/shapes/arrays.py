@@ -36,6 +36,7 @@ def scalar(_node: Node) -> Shape:
     "TensorScatterMax", "TensorScatterMin", "TensorScatterSub", "TensorScatterUpdate",
     "InplaceAdd", "InplaceSub", "InplaceUpdate", "InvertPermutation", "RandomShuffle", "Reverse",
     "ScatterNdNonAliasingAdd", "StatelessShuffle", "TensorStridedSliceUpdate",
+    "XlaDynamicUpdateSlice",
 )  # fmt: skip
 def rearranged(node: Node) -> Shape:
     return shape(node.inputs[0])

@@ -57,12 +57,16 @@ def projective_transform(node: Node) -> Shape:
     return batch, height, width, channels
 
 
+def patch_window(node: Node, extent: tuple[int, ...]) -> Window:
+    attrs = node.attrs
+    pads = None if attrs["padding"] == "SAME" else ((0, 0), (0, 0))
+    return Window(True, extent, attrs["strides"][1:3], attrs["rates"][1:3], pads)
+
+
 @shape_rule("Dilation2D")
 def dilation(node: Node) -> Shape:
-    (batch, *spatial, channels), attrs = shape_of_rank(node.inputs[0], 4), node.attrs
-    pads = None if attrs["padding"] == "SAME" else ((0, 0), (0, 0))
-    extent = static_shape(node.inputs[1])[:2]
-    window = Window(True, extent, attrs["strides"][1:3], attrs["rates"][1:3], pads)
+    batch, *spatial, channels = shape_of_rank(node.inputs[0], 4)
+    window = patch_window(node, static_shape(node.inputs[1])[:2])
     return (batch, *window.output_sizes(tuple(spatial)), channels)
 
 
@@ -104,7 +108,5 @@ def batch_to_space(node: Node) -> Shape:
 @shape_rule("ExtractImagePatches")
 def image_patches(node: Node) -> Shape:
     batch, height, width, channels = shape_of_rank(node.inputs[0], 4)
-    attrs = node.attrs
-    pads = None if attrs["padding"] == "SAME" else ((0, 0), (0, 0))
-    window = Window(True, attrs["ksizes"][1:3], attrs["strides"][1:3], attrs["rates"][1:3], pads)
+    window = patch_window(node, node.attrs["ksizes"][1:3])
     return (batch, *window.output_sizes((height, width)), dims.product([*window.sizes, channels]))

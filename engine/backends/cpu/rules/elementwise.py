@@ -5,15 +5,18 @@ from functools import reduce
 
 import numpy as np
 
-from engine.backends.cpu.lowering import FLOAT16, INT32, INT64, Lowering, lowers
+from engine.backends.cpu.lowering import FLOAT16, FLOAT32, INT32, INT64, Lowering, lowers
 from engine.backends.cpu.onnx_graph import Value
 from engine.graph.ir import Node, Tensor
 from engine.graph.shapes.registry import Unknown, constant, rank, shape
 
 _ALIKE = "Abs Acos Asin Atan Ceil Cos Cosh Elu Erf Exp Floor Log Mul Neg Relu Round Selu Sign Sin"
 _DIRECT = {op: op for op in f"{_ALIKE} Sinh Softplus Softsign Sqrt Sub Tan Tanh".split()} | {
+    "Acosh": "Acosh",
     "Add": "Add",
     "AddV2": "Add",
+    "Asinh": "Asinh",
+    "Atanh": "Atanh",
     "BitwiseAnd": "BitwiseAnd",
     "BitwiseOr": "BitwiseOr",
     "BitwiseXor": "BitwiseXor",
@@ -26,6 +29,7 @@ _DIRECT = {op: op for op in f"{_ALIKE} Sinh Softplus Softsign Sqrt Sub Tan Tanh"
     "Reciprocal": "Reciprocal",
     "Rint": "Round",
 }
+_MAX_COMPARED_EDGES = 32  # past that, the host's binary search is faster
 _TESTS = {
     "Equal": "Equal",
     "Greater": "Greater",
@@ -109,6 +113,26 @@ def log1p(g: Lowering, node: Node) -> Value:
     back = g.op("Sub", rounded, g.like(1, x))
     ratio = g.where(g.test("Equal", x, back), g.like(1, x), g.op("Div", x, back))
     return g.where(g.test("Equal", back, g.like(0, x)), x, g.op("Mul", g.op("Log", rounded), ratio))
+
+
+@lowers("Expm1")
+def expm1(g: Lowering, node: Node) -> Value:
+    # Near 0, 2 sinh(x / 2) exp(x / 2) keeps the digits that exp(x) - 1 cancels.
+    x = g.value(node.inputs[0])
+    one, half = g.like(1, x), g.op("Sinh", g.op("Mul", x, g.like(0.5, x)))
+    grown = g.op("Exp", x)
+    small = g.op("Mul", g.op("Add", half, half), g.op("Sqrt", grown))
+    return g.where(g.test("Less", g.op("Abs", x), one), small, g.op("Sub", grown, one))
+
+
+@lowers("Bucketize")
+def bucketize(g: Lowering, node: Node) -> Value:
+    (x,), edges = node.inputs, np.float32(node.attrs["boundaries"]).ravel()
+    if not 0 < len(edges) <= _MAX_COMPARED_EDGES or not (edges[:-1] <= edges[1:]).all():
+        raise Unknown
+    values = g.along("Unsqueeze", g.cast(x, FLOAT32) if x.dtype.kind == "i" else x, [-1])
+    above = g.cast(g.test("Less", values, g.like(edges, values)), INT32)
+    return g.op("Sub", g.like(len(edges), above), g.along("ReduceSum", above, [-1], keepdims=0))
 
 
 @lowers("Sigmoid")

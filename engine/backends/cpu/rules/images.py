@@ -1,11 +1,14 @@
 """Resizing, and the moves between space, depth and batch."""
 
+import numpy as np
+
 from engine.backends.cpu.lowering import FLOAT32, INT64, Lowering, lowers
 from engine.backends.cpu.onnx_graph import Value
 from engine.backends.cpu.rules.arrays import onnx_pads, require_bounded, size_vector
 from engine.backends.cpu.rules.windows import channels_back, channels_first
 from engine.graph.ir import Node
-from engine.graph.shapes.registry import Unknown, integers, rank, shape
+from engine.graph.shapes.images import patch_window
+from engine.graph.shapes.registry import Unknown, integers, known, rank, shape
 
 
 def _new_sizes(g: Lowering, node: Node) -> Value:
@@ -63,6 +66,22 @@ def depth_and_space(g: Lowering, node: Node) -> Value:
     last = node.attrs["data_format"] == "NHWC"
     source = channels_first(g, node.inputs[0], 4, last)
     return channels_back(g, g.op(node.op, source, blocksize=node.attrs["block_size"]), 4, last)
+
+
+@lowers("ExtractImagePatches")
+def image_patches(g: Lowering, node: Node) -> Value:
+    (image,), settings = node.inputs, [node.attrs[name] for name in ("ksizes", "strides", "rates")]
+    if rank(image) != 4 or any(len(s) != 4 or s[::3] != (1, 1) or min(s) < 1 for s in settings):
+        raise Unknown
+    window, grid = patch_window(node, settings[0][1:3]), [*map(known, shape(node.outputs[0])[1:])]
+    require_bounded(node.outputs[0])
+    pads = g.ints([(0, 0), *(window.pads_for(shape(image)[1:3]) or ()), (0, 0)])
+    result = g.op("Pad", image, onnx_pads(g, pads))
+    for axis in (1, 0):
+        corners = np.arange(grid[axis])[:, None] * window.strides[axis]
+        places = corners + np.arange(window.sizes[axis]) * window.dilations[axis]
+        result = g.op("Gather", result, g.ints(places), axis=axis + 1)
+    return g.reshape(g.transpose(result, [0, 1, 3, 2, 4, 5]), [-1, *grid])
 
 
 def _blocks(g: Lowering, node: Node) -> tuple[list[int], Value]:

@@ -73,6 +73,21 @@ def reverse(g: Lowering, node: Node) -> Value:
     return g.op("Slice", x, backwards, g.ints([-_FAR] * len(axes)), g.ints(axes), backwards)
 
 
+@lowers("Roll")
+def roll(g: Lowering, node: Node) -> Value:
+    x, shifts, axes = node.inputs
+    if shape(shifts) != shape(axes) or rank(axes) > 1 or not rank(x):
+        raise Unknown
+    result = g.value(x)
+    for shift, given in zip(integers(shifts), integers(axes), strict=True):
+        axis = axis_index(given, rank(x))
+        size = g.reshape(g.shape_of(x, axis, axis + 1), [])
+        places = g.op("Sub", g.op("Range", g.ints(0), size, g.ints(1)), g.ints(shift))
+        wrapped = g.op("Mod", places, g.op("Max", size, g.ints(1)))
+        result = g.op("Gather", result, wrapped, axis=axis)
+    return result
+
+
 def _checked(g: Lowering, indices: Tensor) -> Value:
     """Negative indices become ones that are too large, on which the run fails."""
     value = g.value(indices) if indices.dtype.itemsize >= 4 else g.cast(indices, INT64)

@@ -9,6 +9,7 @@ from engine.graph.ir import Node, Tensor
 from engine.graph.shapes.math import reduced_axes, transposes
 from engine.graph.shapes.registry import Unknown, axis_index, integer, integers, rank
 
+INT8, UINT8 = np.dtype(np.int8), np.dtype(np.uint8)
 _REDUCTIONS = {
     "All": "ReduceMin",
     "Any": "ReduceMax",
@@ -99,7 +100,8 @@ def matmul(g: Lowering, node: Node) -> Value:
     ranks = rank(left), rank(right)
     if min(ranks) < 2 or (node.op == "MatMul" and ranks != (2, 2)):
         raise Unknown
-    if not left.dtype == right.dtype == node.dtypes[0]:
+    quantised = {left.dtype, right.dtype} <= {INT8, UINT8} and node.dtypes[0] == INT32
+    if not (quantised or left.dtype == right.dtype == node.dtypes[0]):
         raise Unknown
     if node.op == "BatchMatMul":
         g.require_same_sizes(left, right, -2)
@@ -107,4 +109,17 @@ def matmul(g: Lowering, node: Node) -> Value:
         g.transpose(tensor, [*range(count - 2), count - 1, count - 2]) if flipped else tensor
         for tensor, count, flipped in zip(node.inputs, ranks, transposes(node), strict=True)
     ]
+    if quantised:
+        values, zero_points = zip(*(_unsigned(g, operand) for operand in operands), strict=True)
+        return g.op("MatMulInteger", *values, *zero_points, dtype=INT32)
     return g.op("MatMul", *operands)
+
+
+def _unsigned(g: Lowering, operand: Value | Tensor) -> tuple[Value, Value]:
+    """Bytes and their zero point. On x86, ONNX Runtime's products of signed bytes saturate."""
+    if operand.dtype == UINT8:
+        return g.value(operand), g.constant(0, UINT8)
+    wide = g.cast(operand, INT32)
+    if wide.constant is None:
+        return g.cast(g.op("Add", wide, g.like(128, wide)), UINT8), g.constant(128, UINT8)
+    return g.constant(wide.constant + 128, UINT8), g.constant(128, UINT8)
