@@ -9,7 +9,7 @@ from engine.graph import families
 from engine.graph.build import Builder, replay
 from engine.graph.ir import Graph, Node, Tensor, make_input
 from engine.graph.loops import Loop, Variable
-from engine.graph.shapes.registry import Unknown
+from engine.graph.shapes.registry import Unknown, integer
 
 INT32 = np.dtype(np.int32)
 
@@ -19,40 +19,50 @@ def as_for_loop(node: Node, builder: Builder) -> Sequence[Tensor]:
     loop = Loop(node)
     counters = [variable for variable in loop.variables if _counts(variable)]
     others = [variable for variable in loop.variables if variable not in counters]
-    bounds = _bounds(node.attrs["cond"], loop.variables)
-    zero, one = builder.constant(0, INT32), builder.constant(1, INT32)
-    least = reduce(lambda a, b: builder.call("Minimum", a, b), bounds)
-    limit = builder.call("Maximum", least, zero)
+    counts = [
+        _plus(builder, builder.call("Maximum", bound, start), -integer(start))
+        for start, bound in _bounds(node.attrs["cond"], loop.variables)
+    ]
+    limit = reduce(lambda a, b: builder.call("Minimum", a, b), counts)
 
     index, inner = make_input("index", INT32, ()), Builder(builder.environment)
-    given = [index if v in counters else v.before for v in loop.variables]
+    inner.origin = node
+    given = [
+        _plus(inner, index, integer(v.initial)) if v in counters else v.before
+        for v in loop.variables
+    ]
     kept = Graph(loop.body.inputs, loop.body.nodes, [v.after for v in others]).pruned()
     outputs = replay(kept, given, inner, lambda *_: None, refresh=False)
-    dtypes = tuple(v.initial.dtype for v in others)
-    attrs = {"body": Graph([index, *(v.before for v in others)], inner.nodes, outputs), "T": dtypes}
-    results = iter(
-        builder.add("For", [zero, limit, one, *(v.initial for v in others)], attrs, dtypes)
-    )
-    return [limit if variable in counters else next(results) for variable in loop.variables]
+    body = Graph([index, *(v.before for v in others)], inner.nodes, outputs).pruned()
+    inputs = [builder.constant(0, INT32), limit, builder.constant(1, INT32)]
+    inputs += [variable.initial for variable in others]
+    dtypes = tuple(variable.initial.dtype for variable in others)
+    results = iter(builder.add("For", inputs, {"body": body, "T": dtypes}, dtypes))
+    return [
+        _plus(builder, limit, integer(v.initial)) if v in counters else next(results)
+        for v in loop.variables
+    ]
 
 
-def _is_number(tensor: Tensor, number: int) -> bool:
-    return tensor.dtype == INT32 and tensor.shape == () and bool(tensor.value == number)
+def _plus(builder: Builder, tensor: Tensor, number: int) -> Tensor:
+    return builder.call("AddV2", tensor, builder.constant(number, INT32)) if number else tensor
+
+
+def _number(tensor: Tensor) -> int:
+    """A constant int32 scalar's value, and -1 for any other tensor."""
+    is_number = tensor.is_constant and tensor.dtype == INT32 and tensor.shape == ()
+    return integer(tensor) if is_number else -1
 
 
 def _counts(variable: Variable) -> bool:
     step = variable.after.node
-    return (
-        _is_number(variable.initial, 0)
-        and step.op in families.ADDS
-        and any(
-            a is variable.before and _is_number(b, 1) for a, b in (step.inputs, step.inputs[::-1])
-        )
-    )
+    orders = (step.inputs, step.inputs[::-1]) if step.op in families.ADDS else ()
+    adds_one = any(a is variable.before and _number(b) == 1 for a, b in orders)
+    return adds_one and _number(variable.initial) >= 0
 
 
-def _bounds(cond: Graph, variables: Sequence[Variable]) -> list[Tensor]:
-    """The outer tensors b, c... of a condition `counter < b and counter < c...`."""
+def _bounds(cond: Graph, variables: Sequence[Variable]) -> list[tuple[Tensor, Tensor]]:
+    """For a condition `i < a and j < b...`, each counter's start and outer bound."""
     if any(node.must_run for node in cond.nodes):
         raise Unknown
     outer = dict(zip(cond.inputs, variables, strict=True))
@@ -69,5 +79,7 @@ def _bounds(cond: Graph, variables: Sequence[Variable]) -> list[Tensor]:
             raise Unknown
         if not bound.is_constant and not (bound in outer and outer[bound].is_invariant):
             raise Unknown
-        bounds.append(bound if bound.is_constant else outer[bound].initial)
+        bounds.append(
+            (outer[counter].initial, bound if bound.is_constant else outer[bound].initial)
+        )
     return bounds

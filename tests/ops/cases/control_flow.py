@@ -53,6 +53,13 @@ def grow(steps, x):
     return count, grown, tf.shape(grown)
 
 
+def two_counters(bound, x):
+    def step(i, j, x):
+        return i + 1, j + 1, x * tf.cast(i, F32) + tf.cast(j, F32)
+
+    return tf.while_loop(lambda i, j, _: (i < bound) & (j < 9), step, (2, 5, x))
+
+
 def accumulate(steps, x):
     total = tf.Variable(X)
     (done,) = tf.while_loop(lambda i: i < steps, lambda i: [(total.assign_add(x), i + 1)[1]], [0])
@@ -106,6 +113,10 @@ CASES = [
     *(
         program(grow, I32(n), X, ops=["StatelessWhile"], id=f"growing {n} times")
         for n in (-1, 2, 9)
+    ),
+    *(
+        program(two_counters, I32(n), X, ops=["StatelessWhile"], id=f"counting to {n}")
+        for n in (-(2**31), 4, 99)
     ),
     program(prefixes, X, ops=["StatelessWhile"], id="items of different shapes"),
     program(accumulate, I32(3), X, ops=["While"], id="writes"),

@@ -140,7 +140,12 @@ CASES = [
     *cases(
         "TensorListSetItem",
         ("older versions keep their items", two_futures, X, ITEM),
-        ("grows", lambda x, i: stack(put(listed(x), i, x[0], resize_if_index_out_of_bounds=True)), X, I32(6)),
+        (
+            "grows",
+            lambda x, i: stack(put(listed(x), i, x[0], resize_if_index_out_of_bounds=True)),
+            X,
+            I32(6),
+        ),
         ("bad index", lambda x, i: stack(put(listed(x), i, x[0])), X, I32(4)),
         ("bad negative index", lambda x, i: stack(put(listed(x), i, x[0])), X, I32(-1)),
         ("bad shape", lambda item: get(put(reserved(1, [-1, 4]), 0, item), 0), ITEM),
@@ -172,7 +177,12 @@ CASES = [
     ),
     *cases(
         "TensorListScatter",
-        ("gaps", lambda x, i: stack(raw.TensorListScatter(tensor=x, indices=i, element_shape=-1)), X, I32([5, 0, 2, 1])),
+        (
+            "gaps",
+            lambda x, i: stack(raw.TensorListScatter(tensor=x, indices=i, element_shape=-1)),
+            X,
+            I32([5, 0, 2, 1]),
+        ),
     ),
     *cases(
         "TensorListScatterV2",
@@ -181,12 +191,20 @@ CASES = [
         ("bad negative index", lambda x, i: stack(scatter(x, i, -1)), X, I32([3, -1, 2, 1])),
         ("bad count", lambda x, i: stack(scatter(x, i, -1)), X, I32([0])),
     ),
-    *cases("TensorListScatterIntoExistingList", ("grows", lambda x, i: stack(scatter_into(x, i)), X, I32([5, 1, 0, 4]))),
+    *cases(
+        "TensorListScatterIntoExistingList",
+        ("grows", lambda x, i: stack(scatter_into(x, i)), X, I32([5, 1, 0, 4])),
+    ),
     *cases(
         "TensorListSplit TensorListConcatV2",
         ("uneven", lambda x, n: concat(split(x, n)), X, I64([1, 0, 3])),
         ("unset, like the others", lambda x, n: concat(resize(split(x, n), 3)), X, I64([2, 2])),
-        ("unset, as told", lambda x, n: concat(resize(split(x, n), 3), leading=[0, 0, 5]), X, I64([1, 3])),
+        (
+            "unset, as told",
+            lambda x, n: concat(resize(split(x, n), 3), leading=[0, 0, 5]),
+            X,
+            I64([1, 3]),
+        ),
         ("no items", lambda x, n: concat(split(x, n), [-1, 2, 3]), X[:0], I64([])),
         ("bad sum", lambda x, n: concat(split(x, n)), X, I64([1, 2])),
         ("bad negative length", lambda x, n: concat(split(x, n)), X, I64([5, -1])),
@@ -194,7 +212,11 @@ CASES = [
     *cases(
         "TensorListConcat",
         ("items", lambda x: raw.TensorListConcat(input_handle=listed(x), element_dtype=F32), X),
-        ("bad scalars", lambda x: raw.TensorListConcat(input_handle=listed(x), element_dtype=F32), floats(3)),
+        (
+            "bad scalars",
+            lambda x: raw.TensorListConcat(input_handle=listed(x), element_dtype=F32),
+            floats(3),
+        ),
     ),
     *cases(
         "TensorListConcatLists",
@@ -211,4 +233,4 @@ CASES = [
         ("partial", lambda x: element_shape(listed(x, [-1, 3])), X),
         ("unknown", lambda x: element_shape(listed(x)), X),
     ),
-]  # fmt: skip
+]

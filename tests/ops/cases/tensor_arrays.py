@@ -96,38 +96,89 @@ def cases(version, *rows):
 EVERY_VERSION = [
     ("Write Read", "", lambda new, x, i: new().write(i, x).read(2), X, I32(2)),
     ("Scatter Gather", "", lambda new, x, i: new().fill(x, i).gather([1, 2]), X, I32([2, 0, 1])),
-    ("Split Concat", "", lambda new, x: new().change("Split", value=x, lengths=[2, 0, 1])("Concat", dtype=F32), X),
+    (
+        "Split Concat",
+        "",
+        lambda new, x: new().change("Split", value=x, lengths=[2, 0, 1])("Concat", dtype=F32),
+        X,
+    ),
     ("Size", "grown", lambda new, x: new(dynamic_size=True).write(6, x)("Size"), X),
     ("Close", "bad: closed", lambda new, x: read_after_closing(new().fill(x)), X),
     ("Grad", "adds up", lambda new, x: gradient_sum(new().fill(x), x[0]), X),
-]  # fmt: skip
+]
 CASES = [
     *(case for version in PRODUCERS for case in cases(version, *EVERY_VERSION)),
     *cases(
         "V3",
         ("Read", "kept", lambda new, x: read_twice(new(clear_after_read=False).fill(x)), X),
         ("Read", "unset, as declared", lambda new, i: new(element_shape=[2]).read(i), I32(1)),
-        ("Read", "unset, like the others", lambda new, x: new(identical_element_shapes=True).write(0, x).read(1), X),
+        (
+            "Read",
+            "unset, like the others",
+            lambda new, x: new(identical_element_shapes=True).write(0, x).read(1),
+            X,
+        ),
         ("Read", "bad: unset", lambda new, x: new().write(0, x).read(1), X),
         ("Read", "bad: cleared", lambda new, x: read_twice(new().fill(x)), X),
         ("Read", "bad index", lambda new, x, i: new().fill(x).read(i), X, I32(3)),
         ("Write", "bad: twice", lambda new, x: new().write(0, x).write(0, x).read(0), X),
-        ("Write", "bad index", lambda new, x, i: new(dynamic_size=True).write(i, x)("Size"), X, I32(-1)),
+        (
+            "Write",
+            "bad index",
+            lambda new, x, i: new(dynamic_size=True).write(i, x)("Size"),
+            X,
+            I32(-1),
+        ),
         ("Write", "bad shape", lambda new, x: new(element_shape=[None, 3]).write(0, x).read(0), X),
-        ("Write", "bad: not identical", lambda new, x: new(identical_element_shapes=True).write(0, x).write(1, x[1:]).read(0), X),
+        (
+            "Write",
+            "bad: not identical",
+            lambda new, x: new(identical_element_shapes=True).write(0, x).write(1, x[1:]).read(0),
+            X,
+        ),
         ("Scatter", "bad count", lambda new, x: new().fill(x, [0, 1]).read(0), X),
         ("Gather", "none", lambda new, i: new().gather(i, element_shape=[2]), I32([])),
         ("Gather", "bad: none of unknown shape", lambda new, i: new().gather(i), I32([])),
-        ("Gather", "bad: mixed shapes", lambda new, x: new().write(0, x).write(1, x[1:]).gather([0, 1]), X),
-        ("Split", "bad count", lambda new, x: new().change("Split", value=x, lengths=[2, 1]).read(0), X),
-        ("Concat", "empty", lambda new, n: new(n)("Concat", dtype=F32, element_shape_except0=[2]), I32(0)),
+        (
+            "Gather",
+            "bad: mixed shapes",
+            lambda new, x: new().write(0, x).write(1, x[1:]).gather([0, 1]),
+            X,
+        ),
+        (
+            "Split",
+            "bad count",
+            lambda new, x: new().change("Split", value=x, lengths=[2, 1]).read(0),
+            X,
+        ),
+        (
+            "Concat",
+            "empty",
+            lambda new, n: new(n)("Concat", dtype=F32, element_shape_except0=[2]),
+            I32(0),
+        ),
         ("Size", "bad size", lambda new, n: new(n)("Size"), I32(-1)),
     ),
     program(older_flow, X, ops=["TensorArrayWriteV3"], id="seen through an older flow"),
-    program(lambda x: gradient_sum(Array("V3").fill(x), x, "GradWithShape", shape_to_prepend=[3]), X, ops=["TensorArrayGradWithShape"]),
-    program(lambda x: Array("").change("Unpack", value=x)("Pack", dtype=F32), X, ops=["TensorArrayUnpack", "TensorArrayPack"], producer=15),
+    program(
+        lambda x: gradient_sum(Array("V3").fill(x), x, "GradWithShape", shape_to_prepend=[3]),
+        X,
+        ops=["TensorArrayGradWithShape"],
+    ),
+    program(
+        lambda x: Array("").change("Unpack", value=x)("Pack", dtype=F32),
+        X,
+        ops=["TensorArrayUnpack", "TensorArrayPack"],
+        producer=15,
+    ),
     program(lambda x: stacked("", x), X, ops=["Stack", "StackPush", "StackPop", "StackClose"]),
-    program(lambda x: stacked("V2", x, max_size=2), X, ops=["StackV2", "StackPushV2", "StackPopV2", "StackCloseV2"]),
+    program(
+        lambda x: stacked("V2", x, max_size=2),
+        X,
+        ops=["StackV2", "StackPushV2", "StackPopV2", "StackCloseV2"],
+    ),
     program(lambda x: stacked("V2", x, max_size=1), X, ops=["StackPushV2"], fails=True, id="full"),
-    program(lambda x: stacked("V2", x, 3, max_size=-1), X, ops=["StackPopV2"], fails=True, id="empty"),
-]  # fmt: skip
+    program(
+        lambda x: stacked("V2", x, 3, max_size=-1), X, ops=["StackPopV2"], fails=True, id="empty"
+    ),
+]
