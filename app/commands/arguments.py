@@ -16,12 +16,14 @@ from app.settings import Settings, SettingsError
 from app.settings.declared import DECLARED
 from app.settings.values import parse_value
 from engine import EngineError, Options
-from engine.repository.storage import list_versions
+from engine.repository.storage import LocalStorage
 
 _SETTINGS = ("saved_model_tags", "runtime", "device", "precision", "threads")
 
 
-def new_parser(command: str, description: str, without: Sequence[str] = ()) -> Any:
+def new_parser(
+    command: str, description: str, without: Sequence[str] = ()
+) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog=f"savedserve {command}", description=description, allow_abbrev=False
     )
@@ -79,11 +81,11 @@ def _version_directory(text: str) -> Path:
             return path.parent
         if any((path / name).exists() for name in names):
             return path
-        versions = list_versions(str(path))
+        versions = LocalStorage(str(path)).versions()
     except OSError as error:
         raise argparse.ArgumentTypeError(f"{text} cannot be read: {error.strerror}") from error
     if not versions:
         raise argparse.ArgumentTypeError(
             f"{text} holds neither a saved_model.pb nor numbered folders of versions"
         )
-    return versions[max(versions)]
+    return path / versions[max(versions)]

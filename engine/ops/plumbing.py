@@ -1,14 +1,13 @@
 """Ops that pass values along, check them or print them."""
 
 import time
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from engine.dtypes import STRING, Array
 from engine.errors import InvalidInput
-from engine.ops.registry import Effect, Runner, op
+from engine.ops.registry import Effect, op
 
 # The importer leaves these out, and connects their consumers to their inputs.
 IDENTITIES = frozenset(
@@ -35,15 +34,6 @@ def identity(value: Any) -> Any:
 def unwatched(value: Any) -> Any:
     """These may name a file or an address to send the value to. Nothing is sent."""
     return value
-
-
-@op("BatchFunction")
-def batch_function(inputs: list[Array], captured: list[Any], *, f: Runner) -> Sequence[Any]:
-    """The graph's own batching: the server's queue has done that already."""
-    counts = {tensor.shape[:1] for tensor in inputs}
-    if len(counts) > 1 or () in counts:
-        raise InvalidInput(f"The inputs must share a first axis: {[x.shape for x in inputs]}.")
-    return f(*inputs, *captured)
 
 
 @op("Timestamp", effect=Effect.RANDOM)

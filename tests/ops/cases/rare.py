@@ -1,9 +1,8 @@
-"""Retired names of ops, and ops for debugging and serving that compute little."""
+"""Retired names of ops, and ops for debugging that compute little."""
 
 import numpy as np
-import tensorflow as tf
 
-from tests.oracle import assert_same, case, floats, program
+from tests.oracle import assert_same, case, floats
 
 MATRICES = floats(2, 3, 3) @ floats(2, 3, 3).swapaxes(1, 2) + np.eye(3, dtype="float32")
 SYSTEM = {"matrix": MATRICES, "rhs": floats(2, 3, 2)}
@@ -25,16 +24,6 @@ def different_values(got, want):
     assert len({*got[0].flat, *want[0].flat}) == 2 * want[0].size
 
 
-def batched(x, y):
-    weights = tf.Variable(floats(3, 2))
-
-    @tf.nondifferentiable_batch_function(1, 8, 100, autograph=False)
-    def layer(x, y):
-        return x @ weights, y + 1
-
-    return layer(x, y)
-
-
 CASES = [
     *(
         case(f"Batch{name}", input=MATRICES, **OLD)
@@ -53,6 +42,4 @@ CASES = [
     case("DebugIdentityV2", input=floats(2)),
     case("Timestamp", compare=close_in_time),
     case("NonDeterministicInts", shape=[2, 3], compare=different_values),
-    program(batched, floats(2, 3), floats(2), ops=["BatchFunction"]),
-    program(batched, floats(2, 3), floats(3), ops=["BatchFunction"], fails=True, id="uneven"),
 ]
