@@ -42,11 +42,11 @@ def _as_object(document: Any) -> dict[str, Any]:
 
 def member(owner: dict[str, Any], key: str, kind: type, default: Any = None) -> Any:
     """`owner[key]`, which must be of `kind`, and present unless there is a default."""
-    value = owner.get(key, default)
+    value: Any = owner.get(key, default)
     if type(value) is not kind:
         came = shown(value) if key in owner else "missing"
         raise InvalidInput(f'"{key}" must be {_KINDS[kind]}, but it is {came}.')
-    if kind is str and not value.isascii() and _SURROGATE.search(value):
+    if isinstance(value, str) and not value.isascii() and _SURROGATE.search(value):
         raise InvalidInput(f'"{key}" must be valid Unicode, but it is {shown(value)}.')
     return value
 

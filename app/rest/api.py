@@ -15,6 +15,7 @@ from app.open_inference import catalogue
 from app.rest.openapi import (
     ERRORS,
     INDEX_REQUEST,
+    KEY_SCHEMES,
     SCHEMAS,
     front_paths,
     json_reply,
@@ -48,6 +49,9 @@ def make_app(service: Service) -> FastAPI:
     document = app.openapi()
     document["paths"] = front_paths() | document["paths"]
     document["components"] = {"schemas": SCHEMAS}
+    if service.settings.api_keys_file:
+        document["components"]["securitySchemes"] = KEY_SCHEMES
+        document["security"] = [{scheme: []} for scheme in KEY_SCHEMES]
     return app
 
 
@@ -83,8 +87,8 @@ def _open_inference(service: Service) -> APIRouter:
             "name": "digits",
             "versions": ["2"],
             "platform": catalogue.PLATFORM,
-            "inputs": [{"name": "x", "datatype": "FP32", "shape": [-1, 2]}],
-            "outputs": [{"name": "y", "datatype": "FP32", "shape": [-1, 1]}],
+            "inputs": [{"name": "pixels", "datatype": "FP32", "shape": [-1, 64]}],
+            "outputs": [{"name": "digit", "datatype": "INT64", "shape": [-1]}],
         }
     )
 

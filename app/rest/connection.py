@@ -11,7 +11,7 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from app.codecs.json_writing import to_json
 from app.settings import Settings
 
-_LINGER_SECONDS = 0.25  # a client that is about to reuse its connection gets one last answer
+_LINGER_SECONDS = 0.5  # a client that is about to reuse its connection gets one last answer
 
 
 class Connection:

@@ -7,6 +7,9 @@ Json = dict[str, Any]
 
 _TEXT, _OBJECT = {"type": "string"}, {"type": "object"}
 _SIGNATURE = {"type": "string", "default": "serving_default"}
+# The examples are calls of the example model.
+_PIXELS = [0] * 64
+_PATH_EXAMPLES = {"name": "digits", "version": "2", "label": "stable"}
 _TENSOR = {"description": 'A number, boolean, string or {"b64": ...}, or nested lists of them.'}
 _V2_TENSOR = {
     "type": "object",
@@ -92,10 +95,15 @@ def json_reply(example: Any, schema: str = "") -> dict[int | str, Json]:
 
 ERRORS: dict[int | str, Json] = {
     "default": {
-        "description": "400 bad request, 404 no such model or version, 413 body too large, "
-        "429 out of memory, 501 not supported, 503 queue full (with Retry-After), 504 timed out.",
+        "description": "400 bad request, 401 no valid key, 404 no such model or version, 408 sent "
+        "too slowly, 413 body too large, 429 out of memory, 431 headers too large, 500 server "
+        "fault, 501 not supported, 503 overloaded (with Retry-After), 504 timed out.",
         **_content({"error": "There is no model 'dijits'."}, "Error"),
     }
+}
+KEY_SCHEMES = {
+    "bearer": {"type": "http", "scheme": "bearer"},
+    "header": {"type": "apiKey", "in": "header", "name": "X-API-Key"},
 }
 INDEX_REQUEST = {"requestBody": _content({"ready": True})}
 
@@ -105,48 +113,63 @@ def _operation(summary: str, reply: dict[int | str, Json], request: Json | None 
     return {"summary": summary, **body, "responses": reply | ERRORS}
 
 
-_EXAMPLES = _content({"examples": [{"age": 31.0, "city": "Oslo"}]}, "ExamplesRequest")
+_EXAMPLES = _content({"examples": [{"price": 2.5, "labels": ["net", "gross"]}]}, "ExamplesRequest")
 _STATUS = {
     "version": "2",
     "state": "AVAILABLE",
     "status": {"error_code": "OK", "error_message": ""},
 }
+_ROWS = {"dim": [{"size": "-1", "name": ""}], "unknown_rank": False}
+_IMAGES = _ROWS | {"dim": [{"size": "-1", "name": ""}, {"size": "64", "name": ""}]}
+_DEFINITION = {
+    "inputs": {"pixels": {"name": "pixels:0", "dtype": "DT_FLOAT", "tensor_shape": _IMAGES}},
+    "outputs": {"digit": {"name": "digit:0", "dtype": "DT_INT64", "tensor_shape": _ROWS}},
+    "method_name": "tensorflow/serving/predict",
+    "defaults": {},
+}
 _METADATA = {
     "model_spec": {"name": "digits", "signature_name": "", "version": "2"},
-    "metadata": {"signature_def": {"signature_def": {"serving_default": {}}}},
+    "metadata": {"signature_def": {"signature_def": {"serving_default": _DEFINITION}}},
 }
+_PREDICTION = {"digit": 4, "probabilities": [0.05] * 4 + [0.55] + [0.05] * 5}
 _V1 = {
     ("get", ""): _operation("Status", json_reply({"model_version_status": [_STATUS]})),
     ("get", "/metadata"): _operation("Signatures", json_reply(_METADATA)),
     ("post", ":predict"): _operation(
         "Predict",
-        json_reply({"predictions": [[0.5]]}, "PredictResponse"),
-        _content({"instances": [[1.0, 2.0]]}, "PredictRequest"),
+        json_reply({"predictions": [_PREDICTION]}, "PredictResponse"),
+        _content({"instances": [_PIXELS]}, "PredictRequest"),
     ),
     ("post", ":classify"): _operation(
-        "Classify", json_reply({"results": [[["no", 0.25], ["yes", 0.75]]]}), _EXAMPLES
+        "Classify", json_reply({"results": [[["net", 2.5], ["gross", 3.0]]]}), _EXAMPLES
     ),
     ("post", ":regress"): _operation("Regress", json_reply({"results": [2.5]}), _EXAMPLES),
 }
-_X = {"name": "x", "datatype": "FP32", "shape": [1, 2], "data": [1.0, 2.0]}
-_Y = {"name": "y", "datatype": "FP32", "shape": [1, 1], "data": [0.5]}
+_X = {"name": "pixels", "datatype": "FP32", "shape": [1, 64], "data": _PIXELS}
+_Y = {"name": "digit", "datatype": "INT64", "shape": [1], "data": [4]}
 _INFER = _operation(
     "Infer",
     json_reply(
         {"model_name": "digits", "model_version": "2", "id": "", "outputs": [_Y]}, "InferResponse"
     ),
-    _content({"inputs": [_X]}, "InferRequest"),
+    _content({"inputs": [_X], "outputs": [{"name": "digit"}]}, "InferRequest"),
 )
-_LIVE = {"summary": "Liveness", "responses": json_reply({"live": True})}
+for _message in (_INFER["requestBody"], _INFER["responses"]["200"]):
+    _message["content"]["application/octet-stream"] = {}  # JSON, then binary tensors
+_LIVE = {"summary": "Liveness", "security": [], "responses": json_reply({"live": True})}
 _READY = {
     "summary": "Readiness",
+    "security": [],
     "responses": json_reply({"ready": True})
     | {"503": {"description": "Shutting down", **_content({"ready": False})}},
 }
 
 
 def front_paths() -> Json:
-    alive = {"summary": "Liveness, for KServe", "responses": json_reply({"status": "alive"})}
+    alive = _LIVE | {
+        "summary": "Liveness, for KServe",
+        "responses": json_reply({"status": "alive"}),
+    }
     routes = [
         *(
             ("TensorFlow Serving", method, f"/v1/models/{{name}}{choice}{ending}", operation)
@@ -169,4 +192,5 @@ def front_paths() -> Json:
 
 def _parameters(path: str) -> list[Json]:
     names = re.findall(r"{(\w+)}", path)
-    return [{"name": name, "in": "path", "required": True, "schema": _TEXT} for name in names]
+    common = {"in": "path", "required": True, "schema": _TEXT}
+    return [{"name": name, **common, "example": _PATH_EXAMPLES[name]} for name in names]

@@ -46,7 +46,7 @@ class Server:
         )
         config.load()
         config.ssl = tls_context(settings) if settings.tls_cert_file else None
-        self._uvicorn = _Uvicorn(config)
+        self._protocol, self._uvicorn = protocol, _Uvicorn(config)
 
     async def start(self) -> None:
         try:
@@ -54,6 +54,8 @@ class Server:
         except OSError as error:  # it was taken while the models loaded
             raise Unavailable(f"Cannot listen for REST: {error.strerror}.") from error
         self._serving = asyncio.create_task(self._uvicorn.serve([self._socket]))
+        while not (self._uvicorn.started or self._serving.done()):
+            await asyncio.sleep(0)
 
     def end_slow_transfers(self, now: float) -> None:
         connections: Any = self._uvicorn.server_state.connections
@@ -64,9 +66,24 @@ class Server:
         """The readiness probes say it, and each answer closes its connection."""
 
     async def stop(self, grace_seconds: float) -> None:
-        self._uvicorn.should_exit = True
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._serving, grace_seconds)
+            async with asyncio.timeout(grace_seconds):
+                await self._stop_listening()
+                self._uvicorn.should_exit = True
+                await self._serving
+
+    async def _stop_listening(self) -> None:
+        """Closing would reset the connections that the kernel has made and we have not taken."""
+        waiting = []
+        with suppress(OSError):
+            while True:
+                waiting.append(self._socket.accept()[0])
+        for server in self._uvicorn.servers:
+            server.close()
+        config, state = self._uvicorn.config, self._uvicorn.server_state
+        protocol = partial(self._protocol, config=config, server_state=state, app_state={})
+        take = partial(asyncio.get_running_loop().connect_accepted_socket, protocol, ssl=config.ssl)
+        await asyncio.gather(*map(take, waiting), return_exceptions=True)
 
 
 def _bound_socket(host: str, port: int) -> socket.socket:

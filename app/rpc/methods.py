@@ -13,6 +13,7 @@ from app.buffers import SMALL_BYTES
 from app.call import Call
 from app.errors import describe
 from app.logs import request_id
+from app.rpc.arrivals import Arrivals
 from app.service import Service, off_loop_if_large
 from engine.errors import DeadlineExceeded, InvalidInput
 from engine.protos import POOL, Message, message_class
@@ -30,15 +31,6 @@ class Method:
     is_admin: bool = False
 
 
-class Arrivals(dict[Any, float]):
-    """The tasks that wait for their message, and since when."""
-
-    def end_slow_ones(self, before: float) -> None:
-        for task in [task for task, since in self.items() if since < before]:
-            del self[task]
-            task.cancel()
-
-
 def service_handler(
     service: Service, arrivals: Arrivals, name: str, methods: dict[str, Method]
 ) -> Any:
@@ -51,7 +43,7 @@ def _handler(service: Service, arrivals: Arrivals, declared: Any, method: Method
     parse = method.parse or message_class(declared.input_type.full_name).FromString
     response_class = message_class(declared.output_type.full_name)
     handler, api, finish = method.handler, method.api, service.metrics.finish
-    keys = None if method.is_open else service.keys
+    keys, reading = None if method.is_open else service.keys, arrivals.reading
     is_logged = service.settings.log_requests and not method.is_open
     limit = f"max_transfer_seconds ({service.settings.max_transfer_seconds:g})"
 
@@ -64,11 +56,13 @@ def _handler(service: Service, arrivals: Arrivals, declared: Any, method: Method
             if keys:
                 sent = [given.get(name, "").encode() for name in ("authorization", "x-api-key")]
                 keys.check(*sent, admin=method.is_admin)
-            arrivals[task := asyncio.current_task()] = call.started
+            if arrivals.gate:
+                await arrivals.wait_at_gate()
+            reading[task := asyncio.current_task()] = call.started
             try:
                 data = await context.read()
             finally:
-                if arrivals.pop(task, None) is None:
+                if reading.pop(task, None) is None:
                     raise DeadlineExceeded(f"The request did not arrive within {limit}.")
             if type(data) is not bytes:
                 raise InvalidInput("The call ended without a message.")

@@ -12,7 +12,8 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 from app.addresses import host_and_port
 from app.config_files import read_ssl_config
 from app.open_inference import rpc as open_inference
-from app.rpc.methods import Arrivals, service_handler
+from app.rpc.arrivals import Arrivals
+from app.rpc.methods import service_handler
 from app.service import Service
 from app.settings import Settings
 from app.tfserving import rpc as tf_serving
@@ -70,6 +71,7 @@ class Server:
         await self._health.enter_graceful_shutdown()
 
     async def stop(self, grace_seconds: float) -> None:
+        await self._arrivals.lull()
         await self._server.stop(grace_seconds)
 
 

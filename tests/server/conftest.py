@@ -4,7 +4,7 @@ from tests.server.clients import entry, get, model_config, write
 from tests.server.models import MODELS, export
 from tests.serving import DIGITS, eventually, serve
 
-LABELLED = 'model_version_policy { all {} } version_labels { key: "stable" value: 2 }'
+LABEL = 'version_labels { key: "stable" value: 2 }'
 
 
 @pytest.fixture(scope="session")
@@ -27,10 +27,10 @@ def server(models, tmp_path_factory):
     folder = tmp_path_factory.mktemp("config")
     config = model_config(
         entry("echo", models / "echo"),
-        entry("prices", models / "prices"),
-        entry("times", models / "times", LABELLED),
+        entry("prices", models / "prices", LABEL.replace("2", "1")),
+        entry("times", models / "times", LABEL + " model_version_policy { all {} }"),
         entry("a/b+c é", models / "times"),
-        entry("digits", DIGITS),
+        entry("digits", DIGITS, LABEL),
     )
     with serve(
         f"--model_config_file={write(folder / 'models', config)}",

@@ -111,6 +111,9 @@ def test_only_probes_are_open(guarded):
         for method in operations:
             if requests.request(method, url, json=ONE).status_code != 401:
                 still_open.add(path)
+            assert (operations[method].get("security", document["security"]) == []) == (
+                path in still_open
+            )
     probes = {f"{root}/health/{kind}" for root in ("", "/v2") for kind in ("live", "ready")}
     assert still_open == {"/", *probes}
     health = health_pb2_grpc.HealthStub(channel(guarded)).Check(health_pb2.HealthCheckRequest())

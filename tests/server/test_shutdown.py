@@ -1,6 +1,7 @@
 """SIGTERM, and the age of gRPC connections."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import psutil
 import pytest
@@ -102,3 +103,20 @@ def test_grpc_connections_are_renewed_without_a_failed_call(times):
             return len(peers)
 
         eventually(lambda: connections_seen() >= 3)
+
+
+def test_requests_that_have_arrived_unseen_are_answered(times):
+    with serve(*times) as server, ExitStack() as stack:
+        stub, request = prediction(server), predict_request("times", x=[1.0])
+        stub.Predict(request)
+        process = psutil.Process(server.process.pid)
+        process.suspend()
+        calls = [stub.Predict.future(request) for _ in range(100)]
+        connections = [stack.enter_context(connect(server)) for _ in range(100)]
+        for connection in connections:
+            connection.sendall(raw_post(PREDICT))
+        process.terminate()
+        process.resume()
+        assert {raw_reply(connection)[0] for connection in connections} == {200}
+        assert {call.code().name for call in calls} == {"OK"}
+        assert server.process.wait(SECONDS) == 0
