@@ -123,6 +123,14 @@ def broadcast_arguments(node: Node) -> Any:
     return dims.broadcast(left, right)
 
 
+@content_rule("SelectV2")
+def select(node: Node) -> Any:
+    chosen = node.inputs[1 if constant(node.inputs[0]).item() else 2]
+    if chosen.content is None:
+        raise Unknown
+    return np.broadcast_to(chosen.content, static_shape(node.outputs[0]))
+
+
 @content_rule("Transpose")
 def transpose(node: Node) -> Array:
     return _source(node).transpose(integers(node.inputs[1]))

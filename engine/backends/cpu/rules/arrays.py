@@ -1,5 +1,7 @@
 """Ops that make and move elements."""
 
+import math
+
 import numpy as np
 
 from engine import limits
@@ -8,6 +10,7 @@ from engine.backends.cpu.onnx_graph import Value
 from engine.graph import dims, families
 from engine.graph.ir import Node, Tensor
 from engine.graph.shapes.arrays import permutation, squeezed_axes
+from engine.graph.shapes.matrices import DIAGONALS
 from engine.graph.shapes.registry import (
     Unknown,
     axis_index,
@@ -88,7 +91,8 @@ def pack(g: Lowering, node: Node) -> Value:
 @lowers("ConcatV2")
 def concat(g: Lowering, node: Node) -> Value:
     *parts, axis = node.inputs
-    if any(0 in shape(part) for part in parts):
+    parts = [part for part in parts if shape(part) != (0,) or not part.is_constant]
+    if any(0 in shape(part) or rank(part) != rank(node.outputs[0]) for part in parts):
         raise Unknown
     return g.op("Concat", *parts, axis=axis_index(integer(axis), rank(node.outputs[0])))
 
@@ -173,11 +177,25 @@ def tile(g: Lowering, node: Node) -> Value:
 @lowers("Range")
 def range_(g: Lowering, node: Node) -> Value:
     start, limit, delta = node.inputs
+    if node.dtypes[0].kind == "f":
+        return _float_positions(g, node)
     if node.dtypes[0].kind != "i" or any(map(rank, node.inputs)) or not integer(delta):
         raise Unknown
     require_bounded(node.outputs[0], start, limit)
     g.refuse_if(g.test("Greater" if integer(delta) > 0 else "Less", start, limit))
     return g.op("Range", start, limit, delta)
+
+
+def _float_positions(g: Lowering, node: Node) -> Value:
+    """0.0, 1.0... up to a size, as position encodings count."""
+    start, limit, delta = node.inputs
+    if any(map(rank, node.inputs)) or (integer(start), integer(delta)) != (0, 1):
+        raise Unknown
+    if limit.node.op != "Cast" or node.dtypes[0].itemsize < 4:
+        raise Unknown
+    require_bounded(node.outputs[0], limit.node.inputs[0])
+    g.require_not_negative(count := g.cast(limit, INT64))
+    return g.op("Range", g.ints(0), count, g.ints(1))
 
 
 def onnx_pads(g: Lowering, pairs: Value) -> Value:
@@ -222,10 +240,31 @@ def one_hot(g: Lowering, node: Node) -> Value:
 @lowers("MatrixBandPart")
 def band_part(g: Lowering, node: Node) -> Value:
     x, lower, upper = node.inputs
-    if rank(x) < 2 or rank(lower) or rank(upper) or max(integer(lower), integer(upper)) > 0:
+    if rank(x) < 2 or rank(lower) or rank(upper):
         raise Unknown
     result = g.value(x)
-    for keeps_upper, width in ((1, lower), (0, upper)):
-        if integer(width) == 0:
-            result = g.op("Trilu", result, upper=keeps_upper)
+    for keeps_upper, width in ((1, integer(lower)), (0, integer(upper))):
+        axis = rank(x) - 1 - keeps_upper
+        if width > 0:
+            g.refuse_if(g.test("Less", g.shape_of(x, axis, axis + 1), g.ints(width)))
+        if width >= 0:
+            offset = g.ints(-width if keeps_upper else width)
+            result = g.op("Trilu", result, offset, upper=keeps_upper)
     return result
+
+
+@lowers(*DIAGONALS)
+def diagonal_matrix(g: Lowering, node: Node) -> Value:
+    x, *settings = node.inputs
+    require_bounded(node.outputs[0])
+    if rank(node.outputs[0]) != rank(x) + 1 or any(map(rank, settings)):
+        raise Unknown
+    size = g.reshape(g.shape_of(x, rank(x) - 1), [])
+    if not isinstance(shape(x)[-1], int):
+        most = math.isqrt(limits.max_tensor_bytes // 8)
+        g.refuse_if(too_large := g.test("Greater", size, g.ints(most)))
+        size = g.where(too_large, g.ints(1), size)
+    places = g.op("Range", g.ints(0), size, g.ints(1))
+    on_diagonal = g.test("Equal", places, g.along("Unsqueeze", places, [1]))
+    elsewhere = settings[-1] if settings else g.like(0, x)
+    return g.where(on_diagonal, g.along("Unsqueeze", x, [rank(x)]), elsewhere)
