@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from engine.graph import dims
 from tests import oracle
@@ -52,3 +53,11 @@ def test_inferred_shapes_are_the_real_ones(family):
                 check_steps(
                     signature.plan, dict(zip(signature.inputs, traced.feeds.values(), strict=True))
                 )
+
+
+def test_a_branch_that_would_fail_does_not_stop_the_load():
+    def build(x):
+        unranked = tf.compat.v1.placeholder_with_default(x, None)
+        return tf.cond(x[0] > 5, lambda: unranked[0, 0, 0], lambda: x[0])
+
+    oracle.check(oracle.program(build, oracle.floats(3)))

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from engine.dtypes import Array
+from engine.errors import InvalidInput
 from engine.graph import dims
 from engine.graph.dims import Dim, Shape
 from engine.graph.ir import Node, Tensor
@@ -29,7 +30,7 @@ class Unknown(Exception):
 
 
 # Besides Unknown: operands that the op itself will reject, which is the kernel's to report.
-GIVING_UP = (Unknown, IndexError, ValueError, TypeError, ZeroDivisionError)
+GIVING_UP = (Unknown, InvalidInput, IndexError, ValueError, TypeError, ZeroDivisionError)
 
 
 def registrar(table: dict[str, Any]) -> Callable[..., Callable[[_Rule], _Rule]]:
