@@ -96,6 +96,8 @@ async def overload(options: argparse.Namespace) -> AsyncIterator[Figure]:
         """From one batch's end to another's, since answers come in bursts."""
         times = sorted(r.received for r in replies if r.status == 200 and start < r.received < stop)
         ends = [i for i in range(len(times) - 1) if times[i + 1] - times[i] > 0.005]
+        if len(ends) < 2:
+            return len(times) / (stop - start)
         return (ends[-1] - ends[0]) / (times[ends[-1]] - times[ends[0]])
 
     async with serve(options.command, {"encoder": source}) as server:
@@ -126,6 +128,16 @@ async def overload(options: argparse.Namespace) -> AsyncIterator[Figure]:
     yield Figure("encoder: most memory with 32 clients, MB", usual)
     yield Figure("encoder: most memory in the overload's first half, MB", filling)
     yield Figure("encoder: most memory in its second half, MB", full)
+
+    # Here it is the deadline, not the queue's size, that ends a request's wait.
+    async with (
+        serve(options.command, {"encoder": source}, "--rest_api_timeout_in_ms=2000") as server,
+        steady_load(server, "encoder", body, OVERLOAD * peak, may_refuse=True) as flood,
+    ):
+        start = time.perf_counter() + 4
+        await asyncio.sleep(4 + seconds)
+    kept = 100 * per_second(flood, start, start + seconds) / peak
+    yield Figure("encoder: successes with a 2 s deadline, % of peak", kept, at_least=90)
 
 
 async def size(options: argparse.Namespace) -> AsyncIterator[Figure]:

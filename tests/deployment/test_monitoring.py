@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+from functools import partial
 
 import pytest
 import requests
@@ -78,11 +79,14 @@ def test_each_alert_names_series_and_labels_that_exist(prometheus, query):
     for name, matchers in selectors:
         labels = re.findall(r"(\w+)=", matchers) + re.findall(r"by \((\w+)", query)
         present = ",".join(f'{label}!=""' for label in labels)
-        assert prometheus("query", query=f"{name}{{{present}}}")["result"], name
+        found = partial(prometheus, "query", query=f"{name}{{{present}}}")
+        eventually(lambda found=found: found()["result"], seconds=20)
 
 
 def test_only_the_broken_version_raises_an_alert(prometheus):
-    alerts = eventually(lambda: prometheus("alerts")["alerts"])
+    alerts = eventually(
+        lambda: [a for a in prometheus("alerts")["alerts"] if a["state"] == "firing"]
+    )
     raised = [(alert["labels"]["alertname"], alert["labels"]["model"]) for alert in alerts]
     assert raised == [("SavedserveLoadFailed", "digits")]
 

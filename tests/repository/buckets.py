@@ -89,6 +89,9 @@ def seaweedfs(folder):
     ) as process:
         url = f"http://127.0.0.1:{ports['filer.port']}/buckets/models/"
         eventually(lambda: requests.post(url).ok)
+        # A write that comes before the master knows its volume server waits 15 s.
+        topology = f"http://127.0.0.1:{ports['master.port']}/dir/status"
+        eventually(lambda: str(ports["volume.port"]) in requests.get(topology).text)
         client = S3Store(
             "models",
             endpoint=f"http://{address}",

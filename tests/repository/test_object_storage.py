@@ -12,7 +12,7 @@ from engine.errors import LoadError
 from engine.repository.downloads import Downloads
 from engine.repository.object_storage import ObjectStorage, confined, s3_options
 from tests.repository import buckets
-from tests.repository.traffic import ask_rest, failure, serving, statuses, traffic
+from tests.repository.traffic import ask_rest, fails, serving, statuses, traffic
 from tests.serving import DIGITS, eventually, serve
 
 KEYS = {"AWS_ACCESS_KEY_ID": buckets.ACCESS_KEY, "AWS_SECRET_ACCESS_KEY": buckets.SECRET_KEY}
@@ -66,7 +66,7 @@ def test_rollout_outage_and_rollback(seaweedfs, tmp_path):
     ):
         upload(bucket, "my models/digits/2", {"saved_model.pb": second.pop("saved_model.pb")})
         missing = "s3://models/my models/digits/2/variables/variables.index is missing"
-        eventually(lambda: missing in failure(server, 2))
+        fails(server, 2, missing)
         record.flows(1)
         upload(bucket, "my models/digits/2", second)
         record.flows(2)

@@ -12,7 +12,7 @@ import requests
 import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
-from tests.repository.traffic import ask_rest, failure, publish, serving, statuses, traffic
+from tests.repository.traffic import ask_rest, fails, publish, serving, statuses, traffic
 from tests.serving import DIGITS, eventually, serve
 
 POLL = "--file_system_poll_wait_seconds=0.1"
@@ -47,12 +47,19 @@ def words(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    """Each test adds models of its own to this server's folder."""
+def shared_server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     with serve(f"--model_repository={folder}", POLL) as running:
         running.folder = folder
         yield running
+
+
+@pytest.fixture
+def server(shared_server):
+    """Each test adds models of its own to this server's folder."""
+    yield shared_server
+    for model in list(shared_server.folder.glob("[!.]*")):
+        model.rename(model.with_name(f".{model.name}"))
 
 
 def start_with_digits(server, *names):
@@ -89,7 +96,7 @@ def test_a_copy_in_any_order_goes_live_only_when_whole(server, words):
         if step < 3:
             time.sleep(SETTLED_SECONDS)
             for name in orders:
-                assert re.search("missing|has no saved_model", failure(server, 2, name))
+                fails(server, 2, "missing|has no saved_model", name)
     for name in orders:
         eventually(lambda name=name: serving(server, name) == {2})
         assert knows_the_last_word(server, name)
@@ -105,9 +112,10 @@ def test_unfinished_files_never_go_live(server, words):
             cases[f"short{len(cases)}"] = file, half
     start_with_digits(server, *cases)
     for name, (file, unfinished) in cases.items():
-        write(server.folder / name / "2", words | {file: unfinished})
+        write(server.folder / name / "staged", words | {file: unfinished})
+        (server.folder / name / "staged").rename(server.folder / name / "2")
     for name, (file, _) in cases.items():
-        assert file in failure(server, 2, name)
+        fails(server, 2, file, name)
         assert ask_rest(server.url, model=name) == 1
         write(server.folder / name / "2", {file: words[file]})
     for name in cases:
@@ -131,7 +139,7 @@ def test_an_asset_whose_copy_stalled_is_read_again(server, words):
 def test_a_broken_version_is_tried_once_until_its_files_change(server):
     start_with_digits(server, "broken")
     write(server.folder / "broken" / "2", {GRAPH: b"not a graph"})
-    assert "corrupt" in failure(server, 2, "broken")
+    fails(server, 2, "corrupt", "broken")
     attempts = load_attempts(server, "broken")
     time.sleep(SETTLED_SECONDS)
     assert load_attempts(server, "broken") == attempts > 1

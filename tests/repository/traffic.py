@@ -1,5 +1,6 @@
 """Clients of the digits model that check every answer against TensorFlow's."""
 
+import re
 import shutil
 import threading
 import time
@@ -57,9 +58,9 @@ def serving(server, model="digits"):
     return {v for v, (state, _) in statuses(server, model).items() if state == "AVAILABLE"}
 
 
-def failure(server, version, model="digits"):
-    """Wait until the version has failed, and return the cause."""
-    return eventually(lambda: statuses(server, model).get(version, ("", ""))[1])
+def fails(server, version, cause, model="digits"):
+    """Wait until the version has failed for a cause that matches."""
+    eventually(lambda: re.search(cause, statuses(server, model).get(version, ("", ""))[1]))
 
 
 def publish(source, destination):
