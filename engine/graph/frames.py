@@ -125,7 +125,9 @@ class Layout:
         output_frames: dict[str, tuple[bytes, ...]] = {}
         for name in in_order(names, forward_sources):
             node = self._stored[name]
-            around = {output_frames.get(source, ()) for source in forward_sources(name)}
+            if not output_frames.keys() >= set(sources := forward_sources(name)):
+                raise LoadError(f"{node.op} at {name!r} depends on itself")
+            around = {output_frames[source] for source in sources}
             if len(around) > 1:
                 raise LoadError(f"{node.op} at {name!r} has inputs from different loops")
             path = around.pop() if around else ()

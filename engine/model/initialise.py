@@ -1,7 +1,7 @@
 """Binds variables, tables and assets by running the bundle's own restore and init ops."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from engine.errors import LoadError
 from engine.graph.build import Environment
 from engine.graph.frames import tensor_name
 from engine.graph.importer import Importer
-from engine.graph.ir import Graph
+from engine.graph.ir import Graph, Node
 from engine.graph.passes.simplify import specialise
 from engine.ops.context import Context
 from engine.ops.registry import KERNELS, Effect
@@ -71,17 +71,42 @@ def missing_ops(graphs: Iterable[Graph]) -> set[str]:
     return {node.op for graph in graphs for node in graph.walk()} - KERNELS.keys()
 
 
-def written_resources(graphs: Iterable[Graph], context: Context) -> set[Any] | None:
-    """The resources that some signature changes; None if that cannot be told."""
+def written_resources(graphs: Sequence[Graph], context: Context) -> set[Any] | None:
+    """The resources that some signature changes to any effect; None if that cannot be told."""
+    if not any(Effect.WRITES in graph.effect for graph in graphs):
+        return set()
+    graphs = [specialise(graph, graph.inputs, Environment(context)) for graph in graphs]
     written = set()
-    for graph in graphs:
-        if Effect.WRITES not in graph.effect:
-            continue
-        for node in specialise(graph, graph.inputs, Environment(context)).walk():
-            if Effect.WRITES in node.effect and not node.subgraphs():
-                for handle in (tensor for tensor in node.inputs if tensor.dtype == RESOURCE):
-                    # TF1's writers return their variable, which is in the set by then.
-                    if not handle.is_constant and handle.node.effect is not Effect.WRITES:
-                        return None
-                    written.add(handle.value)
-    return written
+    for node in (node for graph in graphs for node in graph.walk()):
+        if Effect.WRITES in node.effect and not node.subgraphs():
+            for handle in (tensor for tensor in node.inputs if tensor.dtype == RESOURCE):
+                # TF1's writers return their variable, which is in the set by then.
+                if not handle.is_constant and handle.node.effect is not Effect.WRITES:
+                    return None
+                written.add(handle.value)
+    return written & _observed(graphs, written)
+
+
+def _observed(graphs: Sequence[Graph], written: set[Any]) -> set[Any]:
+    """Leaves out variables that serve only to compute their own next values.
+
+    Keras advances the seed of a recurrent layer's dropout in every call, and never uses it.
+    """
+    observed: set[Any] = set()
+
+    def matters(node: Node) -> bool:
+        is_idle = node.op == "AssignVariableOp" and node.inputs[0].value not in observed
+        return node.must_run and not (is_idle and node not in from_requests)
+
+    from_requests = {tensor.node for graph in graphs for tensor in graph.inputs}
+    for node in (node for graph in graphs for node in graph.nodes):
+        if any(tensor.node in from_requests for tensor in node.inputs):
+            from_requests.add(node)
+    while True:
+        nodes = (node for graph in graphs for node in graph.pruned(matters).walk())
+        used = {t.value for node in nodes for t in node.inputs if t.dtype == RESOURCE}
+        if None in used:  # a handle that is not a constant may be any of them
+            return written
+        if used <= observed:
+            return observed
+        observed |= used

@@ -153,7 +153,12 @@ def test_an_exported_model(tmp_path):
     keras.utils.set_random_seed(0)
     tokens = keras.Input((None,), dtype="int32", name="tokens")
     steps = layers.Embedding(9, 3, mask_zero=True)(tokens)
-    model = keras.Model(tokens, layers.GRU(2)(layers.LSTM(UNITS, return_sequences=True)(steps)))
+    model = keras.Model(
+        tokens,
+        layers.GRU(2, dropout=0.5, recurrent_dropout=0.5)(
+            layers.LSTM(UNITS, return_sequences=True)(steps)
+        ),
+    )
     model.export(tmp_path, verbose=False)
     signature = engine.load(tmp_path, engine.Options(device="cpu", threads=1)).signature()
     assert [step.backend for step in signature.plan.steps] == ["cpu"]
@@ -203,6 +208,9 @@ def loop(
     ("case", "is_fused"),
     [
         pytest.param(loop(lstm), True, id="LSTM in another spelling"),
+        pytest.param(
+            loop(lambda x, h, c: lstm(x, h * tf.ones_like(h), c)), True, id="Keras 2's dropout"
+        ),
         pytest.param(loop(gru), True, id="GRU in another spelling"),
         pytest.param(
             loop(lambda *a: lstm(*a, keep=lambda f, c: tf.sigmoid(f + c))), False, id="peephole"

@@ -176,6 +176,14 @@ class _Fusion:
         return builder.call("TensorListResize", listed(last), builder.constant(1, "int32"))
 
 
+def drop_idle_dropout(node: Node, _builder: Builder) -> Tensor | None:
+    """At inference, Keras 2's cells multiply by a dropout mask of ones."""
+    for kept, mask in (node.inputs, node.inputs[::-1]) if node.op == "Mul" else ():
+        if mask.node.op == "OnesLike" and shape(mask) == shape(kept) and kept.dtype.kind == "f":
+            return kept
+    return None
+
+
 def skip_list(node: Node, builder: Builder) -> Tensor | None:
     """Stacking a list that was made from a tensor gives that tensor, unless it is empty."""
     if node.op != "TensorListStack":

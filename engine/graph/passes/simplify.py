@@ -31,6 +31,8 @@ def _simplify(node: Node, builder: Builder) -> Sequence[Tensor] | Tensor | None:
         return _loop(node, builder)
     if node.op == "EnsureShape" and node.inputs[0].shape == node.attrs["shape"] == ():
         return node.inputs[0]  # a TF1 predicate, which may be a constant or a loop's condition
+    if node.op == "AssignVariableOp" and _is_frozen(node.inputs[0], builder.environment):
+        return []  # nothing would ever see the new value
     if node.op == "ResourceGather" and node.attrs["batch_dims"] >= 0:
         batch_dims = node.attrs["batch_dims"]
         axis = builder.constant(batch_dims, "int32")
@@ -39,6 +41,11 @@ def _simplify(node: Node, builder: Builder) -> Sequence[Tensor] | Tensor | None:
     if node.op == "ResourceGatherNd":
         return builder.call("GatherNd", _read(node, builder), node.inputs[1])
     return None
+
+
+def _is_frozen(handle: Tensor, environment: Environment) -> bool:
+    written = environment.written
+    return written is not None and handle.is_constant and handle.value not in written
 
 
 def _read(node: Node, builder: Builder) -> Tensor:
