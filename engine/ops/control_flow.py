@@ -1,7 +1,6 @@
 """Structured control flow. Each function attribute arrives compiled, as a Runner."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ from engine.errors import InvalidInput
 from engine.limits import check_deadline
 from engine.ops.array_arguments import scalar
 from engine.ops.list_values import Partial, blank
-from engine.ops.plumbing import ensure_shape
 from engine.ops.registry import Runner, op
 
 
@@ -78,43 +76,3 @@ def unused_value(*, dtype: DType, shape: Partial) -> Array:
     """What a branch returns where only another branch has a value."""
     sizes = (0,) if shape is None else [size or 0 for size in shape]
     return blank(sizes, STRING if is_opaque(dtype) else dtype)
-
-
-@dataclass(frozen=True, eq=False)
-class _Optional:
-    components: Sequence[Any] | None
-    dtypes: tuple[DType, ...] = ()
-
-
-def _optional(variant: Array) -> _Optional:
-    found = scalar(variant, "The optional")
-    if not isinstance(found, _Optional):
-        raise InvalidInput("The variant does not hold an optional.")
-    return found
-
-
-@op("OptionalNone")
-def optional_none() -> Array:
-    return np.array(_Optional(None), object)
-
-
-@op("OptionalFromValue")
-def optional_from_value(components: list[Any], *, Toutput_types: tuple[DType, ...]) -> Array:
-    return np.array(_Optional(components, Toutput_types), object)
-
-
-@op("OptionalHasValue")
-def optional_has_value(variant: Array) -> bool:
-    return _optional(variant).components is not None
-
-
-@op("OptionalGetValue")
-def optional_get_value(
-    variant: Array, *, output_types: tuple[DType, ...], output_shapes: tuple[Partial, ...]
-) -> Sequence[Any]:
-    optional = _optional(variant)
-    if optional.components is None or optional.dtypes != output_types:
-        raise InvalidInput("The optional has no value, or one of other dtypes.")
-    for component, declared in zip(optional.components, output_shapes, strict=True):
-        ensure_shape(np.asarray(component), shape=declared)
-    return optional.components

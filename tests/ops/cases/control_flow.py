@@ -78,6 +78,19 @@ def prefixes(x):
     return tf.equal(tf.shape(items.read(0))[0], tf.shape(items.read(2))[0]), items.concat()
 
 
+def gradient_of_a_loop(x):
+    def step(total, row):
+        return tf.cond(row[0] > 0, lambda: tf.sin(tf.add_n([total, row])), lambda: tf.exp(row))
+
+    return tf.gradients(tf.scan(step, x), x)
+
+
+def sum_of_optionals(x):
+    value = raw.OptionalFromValue(components=[x])
+    total = raw.AddN(inputs=[value, raw.ZerosLike(x=value), value])
+    return raw.OptionalGetValue(optional=total, output_types=[F32], output_shapes=[None])
+
+
 def optional(predicate, x, dtype=F32):
     value = tf.cond(predicate, lambda: raw.OptionalFromValue(components=[x]), raw.OptionalNone)
     has_value = raw.OptionalHasValue(optional=value)
@@ -137,6 +150,8 @@ CASES = [
         ops=["OptionalNone"],
         id="has none",
     ),
+    program(gradient_of_a_loop, X, ops=["AddN", "ZerosLike"], id="of lists"),
+    program(sum_of_optionals, X, ops=["AddN", "ZerosLike"], id="of optionals"),
     program(unused_value, np.True_, X, ops=["FakeParam"]),
     case("DeviceIndex", device_names=["GPU", "TPU"]),
 ]
