@@ -59,9 +59,8 @@ class Gpu:
             runtime.setDevice(self.index)
             stream.open()
             yield stream
-        except Exception as error:
-            if not is_out_of_memory(error) or stream.handle:
-                self._check_health(stream)
+        except Exception:
+            self._check_health(stream)
             raise
         finally:
             self._idle.put(stream)
@@ -74,6 +73,8 @@ class Gpu:
             stream.open()
             runtime.streamSynchronize(stream.handle)
         except runtime.CUDARuntimeError as error:
+            if is_out_of_memory(error):  # there is no room even for a context, for now
+                return
             with self.exclusive:
                 if not self.retired:
                     log.error("%s is out of use until the server restarts: %s", self.name, error)
@@ -155,8 +156,9 @@ class Gpu:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    from_cuda = isinstance(error, runtime.CUDARuntimeError | driver.CUDADriverError)
-    return isinstance(error, DeviceFull) or (from_cuda and error.status == _OUT_OF_MEMORY)  # type: ignore[attr-defined]
+    if isinstance(error, (runtime.CUDARuntimeError, driver.CUDADriverError)):
+        return error.status == _OUT_OF_MEMORY
+    return isinstance(error, DeviceFull)
 
 
 @cache

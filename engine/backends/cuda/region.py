@@ -26,7 +26,7 @@ caller_splits: ContextVar[bool] = ContextVar("caller_splits", default=False)
 _CACHED_PROGRAMS = 128
 _PROVEN_SHAPES = 2  # one row has a layout all its own
 _TOLERANCES = {"float32": 5e-3, "tf32": 3e-2, "float16": 3e-2}
-_RETRY_SECONDS = 10.0  # after memory ran out: each try empties the caches of all models
+_RETRY_SECONDS = 10.0  # after a failure; each try for memory empties the caches of all models
 _TIMED_RUNS = 3
 
 
@@ -63,31 +63,41 @@ class Region:
         self._programs: OrderedDict[Hashable, Program | _Refusal] = OrderedDict()
         self._proven: set[Hashable] = set()
         self._is_slower = False
-        self._proving, self._tracing = threading.Lock(), threading.Lock()
+        self._proving, self._tracing, self._cache_lock = (threading.Lock() for _ in range(3))
         route.regions += 1
         for gpu in route.gpus:  # another model may hold on to an arena that grew for this one
             weakref.finalize(self, gpu.trim).atexit = False
 
     def __call__(self, *inputs: Array) -> Sequence[Array]:
-        if self._is_slower or not self._route.open:
-            return self._fallback(*inputs)
         key = (*(x.shape for x in inputs), *(inputs[i].tobytes() for i in self._tracer.steering))
-        if len(self._proven) < _PROVEN_SHAPES and key not in self._proven:
+        outcome: Sequence[Array] | _Refusal | None = None
+        if self._needs_proof(key):
             with self._proving:
-                undecided = self._route.open and not self._is_slower
-                if undecided and len(self._proven) < _PROVEN_SHAPES and key not in self._proven:
-                    return self._prove(key, inputs)
-            return self(*inputs)
-        while gpus := self._route.live_gpus():
-            gpu = min(gpus, key=lambda gpu: gpu.load)
-            outcome = self._attempt(gpu, key, inputs)
+                if self._needs_proof(key):
+                    outcome = self._prove(key, inputs)
+        if outcome is None and self._is_wanted():
+            outcome = self._on_least_loaded(key, inputs)
+        if outcome is None:
+            return self._fallback(*inputs)
+        return self._on_cpu(outcome, inputs) if isinstance(outcome, _Refusal) else outcome
+
+    def _is_wanted(self) -> bool:
+        return self._route.open and not self._is_slower
+
+    def _needs_proof(self, key: Hashable) -> bool:
+        return len(self._proven) < _PROVEN_SHAPES and key not in self._proven and self._is_wanted()
+
+    def _on_least_loaded(self, key: Hashable, inputs: Sequence[Array]) -> list[Array] | _Refusal:
+        route = self._route
+        while gpus := route.live_gpus():
+            outcome = self._attempt(min(gpus, key=lambda gpu: gpu.load), key, inputs)
             if not isinstance(outcome, _Refusal):
-                self._route.placement.gpu_calls += 1
+                route.placement.gpu_calls += 1
                 return outcome
-            if outcome.reason != "gpu_lost" or not self._route.live_gpus():
-                return self._on_cpu(outcome, inputs)
-            self._route.placement.fell_back(outcome.reason, outcome.detail)
-        return self._on_cpu(_NO_GPU_LEFT, inputs)
+            if outcome.reason != "gpu_lost" or not route.live_gpus():
+                return outcome
+            route.placement.fell_back(outcome.reason, outcome.detail)
+        return _NO_GPU_LEFT
 
     def _on_cpu(self, refusal: _Refusal, inputs: Sequence[Array]) -> Sequence[Array]:
         if refusal.reason == "memory" and caller_splits.get():
@@ -100,7 +110,7 @@ class Region:
     def _attempt(self, gpu: Gpu, key: Hashable, inputs: Sequence[Array]) -> list[Array] | _Refusal:
         try:
             with gpu.stream() as stream:
-                program = self._program(stream, key, inputs)
+                program = self._recall(gpu, key) or self._trace(stream, key, inputs)
                 if isinstance(program, _Refusal):
                     return program
                 results = stream.run(program, inputs)
@@ -108,35 +118,38 @@ class Region:
         except Exception as error:  # whatever it is, the CPU can answer
             if gpu.retired:
                 return _Refusal("gpu_lost", f"{gpu.name} failed: {error}")
-            refusal = _Refusal("error", f"{type(error).__name__}: {error}")
+            retry = time.monotonic() + _RETRY_SECONDS
+            refusal = _Refusal("error", f"{type(error).__name__}: {error}", retry)
             if is_out_of_memory(error):
-                retry = time.monotonic() + _RETRY_SECONDS
                 refusal = _Refusal("memory", f"{gpu.name} is full: {error}", retry)
-        with self._tracing:
-            self._remember((gpu, key), refusal)
+        self._remember(gpu, key, refusal)
         return refusal
 
-    def _program(
-        self, stream: Stream, key: Hashable, inputs: Sequence[Array]
-    ) -> Program | _Refusal:
-        key = (stream.gpu, key)
+    def _trace(self, stream: Stream, key: Hashable, inputs: Sequence[Array]) -> Program | _Refusal:
         with self._tracing:
-            found = self._programs.get(key)
-            if found is None or (isinstance(found, _Refusal) and found.until < time.monotonic()):
-                try:
-                    found = self._tracer.trace(stream, inputs)
-                except (*GIVING_UP, OverflowError, InvalidInput) as error:
-                    found = _Refusal("inputs", f"these shapes have no GPU program: {error}")
-            self._remember(key, found)
+            try:
+                found = self._recall(stream.gpu, key) or self._tracer.trace(stream, inputs)
+            except (*GIVING_UP, OverflowError, InvalidInput) as error:
+                found = _Refusal("inputs", f"these shapes have no GPU program: {error}")
+            except Exception:
+                self._tracer.forget_weights()  # half a model would only be in others' way
+                raise
+            self._remember(stream.gpu, key, found)
         return found
 
-    def _remember(self, key: Hashable, found: Program | _Refusal) -> None:
-        self._programs[key] = found
-        self._programs.move_to_end(key)
-        if len(self._programs) > _CACHED_PROGRAMS:
-            self._programs.popitem(last=False)
+    def _recall(self, gpu: Gpu, key: Hashable) -> Program | _Refusal | None:
+        with self._cache_lock:
+            if found := self._programs.get((gpu, key)):
+                self._programs.move_to_end((gpu, key))
+        return None if isinstance(found, _Refusal) and found.until < time.monotonic() else found
 
-    def _prove(self, key: Hashable, inputs: Sequence[Array]) -> Sequence[Array]:
+    def _remember(self, gpu: Gpu, key: Hashable, found: Program | _Refusal) -> None:
+        with self._cache_lock:
+            self._programs[gpu, key] = found
+            if len(self._programs) > _CACHED_PROGRAMS:
+                self._programs.popitem(last=False)
+
+    def _prove(self, key: Hashable, inputs: Sequence[Array]) -> Sequence[Array] | _Refusal | None:
         """Answer from the CPU, and check that every GPU would have said the same."""
         route = self._route
         outcomes = {gpu: self._attempt(gpu, key, inputs) for gpu in route.live_gpus()}
@@ -144,9 +157,9 @@ class Region:
         refusals = [out for out in outcomes.values() if isinstance(out, _Refusal)]
         if failure := next((r for r in refusals if r.reason == "error"), None):
             self._close("error", failure.detail)
-            return self._fallback(*inputs)
+            return None
         if not answers:
-            return self._on_cpu((*refusals, _NO_GPU_LEFT)[0], inputs)
+            return refusals[0] if refusals else _NO_GPU_LEFT
         wanted = self._fallback(*inputs)
         for refusal in refusals:
             route.placement.fell_back(refusal.reason, refusal.detail)
@@ -176,7 +189,7 @@ class Region:
             self._release()
 
     def _release(self) -> None:
-        with self._tracing:
+        with self._tracing, self._cache_lock:
             self._programs.clear()
             self._tracer.forget_weights()
 

@@ -7,7 +7,7 @@ import logging
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -39,22 +39,29 @@ class Memory:
 class Stream:
     def __init__(self, gpu: Gpu) -> None:
         self.gpu, self.handle = gpu, 0
+        self._blas: blas.Handle | None = None
+        self._dnn: object = None
         self.forget()
 
     def open(self) -> None:
         if not self.handle:
             self.handle = runtime.streamCreateWithFlags(runtime.streamNonBlocking)
 
-    @cached_property
+    # Not cached_property: on Python 3.11 it has a lock for all streams, which could deadlock.
+    @property
     def blas(self) -> blas.Handle:
-        workspace = self.gpu.allocate(blas.WORKSPACE_BYTES)
-        with self.gpu.exclusive:
-            return blas.Handle(self.handle, workspace)
+        if self._blas is None:
+            workspace = self.gpu.allocate(blas.WORKSPACE_BYTES)
+            with self.gpu.exclusive:
+                self._blas = blas.Handle(self.handle, workspace)
+        return self._blas
 
-    @cached_property
+    @property
     def dnn(self) -> object:
-        with self.gpu.exclusive:
-            return dnn.create_handle(self.handle)
+        if self._dnn is None:
+            with self.gpu.exclusive:
+                self._dnn = dnn.create_handle(self.handle)
+        return self._dnn
 
     def forget(self) -> None:
         """May be called from any thread."""
@@ -117,6 +124,9 @@ class _Binding:
         runtime.memcpyAsync(device, host, flag + 4, runtime.memcpyHostToDevice, stream)
         if graph:
             runtime.graphLaunch(graph, stream)
+        elif self._runs == 1:
+            with self._stream.gpu.exclusive:  # a library loads a kernel when it first needs it
+                self._launch_each()
         else:
             self._launch_each()
         size = self._end - flag

@@ -4,10 +4,9 @@ The back end runs unchanged on CuPy's real bindings, of which only the calls tha
 replaced. Each kernel is compiled by the real NVRTC, and the same source is run through g++.
 """
 
-import gc
+import threading
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from queue import SimpleQueue
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -42,6 +41,13 @@ def _forget_devices():
         function.cache_clear()
 
 
+def _stop_freeing(device):
+    """What is still held must not be freed later, on the next machine."""
+    stopped = threading.Event()
+    device._disposals.put(lambda: (stopped.set(), threading.Event().wait()))
+    stopped.wait()
+
+
 @contextmanager
 def stand_in(gpus=1, capacity=4 << 30, cudnn=False):
     machine = Machine(gpus, capacity)
@@ -63,12 +69,6 @@ def stand_in(gpus=1, capacity=4 << 30, cudnn=False):
         try:
             yield machine
         finally:
-            gc.collect()
             for device in devices:
-                # What is still held must not be freed on the next machine: the thread that frees
-                # takes one more item from the old queue, then waits on an empty one.
-                old = device._disposals
-                device.settle()
-                device._disposals = SimpleQueue()
-                old.put(int)
+                _stop_freeing(device)
     assert not machine.misuses

@@ -62,7 +62,8 @@ _FLOATS = {
     "Xlogy": "{0} == 0 ? 0 : {0} * log{f}({1})",
 }
 # A GPU divides by 0 without complaint. The smallest integer cannot be divided by -1.
-_DIVIDING = "REFUSE({1} == 0 || ({1} < 0 && {1} == -1)) ? 0 : "
+_IS_SMALLEST = "{0} < 0 && ({T})(0 - ({U}){0}) < 0"
+_DIVIDING = "REFUSE({1} == 0 || ({1} == -1 && " + _IS_SMALLEST + ")) ? 0 : "
 _ROUNDED_UP = "({0} % {1} != 0 && ({0} < 0) != ({1} < 0))"
 # Signed overflow is undefined in C++, so arithmetic is unsigned.
 _INTEGERS = {

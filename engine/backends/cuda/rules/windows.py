@@ -30,7 +30,6 @@ from engine.ops.operands import finite_extremes
 from engine.ops.windows import Sliding, Windows, by_axis, channels_last, in_layout
 
 _UNROLLED_BYTES = 64 << 20  # how much of a batch's patches exists at a time
-_ALIGNED_IMAGES = 4  # so many float32 results end on a multiple of 16 bytes
 
 
 def _slides_over_space(node: Node) -> bool:
@@ -99,7 +98,8 @@ def _by_products(t: Trace, x: Value, filters: Array, windows: Windows) -> Value:
     else:
         patches = _patches(t, x, windows)
         step = _UNROLLED_BYTES // (cells * depth * groups * dtype.itemsize)
-        step = max(step - step % _ALIGNED_IMAGES, _ALIGNED_IMAGES)
+        aligned = 4 // math.gcd(4, cells * outputs // groups)  # images, for 16 bytes of results
+        step = max(step - step % aligned, aligned)
     grouped = t.reshape(patches, (batch, *windows.output, groups, inputs, *windows.window))
     grouped = grouped.axes_moved((rank + 1, rank + 2), (0, -1))
     result = t.empty((groups, batch * cells, outputs // groups), sum_dtype(x.dtype))

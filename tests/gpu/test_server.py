@@ -1,0 +1,66 @@
+"""What an operator sees."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import requests
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests import serving
+from tests.gpu.recordings import read
+
+RANKER = read("models")["ranker"]
+
+
+def test_models_on_the_gpu_and_off_it(tmp_path, monkeypatch):
+    for name in ("on", "off"):
+        RANKER.export(tmp_path / "models" / name / "1")
+    read("ops")["host ops in between"].export(tmp_path / "models" / "mixed" / "1")
+    (tmp_path / "settings.toml").write_text('[models.off]\ndevice = "cpu"\n')
+    monkeypatch.setattr(serving, "COMMAND", [sys.executable, "-m", "tests.gpu.stand_in", "app"])
+    flags = [
+        f"--model_repository={tmp_path / 'models'}",
+        f"--settings_file={tmp_path / 'settings.toml'}",
+    ]
+    with serving.serve(*flags, "--device=cuda", "--precision=float32") as server:
+
+        def predict(row):
+            inputs = {alias: array.tolist() for alias, array in RANKER.rows([row]).items()}
+            reply = requests.post(f"{server.url}/v1/models/on:predict", json={"inputs": inputs})
+            RANKER.check({"output": np.float32(reply.json()["outputs"])}, [row])
+
+        with ThreadPoolExecutor(8) as threads:
+            list(threads.map(predict, range(24)))
+        text = requests.get(f"{server.url}/metrics").text
+
+    def series(name, label):
+        samples = (s for family in text_string_to_metric_families(text) for s in family.samples)
+        return {(s.labels["model"], s.labels[label]): s.value for s in samples if s.name == name}
+
+    devices = series("savedserve_model_device", "device")
+    assert devices == {("on", "cuda:0"): 1, ("mixed", "cuda:0"): 1, ("off", "cpu"): 1}
+    assert series("savedserve_gpu_fallbacks_total", "reason") == {("mixed", "op"): 1}
+    assert series("savedserve_gpu_calls_total", "version")["on", "1"] > 1
+
+
+def run(*command):
+    return subprocess.run(command, cwd=serving.ROOT, capture_output=True, text=True, timeout=60)
+
+
+def test_insisting_on_an_absent_gpu_exits_without_waiting_for_a_model(tmp_path):
+    flags = ["--device=cuda:99", f"--model_base_path={tmp_path}", "--model_name=m"]
+    done = run(*serving.COMMAND, "serve", "--host=127.0.0.1", *flags)
+    assert done.returncode == 1
+    assert "The device is 'cuda:99', but" in done.stderr
+
+
+def test_without_a_driver_nothing_of_cuda_is_imported():
+    script = f"""
+import sys, engine
+engine.model.placement.DRIVER = "libabsent.so.1"
+engine.load({str(serving.DIGITS / "2")!r})
+print([name for name in sys.modules if "cuda" in name or "cupy" in name])
+"""
+    assert run(sys.executable, "-c", script).stdout == "[]\n"
