@@ -30,6 +30,13 @@ def free_ports(count):
         return [listener.getsockname()[1] for listener in held]
 
 
+def make_certificate(folder):
+    """Writes key.pem and cert.pem, for 127.0.0.1."""
+    request = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=test"
+    request += " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+    subprocess.run([program("openssl"), *request.split()], cwd=folder, check=True)
+
+
 @contextmanager
 def running(name, *arguments, folder, probe, **request):
     """Start a program in `folder`, with none of our environment, and wait until `probe` answers."""

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from app.settings import read_settings
-from tests.deployment.programs import CONFIG, free_ports, program, running
+from tests.deployment.programs import CONFIG, free_ports, make_certificate, program, running
 
 
 def output_of(*command, **options):
@@ -26,9 +26,7 @@ def dry_run(tmp_path_factory):
     client_port, peer_port, api_port = free_ports(3)
     etcd, peer = f"http://127.0.0.1:{client_port}", f"http://127.0.0.1:{peer_port}"
     api = f"https://127.0.0.1:{api_port}"
-    certify = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=api"
-    certify += " -addext subjectAltName=IP:127.0.0.1"
-    output_of(program("openssl"), *certify.split(), cwd=folder)
+    make_certificate(folder)
     (folder / "tokens.csv").write_text(f"{token},test,test,system:masters\n")
 
     def run(*arguments, stdin=None):

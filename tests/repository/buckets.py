@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -11,7 +10,7 @@ from types import SimpleNamespace
 import requests
 from obstore.store import S3Store
 
-from tests.deployment.programs import free_ports, program, running
+from tests.deployment.programs import free_ports, make_certificate, running
 from tests.serving import eventually
 
 ACCESS_KEY, SECRET_KEY = "test-access-key", "test-secret-key"
@@ -70,9 +69,9 @@ def seaweedfs(folder):
         {"name": "anonymous", "actions": ["Read", "List"]},
     ]
     (folder / "s3.json").write_text(json.dumps({"identities": identities}))
-    certify = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=s3"
-    certify += " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
-    subprocess.run([program("openssl"), *certify.split()], cwd=folder, check=True)
+    make_certificate(folder)
+    # It would make seven volumes at the first write, and wait 15 s before the second.
+    (folder / "master.toml").write_text("[master.volume_growth]\ncopy_1 = 1\n")
     parts = ("master", "volume", "filer", "s3")
     names = [f"{part}.port{kind}" for part in parts for kind in ("", ".grpc")] + ["s3.port.https"]
     ports = dict(zip(names, free_ports(len(names)), strict=True))
@@ -89,7 +88,6 @@ def seaweedfs(folder):
     ) as process:
         url = f"http://127.0.0.1:{ports['filer.port']}/buckets/models/"
         eventually(lambda: requests.post(url).ok)
-        # A write that comes before the master knows its volume server waits 15 s.
         topology = f"http://127.0.0.1:{ports['master.port']}/dir/status"
         eventually(lambda: str(ports["volume.port"]) in requests.get(topology).text)
         client = S3Store(
@@ -102,6 +100,7 @@ def seaweedfs(folder):
         yield SimpleNamespace(
             process=process,
             client=client,
+            filer_url=url,
             address=address,
             tls_address=f"127.0.0.1:{ports['s3.port.https']}",
             certificate=str(folder / "cert.pem"),

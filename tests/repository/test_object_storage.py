@@ -7,6 +7,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from xml.sax.saxutils import escape
 
 import pytest
+import requests
 
 from engine.errors import LoadError
 from engine.repository.downloads import Downloads
@@ -81,8 +82,8 @@ def test_rollout_outage_and_rollback(seaweedfs, tmp_path):
         finally:
             process.send_signal(signal.SIGCONT)
 
-        for name in files_of(2):
-            bucket.delete(f"my models/digits/2/{name}")
+        # Through its S3 API, SeaweedFS would go on listing the emptied folder for a while.
+        assert requests.delete(f"{seaweedfs.filer_url}my models/digits/2?recursive=true").ok
         record.flows(1)
         assert buckets.SECRET_KEY not in server.log()
     assert record.failures == []
