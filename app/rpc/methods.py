@@ -31,15 +31,30 @@ class Method:
     is_admin: bool = False
 
 
-def service_handler(
-    service: Service, arrivals: Arrivals, name: str, methods: dict[str, Method]
+class Dispatcher(grpc.GenericRpcHandler):
+    """Metadata is at hand here but slow to get later, so each method has a handler without it."""
+
+    def __init__(
+        self, service: Service, arrivals: Arrivals, services: dict[str, dict[str, Method]]
+    ) -> None:
+        self._handlers = {
+            (f"/{name}/{declared.name}", has_id): _handler(
+                service, arrivals, declared, methods[declared.name], has_id
+            )
+            for name, methods in services.items()
+            for declared in POOL.FindServiceByName(name).methods
+            for has_id in (False, True)
+        }
+
+    def service(self, details: Any) -> Any:
+        return self._handlers.get(
+            (details.method, _REQUEST_ID in dict(details.invocation_metadata))
+        )
+
+
+def _handler(
+    service: Service, arrivals: Arrivals, declared: Any, method: Method, has_id: bool
 ) -> Any:
-    declared = POOL.FindServiceByName(name).methods
-    handlers = {m.name: _handler(service, arrivals, m, methods[m.name]) for m in declared}
-    return grpc.method_handlers_generic_handler(name, handlers)
-
-
-def _handler(service: Service, arrivals: Arrivals, declared: Any, method: Method) -> Any:
     parse = method.parse or message_class(declared.input_type.full_name).FromString
     response_class = message_class(declared.output_type.full_name)
     handler, api, finish = method.handler, method.api, service.metrics.finish
@@ -49,7 +64,7 @@ def _handler(service: Service, arrivals: Arrivals, declared: Any, method: Method
 
     async def answer(_: object, context: Any) -> bytes:
         call, code, message = Call("grpc", api), "OK", ""
-        given = dict(context.invocation_metadata())
+        given = dict(context.invocation_metadata()) if has_id or keys else {}
         if (seconds := context.time_remaining()) is not None:
             call.deadline = call.started + seconds
         try:
@@ -87,7 +102,7 @@ def _handler(service: Service, arrivals: Arrivals, declared: Any, method: Method
                 service.buffers.release(call)
             if api:
                 finish(call, code)
-            if message or is_logged or _REQUEST_ID in given:
+            if message or is_logged or has_id:
                 identity = request_id(given.get(_REQUEST_ID))
                 context.set_trailing_metadata([(_REQUEST_ID, identity)])
                 if is_logged or code == "INTERNAL":

@@ -13,7 +13,7 @@ from app.addresses import host_and_port
 from app.config_files import read_ssl_config
 from app.open_inference import rpc as open_inference
 from app.rpc.arrivals import Arrivals
-from app.rpc.methods import service_handler
+from app.rpc.methods import Dispatcher
 from app.service import Service
 from app.settings import Settings
 from app.tfserving import rpc as tf_serving
@@ -31,9 +31,7 @@ class Server:
         self._credentials = _credentials(settings)
         self._server = server = grpc.aio.server(options=_options(settings))
         self._arrivals = Arrivals()
-        server.add_generic_rpc_handlers(
-            [service_handler(service, self._arrivals, *each) for each in _SERVICES.items()]
-        )
+        server.add_generic_rpc_handlers([Dispatcher(service, self._arrivals, _SERVICES)])
         self._health = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
         for module in (health_pb2, reflection_pb2):

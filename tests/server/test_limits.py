@@ -4,6 +4,7 @@ import gzip
 import json
 import socket
 import threading
+import time
 from contextlib import suppress
 
 import pytest
@@ -136,9 +137,18 @@ def test_what_the_server_would_repeat_counts_each_time(strict):
 
 def test_large_requests_share_a_budget_and_small_ones_pass(strict):
     large, stub = padded(MEGABYTE // 2), prediction(strict)
-    with connect(strict) as holder:
+
+    def fill_the_budget():
+        """A probe that comes too early may push the holder out, which then tries again."""
+        holder = connect(strict)
         holder.sendall(head(ECHO, MEGABYTE) + padded(MEGABYTE - 1))
-        eventually(lambda: post(strict, ECHO, padded(70_000)).status_code == 503)
+        for _ in range(5):
+            time.sleep(0.05)
+            if post(strict, ECHO, padded(70_000)).status_code == 503:
+                return holder
+        return holder.close()
+
+    with eventually(fill_the_budget):
         response = post(strict, ECHO, large)
         assert "max_buffered_bytes" in refusal(response, 503)
         assert response.headers["Retry-After"] == "1"
