@@ -13,6 +13,7 @@ from engine.graph.passes.no_ops import drop_no_ops
 from engine.graph.passes.padding import fold_padding
 from engine.graph.passes.recurrent import drop_idle_dropout, fuse_recurrent, skip_list
 from engine.graph.passes.simplify import specialise
+from engine.graph.passes.strides import hoist_strides
 from engine.graph.passes.unused import drop_unused
 
 # The rules of one stage share a walk over the graph; the first that applies to a node wins.
@@ -28,4 +29,4 @@ def optimise(graph: Graph, inputs: Sequence[Tensor], environment: Environment) -
     graph = specialise(drop_unused(graph), inputs, environment)
     for rules in _STAGES:
         graph = rewrite(graph, rules, environment)
-    return graph
+    return hoist_strides(graph, environment)

@@ -72,9 +72,9 @@ def _shifted(source: Tensor, shift: Array, builder: Builder) -> Tensor:
 def _scaled(source: Tensor, factor: Array, builder: Builder) -> Tensor:
     linear, bias = _split_bias(source, builder)
     node, column = linear.node, _column(factor, linear)
-    scale, weights = column.ravel(), constant(node.inputs[1])
+    scale: Array = column.ravel()
     if node.op == "DepthwiseConv2dNative":
-        scale = scale.reshape(weights.shape[-2:])
+        scale = scale.reshape(constant(node.inputs[1]).shape[-2:])
     elif node.op in _PRODUCTS and transposes(node)[1]:
         scale = scale[:, None]
     # A layer norm's beta is scaled along with its gamma.
