@@ -106,8 +106,8 @@ def s3_options(environment: Mapping[str, str]) -> tuple[dict[str, Any], dict[str
     if endpoint := given.get("S3_ENDPOINT"):
         scheme = "http" if given.get("S3_USE_HTTPS") == "0" else "https"
         config["endpoint"] = endpoint if "://" in endpoint else f"{scheme}://{endpoint}"
-    endpoint = config.get("endpoint") or given.get("AWS_ENDPOINT_URL")
-    if given.get("AWS_ENDPOINT_URL_S3", endpoint or "").startswith("http://"):
+    endpoints = [value for name, value in given.items() if name.startswith("AWS_ENDPOINT")]
+    if any(each.startswith("http://") for each in (config.get("endpoint", ""), *endpoints)):
         client["allow_http"] = True
     if "S3_REGION" in given and "AWS_REGION" not in given:
         config["region"] = given["S3_REGION"]

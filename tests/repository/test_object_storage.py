@@ -196,6 +196,7 @@ def test_keys_cannot_leave_the_cache(storage_at, tmp_path, name):
         pytest.param(
             {"S3_ENDPOINT": "http://s3"}, {"endpoint": "http://s3"}, {"allow_http": True}, id="URL"
         ),
+        pytest.param({"AWS_ENDPOINT": "http://s3"}, {}, {"allow_http": True}, id="the library's"),
         pytest.param({"S3_REGION": "b"}, {"region": "b"}, {}, id="the older name for the region"),
         pytest.param({"S3_REGION": "b", "AWS_REGION": "a"}, {}, {}, id="the newer name wins"),
         pytest.param({"S3_VERIFY_SSL": "0"}, {}, {"allow_invalid_certificates": True}, id="trust"),
