@@ -66,17 +66,14 @@ class FixedQueue:
         batches = self._groups.get(request.group, deque())
         size = request.rows if request.group is None else parameters.batch_size
         room = size - batches[-1].rows if batches and request.group is not None else 0
-        if request.rows <= room:
-            cuts = [0]
-        elif parameters.enable_large_batch_splitting and room:
-            cuts = [0, *range(room, request.rows, size)]
-        else:
-            cuts, room = list(range(0, request.rows, size)), 0
-        self._admit(request, batches, new_batches=len(cuts) - bool(room))
+        if request.rows > room and not parameters.enable_large_batch_splitting:
+            room = 0
+        starts = range(room, request.rows, size)  # the rows that open a batch
+        self._admit(request, batches, new_batches=len(starts))
 
-        pieces = [request]
-        if len(cuts) > 1:
-            pieces = [_piece(request, *bounds) for bounds in pairwise([*cuts, request.rows])]
+        pieces, cuts = [request], sorted({0, *starts, request.rows})
+        if len(cuts) > 2:
+            pieces = [_piece(request, *bounds) for bounds in pairwise(cuts)]
         for piece in pieces:
             if piece.rows > room:
                 if batches:

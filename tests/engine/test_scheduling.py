@@ -251,6 +251,13 @@ async def test_max_enqueued_batches_counts_the_open_batch(pool):
 
 
 @on_loop
+async def test_countless_empty_rows_are_refused_before_they_are_cut(pool):
+    lane = Lane(signature(Doubler()), pool, parameters=BatchingParameters(max_batch_size=1))
+    with pytest.raises(Unavailable, match="max_enqueued_batches"):
+        await lane.run({"x": np.zeros((1 << 40, 0), "float32")})
+
+
+@on_loop
 async def test_outputs_without_rows_make_requests_run_alone(pool):
     model = Doubler()
     summing = signature(lambda inputs, *_: [model(inputs)[0].sum(0, keepdims=True)])
