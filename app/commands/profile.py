@@ -29,7 +29,9 @@ _SLOW_CALL_SECONDS = 2.0  # no larger batch is tried after this
 def main(arguments: list[str]) -> int:
     parser = new_parser("profile", "Time a model by step, by back end and by batch size.")
     parser.add_argument("--requests", metavar="FILE", type=Path, help=REQUESTS_HELP)
-    parser.add_argument("--signature", default="", help=f"(default: {DEFAULT_SIGNATURE})")
+    parser.add_argument(
+        "--signature", default="", help=f"(default: {DEFAULT_SIGNATURE}, or the first)"
+    )
     parser.add_argument(
         "--batch_sizes",
         type=_sizes,
@@ -79,8 +81,8 @@ def _sample(model: Model, file: Path | None, name: str) -> Sample:
     recorded = recorded_samples(model, file, name)
     if not name and file:
         return recorded[0]
-    only = next(iter(model.signatures)) if len(model.signatures) == 1 else ""
-    signature = model.signature(name or only)
+    usual = min(model.signatures, key=lambda key: key != DEFAULT_SIGNATURE, default="")
+    signature = model.signature(name or usual)
     for sample in recorded:
         if sample.signature == signature.name:
             return sample

@@ -154,6 +154,7 @@ def _conclude(results: dict[str, _Result], tolerance: Tolerance) -> bool:
         say("", "Times are medians for the first request, called in this process with no server.")
     if faults := sum(len(result.faults) for result in results.values()):
         say("", f"FAILED: {counted(faults, 'answer')} differed from TensorFlow's, with {within}.")
+        say("Some models magnify rounding. If these sizes are harmless, raise --atol or --rtol.")
     elif not compared:
         say("", "FAILED: nothing could be compared. Give real requests with --requests=FILE.")
     else:

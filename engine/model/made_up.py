@@ -43,7 +43,7 @@ class Recipe:
     def inputs(self, rows: int, seed: int = 0) -> Tensors:
         rng, made = np.random.default_rng(seed), {}
         for alias, spec in self.specs.items():
-            declared = (None,) if spec.shape is None else spec.shape
+            declared = spec.shape or ()
             shape = [
                 (self.length if i else rows) if n is None else n for i, n in enumerate(declared)
             ]
@@ -67,13 +67,13 @@ def find_recipe(signature: Signature, judge: Signature | None = None) -> Recipe:
     cast_to_ids = _cast_to_integers(nodes)
     for alias, spec in signature.inputs.items():
         if spec.dtype.kind in "iu" or alias in cast_to_ids:
+            most = np.iinfo(spec.dtype).max + 1 if spec.dtype.kind in "iu" else _ID_COUNTS[0]
             # Any number passes for a mask, but makes nonsense of what the model computes.
-            most = 2 if "mask" in alias.lower() else 128 if spec.dtype == np.int8 else 1000
-            most = min(most, 256) if spec.dtype.itemsize == 1 else most
+            most = 2 if "mask" in alias.lower() else most
             for count in (count for count in _ID_COUNTS if count <= most):
                 # The extremes alone are tried: random ids might miss one that is out of range.
                 extremes = (_with(recipe, alias, _filled(id_)) for id_ in (count - 1, 0))
-                if not any(_rejection(trial, judge or signature) for trial in extremes):
+                if all(isinstance(_trial(each, judge or signature), dict) for each in extremes):
                     recipe = _with(recipe, alias, partial(_integers, count))
                     break
     return recipe
@@ -84,39 +84,52 @@ def _with(recipe: Recipe, alias: str, maker: _Maker) -> Recipe:
 
 
 def _plainest(specs: Mapping[str, TensorSpec], nodes: Sequence[Node], judge: Signature) -> Recipe:
-    has_lengths = any(None in (spec.shape or ())[1:] for spec in specs.values())
-    has_strings = any(spec.dtype == STRING for spec in specs.values())
-    has_integers = any(spec.dtype.kind in "iu" for spec in specs.values())
-    faults = []
-    for length, text, integer in product(
-        _LENGTHS if has_lengths else [1],
-        _string_kinds(nodes) if has_strings else [_number_text],
-        (1, 0) if has_integers else [0],
+    """Inputs that give outputs with no elements, such as too short a sound, are the last resort."""
+    faults, hollow = [], []
+    for recipe in _candidates(specs, nodes):
+        answer = _trial(recipe, judge)
+        if isinstance(answer, EngineError):
+            faults.append(answer)
+        elif any(array.size for array in answer.values()):
+            return recipe
+        else:
+            hollow.append(recipe)
+    if not hollow:
+        raise InvalidInput(f"The model rejects made-up inputs: {faults[0]}")
+    return hollow[0]
+
+
+def _candidates(specs: Mapping[str, TensorSpec], nodes: Sequence[Node]) -> Iterator[Recipe]:
+    shapes, kinds = [s.shape for s in specs.values()], {s.dtype.kind for s in specs.values()}
+    for any_shape, length, text, integer in product(
+        [(None,), (), (None, None)] if None in shapes else [()],
+        _LENGTHS if any(None in (shape or ())[1:] for shape in shapes) else [1],
+        _string_kinds(nodes) if "O" in kinds else [_number_text],
+        (1, 0) if kinds & {"i", "u"} else [0],
     ):
-        by_kind = {
+        by_kind: dict[str, Any] = {
             "O": partial(_strings, text),
-            "b": partial(_integers, 2),
+            "b": _booleans,
             **dict.fromkeys("iu", _filled(integer)),
         }
-        makers: dict[str, Any] = {
-            alias: by_kind.get(spec.dtype.kind, Generator.random) for alias, spec in specs.items()
-        }
-        recipe = Recipe(specs, makers, length)
-        if not (fault := _rejection(recipe, judge)):
-            return recipe
-        faults.append(fault)
-    raise InvalidInput(f"The model rejects made-up inputs: {faults[0]}")
+        makers = {a: by_kind.get(spec.dtype.kind, Generator.random) for a, spec in specs.items()}
+        shaped = {a: replace(s, shape=any_shape) for a, s in specs.items() if s.shape is None}
+        yield Recipe({**specs, **shaped}, makers, length)
 
 
-def _rejection(recipe: Recipe, judge: Signature) -> EngineError | None:
+def _trial(recipe: Recipe, judge: Signature) -> Tensors | EngineError:
     token = limits.deadline.set(time.monotonic() + _TRIAL_SECONDS)
     try:
-        judge(recipe.inputs(rows=1))
+        return judge(recipe.inputs(rows=1))
     except EngineError as error:
         return error
     finally:
         limits.deadline.reset(token)
-    return None
+
+
+def _booleans(rng: Generator, shape: _Shape) -> Array:
+    """A lone one most often switches training on."""
+    return _integers(2 if shape else 1, rng, shape)
 
 
 def _filled(value: int) -> _Maker:

@@ -183,7 +183,7 @@ class _SessionCall:
                 run_options, feeds, [tensor for tensor, _ in fetches], [], None
             )
         except self._tf.errors.OpError as error:
-            raise _error_class(error)(error.message) from error
+            raise _error_class(error)(" ".join(error.message.split())) from error
         except UnicodeDecodeError as error:  # its message quotes an input that is not UTF-8
             raise InvalidInput(error.object.decode(errors="replace")) from error
         finally:
