@@ -61,7 +61,7 @@ def _loss(scores: Array, labels: Array, merge: bool) -> tuple[float, Array]:
     through = forward + emitted + backward
     total, gradient = np.logaddexp.reduce(through[0]), np.exp(scores)
     if total > -np.inf:
-        np.subtract.at(gradient, (slice(None), states), np.exp(through - total))
+        np.subtract.at(gradient.T, states, np.exp(through - total).T)
     return -total, gradient
 
 

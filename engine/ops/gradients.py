@@ -81,7 +81,7 @@ def mirror_pad_gradient(gradients: Array, paddings: Array, *, mode: str) -> Arra
 def summed_into(values: Array, targets: Array, size: int, axis: int) -> Array:
     """The transpose of `take(targets, axis)` on an axis of `size` cells."""
     result = zeros((*values.shape[:axis], size, *values.shape[axis + 1 :]), values.dtype)
-    np.add.at(result, (*[slice(None)] * axis, targets), values)
+    np.add.at(np.moveaxis(result, axis, 0), targets, np.moveaxis(values, axis, 0))
     return result
 
 

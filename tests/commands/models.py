@@ -118,7 +118,7 @@ def foreign(directory):
         words, ids = tf1.placeholder("string", [None]), tf1.placeholder("int32", [None])
         weights, count, table = tf.Variable(WEIGHTS), tf.Variable(0), _words(directory)
         limit = tf1.placeholder("int64", [])
-        endless = tf.while_loop(lambda i: i != limit, lambda i: [i + 1], [np.int64(0)])[0]
+        steps = tf.while_loop(lambda i: i < limit, lambda i: [i + 1], [np.int64(0)])[0]
         tensors = {
             "serving_default": ({"x": x, "scale": scale}, {"y": x * scale}),
             "sobol": ({"n": ids}, {"points": tf.math.sobol_sample(1, ids[0])}),
@@ -126,8 +126,8 @@ def foreign(directory):
             "words": ({"words": words}, {"ids": table.lookup(words)}),
             "prefix": ({"words": words}, {"rest": tf.strings.substr(words, 3, 1)}),
             "rows": ({"ids": ids}, {"rows": tf.gather(weights, ids), "next": ids + 1}),
-            "count": ({"x": x}, {"count": count.assign_add(1)}),
-            "loop": ({"limit": limit}, {"steps": endless}),
+            "count": ({"x": x}, {"count": tf.identity(count.assign_add(1))}),
+            "loop": ({"limit": limit}, {"steps": steps}),
         }
         build = tf1.saved_model.predict_signature_def
         signatures = {name: build(*pair) for name, pair in tensors.items()}

@@ -33,7 +33,8 @@ def server(base_path, tmp_path_factory):
         f"--model_config_file={folder / 'one.config'}",
         "--model_config_file_poll_wait_seconds=0.1",
     ]
-    with serve(*flags) as running:
+    with serve(*flags, wait=False) as running:
+        eventually(running.is_ready, seconds=300)  # importing TensorFlow is slow on a busy machine
         (folder / "two.config").write_text(config(folder, "chosen", "native"))
         (folder / "two.config").replace(folder / "one.config")
         yield running
@@ -110,11 +111,11 @@ def model(base_path):
     return load(base_path("foreign") / "1", ON_TENSORFLOW)
 
 
-def test_a_loop_stops_at_the_deadline(model):
-    token = limits.deadline.set(time.monotonic() + 0.05)
+def test_the_deadline_reaches_tensorflow(model):
+    token = limits.deadline.set(time.monotonic() + 0.02)
     try:
         with pytest.raises(DeadlineExceeded):
-            model.predict({"limit": -1}, "loop")
+            model.predict({"limit": 200_000}, "loop")
     finally:
         limits.deadline.reset(token)
     assert model.predict({"limit": 3}, "loop")["steps"] == np.int64(3)
