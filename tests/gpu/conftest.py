@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from engine.model.placement import find_gpus
+from engine import Options
+from engine.model.placement import choose_gpus
 from tests.gpu.stand_in import stand_in
 
 ON_REAL_GPU = bool(os.environ.get("SAVEDSERVE_REAL_GPU"))
@@ -14,7 +15,7 @@ ON_REAL_GPU = bool(os.environ.get("SAVEDSERVE_REAL_GPU"))
 def gpu():
     """The real device or the stand-in's, for tests that hold on either."""
     if ON_REAL_GPU:
-        yield find_gpus()[0][0]
+        yield choose_gpus(Options(device="cuda"))[0]
     else:
         with stand_in(cudnn=True):
-            yield find_gpus()[0][0]
+            yield choose_gpus(Options(device="cuda"))[0]

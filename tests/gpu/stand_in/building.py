@@ -22,6 +22,7 @@ extern "C" {{ unsigned argument_bytes = sizeof(Arguments), pointers = BUFFERS; }
 def build(source, *flags):
     path = Path(_FOLDER.name) / f"{next(_numbers)}.so"
     command = ["g++", "-std=c++17", "-shared", "-fPIC", "-pipe", "-w", "-xc++", "-", "-o", path]
+    command.append("-Wl,-Bsymbolic")  # TensorFlow exports cuBLAS's names too
     done = subprocess.run([*command, *flags], input=source, text=True, capture_output=True)
     assert done.returncode == 0, done.stderr
     return path
@@ -41,7 +42,7 @@ class HostKernel:
         self._run_grid, self._has_barriers = _run_grid(), "__syncthreads" in source
         text = (HERE / "cuda.h").read_text() + source + _ENTRY.format(name=name)
         # The math library is the process's own, and linking none is three times as fast.
-        flags = ["-ffp-contract=off", "-nostdlib", "-Wl,-Bsymbolic", "-lgcc"]
+        flags = ["-ffp-contract=off", "-nostdlib", "-lgcc"]
         self._library = ctypes.CDLL(build(text, *flags))
         self.argument_bytes = c_uint.in_dll(self._library, "argument_bytes").value
         self.pointers = c_uint.in_dll(self._library, "pointers").value
