@@ -1,5 +1,6 @@
 """Our own batching: nothing waits for company, and batches form from what queues meanwhile."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Hashable
 
@@ -35,8 +36,15 @@ class AdaptiveQueue:
         waiting = self._groups.pop(group)
         room = 0 if group is None else self._max_rows(group)
         batch: list[Request] = []
-        while waiting and (not batch or waiting[0][0].rows <= room):
-            request, size = waiting.popleft()
+        # Under overload the oldest would expire as they ran, and none be answered. So once one
+        # has spent half its time, the newest go first. Those that have expired leave at no cost.
+        now, oldest = time.monotonic(), waiting[0][0]
+        is_late = now - oldest.arrival > oldest.deadline - now > 0 and not oldest.future.done()
+        end, pop = (-1, waiting.pop) if is_late else (0, waiting.popleft)
+        while waiting and (not batch or waiting[end][0].rows <= room):
+            if batch and _is_over(waiting[end][0], now) != _is_over(batch[0], now):
+                break
+            request, size = pop()
             batch.append(request)
             room -= request.rows
             self._requests -= 1
@@ -47,6 +55,10 @@ class AdaptiveQueue:
 
     def padded_size(self, rows: int) -> int:
         return rows
+
+
+def _is_over(request: Request, now: float) -> bool:
+    return request.deadline <= now or request.future.done()
 
 
 def _full(setting: str, limit: int) -> Unavailable:

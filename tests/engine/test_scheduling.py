@@ -14,7 +14,9 @@ from hypothesis import strategies as st
 from engine import InvalidInput, Signature, TensorSpec
 from engine.errors import DeadlineExceeded, EngineError, Unavailable
 from engine.scheduling import BatchingParameters, Lane, QueueLimits, WorkerPool
+from engine.scheduling.adaptive_queue import AdaptiveQueue
 from engine.scheduling.cost import CostModel
+from engine.scheduling.request import Request
 
 SPEC = TensorSpec(np.dtype("float32"), (None, None))
 
@@ -175,6 +177,17 @@ async def test_expired_and_abandoned_requests_never_run(pool, large_batches):
         abandoned.cancel()
     assert await answers([kept]) == [[4]]
     assert model.batches == [[2]]
+
+
+@pytest.mark.parametrize(("waited", "order"), [(400, [0, 1, 2]), (600, [2, 1, 0])])
+@on_loop
+async def test_the_newest_go_first_once_the_oldest_has_spent_half_its_time(waited, order):
+    queue, arrival = AdaptiveQueue(QueueLimits(), lambda _: 1), time.monotonic() - waited
+    loop = asyncio.get_running_loop()
+    sent = [Request({}, (), 1, (), arrival, arrival + 1000, loop.create_future()) for _ in order]
+    for request in sent:
+        queue.put(request)
+    assert [queue.take() for _ in sent] == [[sent[position]] for position in order]
 
 
 @on_loop
