@@ -84,13 +84,13 @@ def _with(recipe: Recipe, alias: str, maker: _Maker) -> Recipe:
 
 
 def _plainest(specs: Mapping[str, TensorSpec], nodes: Sequence[Node], judge: Signature) -> Recipe:
-    """Inputs that give outputs with no elements, such as too short a sound, are the last resort."""
+    """Inputs that give no values or only NaN, such as too short a sound, are the last resort."""
     faults, hollow = [], []
     for recipe in _candidates(specs, nodes):
         answer = _trial(recipe, judge)
         if isinstance(answer, EngineError):
             faults.append(answer)
-        elif any(array.size for array in answer.values()):
+        elif any(np.any(array == array) for array in answer.values()):
             return recipe
         else:
             hollow.append(recipe)
