@@ -2,9 +2,9 @@
 
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,14 @@ from google.protobuf.message import DecodeError
 
 from engine.errors import EngineError, InvalidInput, LoadError, ResourceExhausted, UnsupportedOps
 from engine.graph.build import Environment
+from engine.graph.fingerprint import fingerprint
 from engine.graph.importer import Importer
 from engine.graph.ir import Graph
 from engine.graph.passes import optimise
 from engine.model.compiling import compile_signature
 from engine.model.initialise import Initialiser, missing_ops, written_resources
 from engine.model.options import Options
+from engine.model.parking import park_soon
 from engine.model.placement import choose_gpus
 from engine.model.signature import Signature, Tensors
 from engine.ops.context import Context
@@ -67,7 +69,10 @@ def load_bundle(bundle: Bundle, options: Options) -> Model:
     definitions = bundle.signature_defs()
     with _blaming(bundle):
         importer = Importer(bundle.meta_graph.graph_def)
-        graphs = [_import(importer, definition) for definition in definitions.values()]
+        imported = {name: _import(importer, definitions[name]) for name in definitions}
+        twins = _first_twins(definitions, imported)
+        compiled = list(dict.fromkeys(twins.values()))
+        graphs = [imported[name] for name in compiled]
         initialiser = Initialiser(bundle, importer)
         if missing := missing_ops([*graphs, *initialiser.graphs]):
             raise UnsupportedOps(missing)
@@ -81,11 +86,34 @@ def load_bundle(bundle: Bundle, options: Options) -> Model:
 
     state_lock = threading.Lock()
     signatures = {
-        name: compile_signature(name, definition, graph, options, environment, state_lock)
-        for (name, definition), graph in zip(definitions.items(), graphs, strict=True)
+        name: compile_signature(name, definitions[name], graph, options, environment, state_lock)
+        for name, graph in zip(compiled, graphs, strict=True)
+    }
+    if not any(signature.placement.gpus() for signature in signatures.values()):
+        park_soon(graphs, [signature.plan for signature in signatures.values() if signature.plan])
+    signatures = {
+        name: replace(signatures[twins[name]], name=name, method_name=definition.method_name)
+        for name, definition in definitions.items()
     }
     stored = bundle.meta_graph.signature_def
     return Model(bundle.directory, signatures, {n: stored[n].SerializeToString() for n in stored})
+
+
+def _first_twins(definitions: Mapping[str, Message], graphs: Mapping[str, Graph]) -> dict[str, str]:
+    """For each signature, the one to compile in its place. Keras exports each of its own twice."""
+    if len(definitions) == 1:
+        return {name: name for name in definitions}
+    first: dict[Hashable, str] = {}
+    twins = {}
+    for name in sorted(definitions, key=lambda name: name != DEFAULT_SIGNATURE):
+        definition = definitions[name]
+        interface = tuple(
+            tuple((alias, endpoint.shape) for alias, endpoint in endpoints(infos).items())
+            for infos in (definition.inputs, definition.outputs)
+        )
+        key = name if definition.defaults else (interface, fingerprint(graphs[name]))
+        twins[name] = first.setdefault(key, name)
+    return twins
 
 
 def _import(importer: Importer, definition: Message) -> Graph:

@@ -30,7 +30,7 @@ def example_inputs(signature: Signature, rows: int = 1, length: int = 1) -> Tens
 
 def warm_up(model: Model) -> None:
     """A model may reject made-up inputs, and one that keeps state is left alone."""
-    for signature in model.signatures.values():
+    for signature in {id(each.execute): each for each in model.signatures.values()}.values():
         if signature.stateful:
             continue
         token = limits.deadline.set(time.monotonic() + _MAX_SECONDS)

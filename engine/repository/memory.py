@@ -1,17 +1,10 @@
-"""Gives freed memory back to the system."""
+"""Decides when freed memory goes back to the system."""
 
 import asyncio
-import ctypes
-import gc
+
+from engine.memory import HOUSEKEEPING, release_memory
 
 _DELAY_SECONDS = 0.5
-
-
-def release_memory() -> None:
-    gc.collect()  # graphs are full of cycles
-    # glibc keeps freed weights for itself. Other C libraries lack both the habit and the call.
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
 
 
 class Releaser:
@@ -24,4 +17,4 @@ class Releaser:
         if self._timer:
             self._timer.cancel()
         loop = asyncio.get_running_loop()
-        self._timer = loop.call_later(_DELAY_SECONDS, loop.run_in_executor, None, release_memory)
+        self._timer = loop.call_later(_DELAY_SECONDS, HOUSEKEEPING.submit, release_memory)

@@ -1,7 +1,9 @@
 """Bundles as TensorFlow writes them, whole and damaged."""
 
+import mmap
 import shutil
 import struct
+import tempfile
 from contextlib import suppress
 
 import cramjam
@@ -13,6 +15,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 import engine
 from engine import InvalidInput, LoadError, Options, UnsupportedOps
+from engine.memory import HOUSEKEEPING
 from engine.savedmodel.checkpoint import Checkpoint
 from engine.savedmodel.checksum import masked_crc32c
 from engine.savedmodel.sstable import read_table
@@ -252,6 +255,44 @@ def test_a_fuzzed_graph_fails_cleanly(bundle):
             with suppress(InvalidInput):
                 model.predict({"x": X})
     assert refused > 100
+
+
+def test_only_equal_signatures_share_a_plan(tmp_path):
+    module = tf.Module()
+    module.one, module.other = tf.Variable(WEIGHTS), tf.Variable(-WEIGHTS)
+    bodies = {
+        "first": lambda x: x @ module.one + 1,
+        "twin": lambda x: x @ module.one + 1,
+        "variable": lambda x: x @ module.other + 1,
+        "constant": lambda x: x @ module.one + 2,
+        "operands": lambda x: 1 - x @ module.one,
+    }
+    spec = tf.TensorSpec([None, 200])
+    functions = {name: tf.function(f).get_concrete_function(spec) for name, f in bodies.items()}
+    tf.saved_model.save(module, str(tmp_path), functions)
+    signatures = engine.load(tmp_path).signatures
+    for name, body in bodies.items():
+        assert signatures[name].name == name
+        assert_same(signatures[name]({"x": X})["output_0"], body(X).numpy())
+    assert [n for n in bodies if signatures[n].plan is signatures["first"].plan] == [*bodies][:2]
+
+
+@pytest.mark.parametrize("writable", [True, False])
+def test_spare_weights_leave_memory_and_still_serve_fallbacks(tmp_path, monkeypatch, writable):
+    module, weights = tf.Module(), floats(200, 6000)
+    module.weights = tf.Variable(weights)
+    product = tf.function(lambda x: x @ module.weights)
+    signature = product.get_concrete_function(tf.TensorSpec([1, 200]))
+    tf.saved_model.save(module, str(tmp_path / "1"), signature)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path if writable else tmp_path / "absent"))
+    model = engine.load(tmp_path / "1", Options(device="cpu"))
+    HOUSEKEEPING.submit(int).result()
+    shutil.rmtree(tmp_path / "1")
+    (step,) = model.signature().plan.steps
+    assert isinstance(step.nodes[0].inputs[1].value.base, mmap.mmap) == writable
+    assert not list(tmp_path.iterdir())
+    # Three rows are not what the signature declares, so the reference kernels answer.
+    assert_same(model.predict({"x": X})["output_0"], tf.matmul(X, weights).numpy(), 1e-4)
 
 
 def test_a_graph_deeper_than_the_recursion_limit(tmp_path):
