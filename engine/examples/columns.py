@@ -60,6 +60,10 @@ def _by_key(
         (keys, values), splits = decoder(records)
     except merging.BadRecord as error:
         raise InvalidInput(f"Example {error.position} {error}.") from error
+    if len(records) == 1 and all(listed := values.tolist()):
+        entries = dict(zip(keys.tolist(), listed, strict=True))
+        held = np.array([[entries.get(key, b"")] for key in slots], STRING).reshape(-1, 1)
+        return held, held.astype(bool)
     found = np.fromiter(map(slots.get, keys.tolist(), repeat(-1)), np.intp, len(keys))
     if skip and not all(values.tolist()):
         found[np.isin(found, [slots[key] for key in skip]) & ~values.astype(bool)] = -1
@@ -88,16 +92,13 @@ def read_columns(
             raise feature_error(keys[members[member]], row, str(error)) from error
         values = values if dtype == STRING else values.view(dtype)
         counts = (splits[1:] - splits[:-1]).reshape(len(members), batch)
-        most = counts.max(axis=1, initial=0)
-        totals = counts.sum(axis=1)
-        uniform = np.where(most * batch == totals, most, -1).tolist()
-        start = 0
-        for member, total, count, found, same in zip(
-            members, totals.tolist(), counts, present[slots], uniform, strict=True
-        ):
-            held = values[start : start + total]
-            columns[member] = Column(keys[member], held, count, found, same)
-            start += total
+        bounds = splits[np.arange(len(members) + 1) * batch].tolist()
+        most = (counts[:, 0] if batch == 1 else counts.max(axis=1, initial=0)).tolist()
+        found = present[slots]
+        for at, member in enumerate(members):
+            held = values[bounds[at] : bounds[at + 1]]
+            uniform = most[at] if most[at] * batch == len(held) else -1
+            columns[member] = Column(keys[member], held, counts[at], found[at], uniform)
     return [columns[member] for member in range(len(keys))]
 
 

@@ -46,6 +46,8 @@ class Decoder:
 
     def __call__(self, records: list[bytes]) -> tuple[list[Array], Array]:
         """All items in order, and where each record's items start, and the last one's end."""
+        if len(records) == 1:
+            return self._one_by_one(records)
         marked = [self.marker] * (2 * len(records))
         marked[::2] = records
         try:
@@ -73,6 +75,8 @@ class Decoder:
             except DecodeError as error:
                 problem = str(error) if isinstance(error, _Mismatch) else "is malformed"
                 raise BadRecord(position, problem) from error
+        if len(decoded) == 1:
+            return decoded[0], np.array([0, len(decoded[0][0])])
         splits = np.cumsum([0, *(len(parts[0]) for parts in decoded)])
         return [np.concatenate(part) for part in zip(*decoded, strict=True)], splits
 

@@ -1,5 +1,6 @@
 """Feature crosses: for each row, every way to pick one value from each column."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -22,7 +23,8 @@ from engine.ops.string_tensors import (
 from engine.row_lengths import row_indices, row_splits
 
 _SEPARATOR = b"_X_"
-_MULTIPLIER = np.uint64(MURMUR_MULTIPLIER)
+# As arrays, which NumPy need not convert in each call.
+_MULTIPLIER, _SHIFT = np.array(MURMUR_MULTIPLIER, np.uint64), np.array(47, np.uint64)
 
 
 class _Column(NamedTuple):
@@ -36,6 +38,8 @@ def _sparse_column(indices: Array, values: Array, shape: Array) -> _Column:
             f"A sparse column must be a matrix, but its indices, values and shape have shapes "
             f"{indices.shape}, {values.shape} and {shape.shape}."
         )
+    if shape.item(0) == 1 and not np.count_nonzero(indices[:, 0]):
+        return _Column(values, np.array([len(values)]))
     (batch,), rows = check_allocation(shape[:1], np.int64), indices[:, 0]
     # TensorFlow reads no further than the first index that is out of order or out of range.
     stray = (rows < 0) | (rows >= batch)
@@ -65,8 +69,10 @@ def _picks(columns: list[_Column], convert: Callable[[Array], Array]) -> tuple[l
     batches = {len(column.lengths) for column in columns}
     if len(batches) != 1:
         raise InvalidInput(f"The columns must have one batch size, but have {sorted(batches)}.")
-    lengths = np.array([column.lengths for column in columns])
     converted = [convert(column.values) for column in columns]
+    if batches == {1}:
+        return _picks_of_one_row(converted)
+    lengths = np.array([column.lengths for column in columns])
     if (lengths == 1).all():
         return converted, lengths[0]
     products = lengths.prod(axis=0, dtype=np.float64)  # integers could wrap round
@@ -78,6 +84,19 @@ def _picks(columns: list[_Column], convert: Callable[[Array], Array]) -> tuple[l
         number, within = np.divmod(number, length[rows])  # the last column changes fastest
         picks.append(values[row_splits(length)[rows] + within])
     return picks[::-1], counts
+
+
+def _picks_of_one_row(columns: list[Array]) -> tuple[list[Array], Array]:
+    count = math.prod(map(len, columns))
+    check_allocation((count, len(columns) + 2), np.int64)
+    picks, run = [], count
+    for values in columns:
+        run //= len(values) or 1
+        if len(values) != count:
+            values = values.repeat(run)
+            values = values[None].repeat(count // (len(values) or 1), 0).ravel()
+        picks.append(values)
+    return picks, np.array([count])
 
 
 def _as_text(values: Array) -> Array:
@@ -97,7 +116,7 @@ def _joined(columns: list[_Column], separator: bytes) -> tuple[Array, Array]:
 
 def _buckets(state: Array, hashes: Iterable[Array], count: int) -> Array:
     def mixed(value: Array) -> Array:
-        return value ^ (value >> 47)
+        return value ^ (value >> _SHIFT)
 
     for value in hashes:
         state = state ^ _MULTIPLIER ^ (mixed(value * _MULTIPLIER) * _MULTIPLIER)
