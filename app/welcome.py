@@ -43,11 +43,11 @@ def _example_command(root: str, servables: list[Servable]) -> str:
         for name in sorted(signatures, key=lambda name: name != DEFAULT_SIGNATURE):
             with suppress(EngineError):
                 url = f"{root}{quote(servable.name, safe='')}:predict"
-                return _predict_command(url, signatures[name])
+                return predict_command(url, signatures[name])
     return f"curl {root}{quote(servables[0].name, safe='')}/metadata"
 
 
-def _predict_command(url: str, signature: Signature) -> str:
+def predict_command(url: str, signature: Signature) -> str:
     specs = signature.inputs.values()
     # Only the model knows what its strings and its free sizes must be.
     if not specs or signature.stateful or any(spec.dtype == STRING for spec in specs):

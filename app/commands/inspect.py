@@ -16,7 +16,7 @@ from app.commands.arguments import exit_code, new_parser, options_of
 from app.commands.terminal import commonest, counted, say, table
 from app.settings import Settings
 from app.tfserving.warmup import WARMUP_FILE, replay_warmup
-from app.welcome import _predict_command
+from app.welcome import predict_command
 from engine import EngineError, Options, Signature, TensorSpec, UnsupportedOps, dtypes, load
 from engine.model.breakdown import ops_by_backend
 from engine.model.loading import DEFAULT_SIGNATURE
@@ -116,7 +116,7 @@ def _request(signature: Signature, url: str) -> str | None:
     with suppress(EngineError):
         inputs = find_recipe(signature).inputs(rows=1)
         with suppress(EngineError):
-            command = _predict_command(url, signature)
+            command = predict_command(url, signature)
             signature(example_inputs(signature))
             return command
         body = {} if signature.name == DEFAULT_SIGNATURE else {"signature_name": signature.name}

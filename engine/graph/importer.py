@@ -17,7 +17,12 @@ from engine.ops.plumbing import IDENTITIES
 from engine.protos import Message
 from engine.savedmodel.op_defs import OpDef, op_def
 
-_CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+# With the name of their output. A BatchFunction is a call that TensorFlow may batch.
+_CALLS = {
+    "PartitionedCall": "output",
+    "StatefulPartitionedCall": "output",
+    "BatchFunction": "out_tensors",
+}
 _PASS_THROUGH = IDENTITIES | {"IdentityN"}
 _TF1_FLOW = frames.SWITCHES | frames.MERGES | frames.ENTERS | {"ControlTrigger"}
 _MAX_CALL_DEPTH = 100
@@ -150,7 +155,7 @@ class Scope:
             self.record(name, [(n, [result]) for n, result in zip(names, results, strict=True)])
         elif op in _CALLS:
             function = stored.attr["f"].func.name
-            self.record(name, [("output", self._call(function, given, self.nodes, serves))])
+            self.record(name, [(_CALLS[op], self._call(function, given, self.nodes, serves))])
         elif op in _PASS_THROUGH:
             self.record(name, [("output" if op != "DeepCopy" else "y", given)])
         elif definition := op_def(op):

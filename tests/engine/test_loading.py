@@ -19,7 +19,7 @@ from engine.memory import HOUSEKEEPING
 from engine.savedmodel.checkpoint import Checkpoint
 from engine.savedmodel.checksum import masked_crc32c
 from engine.savedmodel.sstable import read_table
-from tests.oracle import assert_same, floats, ints, strings
+from tests.oracle import assert_same, check, floats, ints, program, strings
 
 tf1 = tf.compat.v1
 X, WEIGHTS = floats(3, 200), floats(200, 4)
@@ -293,6 +293,13 @@ def test_spare_weights_leave_memory_and_still_serve_fallbacks(tmp_path, monkeypa
     assert not list(tmp_path.iterdir())
     # Three rows are not what the signature declares, so the reference kernels answer.
     assert_same(model.predict({"x": X})["output_0"], tf.matmul(X, weights).numpy(), 1e-4)
+
+
+def test_a_function_that_tensorflow_batches():
+    def twice(x):
+        return tf.nondifferentiable_batch_function(1, 8, 0)(lambda rows: rows @ WEIGHTS)(x) * 2
+
+    check(program(twice, X, ops=["BatchFunction"]))
 
 
 def test_a_graph_deeper_than_the_recursion_limit(tmp_path):

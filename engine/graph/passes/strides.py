@@ -12,7 +12,7 @@ from engine.graph.shapes.registry import GIVING_UP, Unknown, rank, shape, static
 from engine.graph.window import window_of
 
 _Strides = tuple[int, ...]
-_EVERY = (1, 1)
+_EVERY: _Strides = (1, 1)
 _CONVOLUTIONS = {"Conv2D", "DepthwiseConv2dNative"}
 _POINTWISE = families.ADDS | {"Elu", "LeakyRelu", "Mul", "Relu", "Relu6", "Sigmoid", "Sub", "Tanh"}
 
