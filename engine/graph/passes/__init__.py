@@ -7,6 +7,7 @@ from engine.graph.ir import Graph, Tensor
 from engine.graph.passes.affine import fold_affine
 from engine.graph.passes.batch_norm import expand_batch_norm
 from engine.graph.passes.einsum import einsum_to_matmul
+from engine.graph.passes.embedding_bag import fuse_embedding_bag, skip_sparse_reshape, skip_unique
 from engine.graph.passes.gelu import fuse_gelu
 from engine.graph.passes.layer_norm import fuse_layer_norm
 from engine.graph.passes.no_ops import drop_no_ops
@@ -20,7 +21,7 @@ from engine.graph.passes.unused import drop_unused
 _STAGES: Sequence[Sequence[Rule]] = (
     (expand_batch_norm, einsum_to_matmul, fuse_gelu, fuse_layer_norm),
     (drop_idle_dropout, fuse_recurrent, skip_list, drop_no_ops),
-    (fold_affine, fold_padding),
+    (fold_affine, fold_padding, skip_sparse_reshape, skip_unique, fuse_embedding_bag),
 )
 
 

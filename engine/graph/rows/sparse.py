@@ -90,6 +90,14 @@ def fill_empty_rows(node: Node, states: list[State], flow: Flow) -> State:
     return [Coordinates(entries, given.target), entries, rows, Pointers(given.rows, count)]
 
 
+@rule("_EmbeddingBag")
+def embedding_bag(node: Node, states: list[State], flow: Flow) -> State:
+    indices = expect(states[1], Coordinates)
+    require(states == [SHARED, indices, indices.rows, SIZES] and indices.column == 1)
+    require(sizes(node.inputs[3])[0] == indices.target)
+    return laid_out(indices.target, flow)
+
+
 @rule("SparseReorder")
 def reorder(node: Node, states: list[State], flow: Flow) -> State:
     indices = _checked(node.inputs[2], states, flow)

@@ -4,7 +4,15 @@ from engine.graph import dims
 from engine.graph.dims import Dim, Measure, Shape
 from engine.graph.ir import Node, Tensor
 from engine.graph.shapes.arrays import slice_index, takes_whole_axis
-from engine.graph.shapes.registry import rank, shape, shape_of_rank, shape_rule, sizes, uncast
+from engine.graph.shapes.registry import (
+    Unknown,
+    rank,
+    shape,
+    shape_of_rank,
+    shape_rule,
+    sizes,
+    uncast,
+)
 
 SORTED_SEGMENTS = tuple(f"Segment{name}" for name in ("Max", "Mean", "Min", "Prod", "Sum"))
 UNSORTED_SEGMENTS = tuple(f"UnsortedSegment{n}" for n in ("Join", "Max", "Min", "Prod", "Sum"))
@@ -15,18 +23,31 @@ SPARSE_SEGMENTS = tuple(
 )
 
 
-def _segment_count(ids: Tensor) -> Dim:
-    """One more than the last id, which is known once empty rows have been filled."""
+def filled_rows(ids: Tensor) -> Node:
+    """The op that filled the empty rows of the tensor whose row numbers `ids` are."""
     ids = uncast(ids)
     if ids.node.op == "RaggedFillEmptyRows" and ids.index == 0:
-        return shape(ids.node.outputs[2])[0]
+        return ids.node
     if ids.node.op == "StridedSlice":
         indices = ids.node.inputs[0]
         if indices.node.op == "SparseFillEmptyRows" and indices.index == 0:
             entries, *column = slice_index(ids.node)
             if column == [0] and takes_whole_axis(entries, shape(indices)[0]):
-                return shape(indices.node.outputs[2])[0]
-    return dims.unknown()
+                return indices.node
+    raise Unknown
+
+
+def _segment_count(ids: Tensor) -> Dim:
+    """One more than the last id, which is known once empty rows have been filled."""
+    try:
+        return shape(filled_rows(ids).outputs[2])[0]
+    except Unknown:
+        return dims.unknown()
+
+
+@shape_rule("_EmbeddingBag")
+def embedding_bag(node: Node) -> Shape:
+    return sizes(node.inputs[3])[0], shape(node.inputs[0])[1]
 
 
 @shape_rule(*SORTED_SEGMENTS)
