@@ -1,7 +1,6 @@
 """Shape and layout ops against TensorFlow, over shapes, dtypes and bad arguments."""
 
 import numpy as np
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -14,7 +13,6 @@ def test_reshape(x, shape):
     agree("Reshape", tensor=x, shape=const(np.int32(shape)))
 
 
-@pytest.mark.xfail(reason="with one size unknown, the rewrites take it to be the one that fits")
 def test_a_fed_size_that_does_not_fit_is_refused():
     agree("Reshape", tensor=floats(3), shape=np.int32([2]))
 

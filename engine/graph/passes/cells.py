@@ -14,7 +14,16 @@ from engine.graph import families
 from engine.graph.ir import Tensor
 from engine.graph.passes.operands import per_channel, with_constant
 from engine.graph.shapes.arrays import slice_index, takes_whole_axis
-from engine.graph.shapes.registry import GIVING_UP, Unknown, constant, integer, known, rank, shape
+from engine.graph.shapes.registry import (
+    GIVING_UP,
+    Unknown,
+    constant,
+    integer,
+    known,
+    rank,
+    require,
+    shape,
+)
 from engine.ops.recurrent import ACTIVATIONS
 
 _MAX_DEPTH = 24
@@ -49,11 +58,6 @@ class Cell:
     activations: tuple[str, ...]
     memory: tuple[Tensor, Tensor] | None = None  # an LSTM's c, before and after the step
     bias_under_reset: Array | None = None  # set for a GRU that resets after its product
-
-
-def require(condition: object) -> None:
-    if not condition:
-        raise Unknown
 
 
 def recognise(h: Tensor, new_h: Tensor) -> Cell:

@@ -4,7 +4,12 @@ from engine.graph import dims, families
 from engine.graph.build import Builder
 from engine.graph.ir import Node, Tensor
 from engine.graph.passes.operands import holds_only, reshaped, transposed
-from engine.graph.shapes.arrays import permutation, slice_index, takes_whole_axis
+from engine.graph.shapes.arrays import (
+    has_unchecked_size,
+    permutation,
+    slice_index,
+    takes_whole_axis,
+)
 from engine.graph.shapes.registry import Unknown, rank, shape
 from engine.ops.plumbing import fits
 
@@ -54,7 +59,7 @@ def _keeps_count(node: Node) -> bool:
     before, after = node.inputs[0].shape, node.outputs[0].shape
     if node.op not in families.RESHAPES or before is None or after is None:
         return False
-    if node.op == "Reshape" and rank(node.inputs[1]) != 1:
+    if node.op == "Reshape" and (rank(node.inputs[1]) != 1 or has_unchecked_size(node)):
         return False
     return dims.product(before) == dims.product(after)
 

@@ -11,10 +11,19 @@ from engine.graph import dims
 from engine.graph.build import Builder
 from engine.graph.ir import Node, Tensor
 from engine.graph.loops import Loop, Variable
-from engine.graph.passes.cells import Cell, recognise, require
+from engine.graph.passes.cells import Cell, recognise
 from engine.graph.passes.operands import holds_only
 from engine.graph.shapes.lists import facts_of, stated
-from engine.graph.shapes.registry import GIVING_UP, Unknown, integer, integers, known, rank, shape
+from engine.graph.shapes.registry import (
+    GIVING_UP,
+    Unknown,
+    integer,
+    integers,
+    known,
+    rank,
+    require,
+    shape,
+)
 from engine.ops.list_values import merged
 from engine.ops.plumbing import fits
 from engine.ops.registry import Effect

@@ -4,16 +4,7 @@ from dataclasses import replace
 
 from engine.graph import dims, families
 from engine.graph.ir import Node
-from engine.graph.rows.flow import (
-    SHARED,
-    SIZES,
-    Flow,
-    Rows,
-    State,
-    Whole,
-    require,
-    rows_of,
-)
+from engine.graph.rows.flow import SHARED, SIZES, Flow, Rows, State, Whole, rows_of
 from engine.graph.rows.kinds import quotient, resized, rows_in, rule, unit
 from engine.graph.shapes.arrays import gather_axes, permutation, slice_index, takes_whole_axis
 from engine.graph.shapes.registry import (
@@ -24,6 +15,7 @@ from engine.graph.shapes.registry import (
     known,
     rank,
     replaced,
+    require,
     shape,
     sizes,
 )

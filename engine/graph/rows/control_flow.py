@@ -15,13 +15,13 @@ from engine.graph.rows.flow import (
     Rows,
     State,
     Whole,
-    require,
     row_rule,
 )
 from engine.graph.rows.lengths import require_idle_steps
 from engine.graph.rows.lists import BLANK, Items, opened
 from engine.graph.rows.mapping import follow_map
 from engine.graph.shapes.recurrent import batch_axes, batch_sizes
+from engine.graph.shapes.registry import require
 
 SEES_MIXED.update(families.IFS, families.CASES, families.LOOPS)
 

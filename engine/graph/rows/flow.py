@@ -9,7 +9,7 @@ from typing import Any
 from engine.graph import dims
 from engine.graph.dims import Dim, Shape, Size
 from engine.graph.ir import Graph, Node, Tensor
-from engine.graph.shapes.registry import GIVING_UP, Unknown, registrar
+from engine.graph.shapes.registry import GIVING_UP, registrar, require
 from engine.ops.registry import Effect
 
 
@@ -125,11 +125,6 @@ class Flow:
         multiple = dims.exact_quotient(shape[axis], self.batch)
         require(multiple is not None and self.is_shared(multiple))
         return axis
-
-
-def require(condition: object) -> None:
-    if not condition:
-        raise Unknown
 
 
 def rows_of(states: Sequence[State], position: int = 0, others: Any = (SHARED,)) -> Rows:

@@ -9,8 +9,8 @@ from typing import TypeVar
 from engine.graph import dims
 from engine.graph.dims import Dim, Measure, Shape
 from engine.graph.ir import Node, Tensor
-from engine.graph.rows.flow import Flow, RowRule, Rows, State, require, row_rule
-from engine.graph.shapes.registry import GIVING_UP, Unknown, shape
+from engine.graph.rows.flow import Flow, RowRule, Rows, State, row_rule
+from engine.graph.shapes.registry import GIVING_UP, Unknown, require, shape
 
 _Kind = TypeVar("_Kind")
 

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from engine.graph.ir import Tensor
 from engine.graph.loops import Loop, Variable
 from engine.graph.passes.operands import holds_only
-from engine.graph.rows.flow import Flow, Rows, State, require
+from engine.graph.rows.flow import Flow, Rows, State
 from engine.graph.rows.lists import WRITES
 from engine.graph.shapes.lists import facts_of
-from engine.graph.shapes.registry import integer, rank, sizes
+from engine.graph.shapes.registry import integer, rank, require, sizes
 
 
 def require_idle_steps(loop: Loop, given: Sequence[State], flow: Flow) -> None:

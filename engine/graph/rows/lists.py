@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from engine.graph import dims
 from engine.graph.dims import Dim
 from engine.graph.ir import Node, Tensor
-from engine.graph.rows.flow import SEES_MIXED, SHARED, SIZES, Flow, Rows, State, require, row_rule
+from engine.graph.rows.flow import SEES_MIXED, SHARED, SIZES, Flow, Rows, State, row_rule
 from engine.graph.shapes.lists import Facts, Pattern, facts_of, stated
-from engine.graph.shapes.registry import Unknown, integer, shape, sizes
+from engine.graph.shapes.registry import Unknown, integer, require, shape, sizes
 
 
 @dataclass(frozen=True)

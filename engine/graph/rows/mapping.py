@@ -9,9 +9,9 @@ from engine.dtypes import RESOURCE
 from engine.graph.dims import Dim
 from engine.graph.ir import Node, Tensor
 from engine.graph.loops import Loop
-from engine.graph.rows.flow import SHARED, Flow, Rows, State, require
+from engine.graph.rows.flow import SHARED, Flow, Rows, State
 from engine.graph.rows.lists import READS, WRITES, PerRow
-from engine.graph.shapes.registry import shape
+from engine.graph.shapes.registry import require, shape
 
 _ONE_INDEX = {
     "begin_mask": 0,

@@ -7,10 +7,10 @@ import numpy as np
 from engine.graph import dims, families
 from engine.graph.dims import Shape
 from engine.graph.ir import Node, Tensor
-from engine.graph.rows.flow import SHARED, SIZES, Flow, Rows, State, Whole, require
+from engine.graph.rows.flow import SHARED, SIZES, Flow, Rows, State, Whole
 from engine.graph.rows.kinds import Lengths, Pointers, expect, extent, laid_out, rule
 from engine.graph.rows.padding import Padded
-from engine.graph.shapes.registry import integers, rank, shape, sizes, uncast
+from engine.graph.shapes.registry import integers, rank, require, shape, sizes, uncast
 
 
 @dataclass(frozen=True)

@@ -4,19 +4,10 @@ from dataclasses import replace
 
 from engine.graph import families
 from engine.graph.ir import Node, Tensor
-from engine.graph.rows.flow import (
-    SHARED,
-    SIZES,
-    Flow,
-    Rows,
-    State,
-    Whole,
-    require,
-    rows_of,
-)
+from engine.graph.rows.flow import SHARED, SIZES, Flow, Rows, State, Whole, rows_of
 from engine.graph.rows.kinds import Entries, rule
 from engine.graph.shapes.math import MAPS, einsum_labels, reduced_axes, transposes
-from engine.graph.shapes.registry import axis_index, integer, rank, shape, sizes
+from engine.graph.shapes.registry import axis_index, integer, rank, require, shape, sizes
 from engine.graph.window import window_of
 
 # A bound on a batch's extreme holds if and only if it holds for each row's.

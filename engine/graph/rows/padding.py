@@ -10,7 +10,7 @@ from engine.errors import EngineError
 from engine.graph import dims, families
 from engine.graph.dims import Dim, Measure, Shape
 from engine.graph.ir import Node, Tensor
-from engine.graph.rows.flow import SHARED, SIZES, Flow, Rows, State, Whole, require
+from engine.graph.rows.flow import SHARED, SIZES, Flow, Rows, State, Whole
 from engine.graph.rows.kinds import Coordinates, expect, extent, follow, laid_out, rule
 from engine.graph.shapes.arrays import slice_index, squeezed_axes, takes_whole_axis
 from engine.graph.shapes.math import MAPS, reduced_axes
@@ -22,6 +22,7 @@ from engine.graph.shapes.registry import (
     known,
     rank,
     replaced,
+    require,
     shape,
 )
 from engine.graph.shapes.strings import LOOKUPS

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from engine.graph import families
 from engine.graph.ir import Node
-from engine.graph.rows.flow import SEES_MIXED, SHARED, SIZES, Flow, Rows, State, require
+from engine.graph.rows.flow import SEES_MIXED, SHARED, SIZES, Flow, Rows, State
 from engine.graph.rows.kinds import (
     Annotated,
     Coordinates,
@@ -19,7 +19,7 @@ from engine.graph.rows.kinds import (
 )
 from engine.graph.shapes.arrays import gather_axes, permutation, slice_index, takes_whole_axis
 from engine.graph.shapes.contents import is_pinned
-from engine.graph.shapes.registry import axis_index, integer, known, rank, shape, sizes
+from engine.graph.shapes.registry import axis_index, integer, known, rank, require, shape, sizes
 
 SEES_MIXED.add("Minimum")
 

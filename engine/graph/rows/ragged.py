@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from engine.graph import dims, families
 from engine.graph.dims import Dim
 from engine.graph.ir import Node, Tensor
-from engine.graph.rows.flow import SHARED, SIZES, Flow, Rows, State, require, rows_of
+from engine.graph.rows.flow import SHARED, SIZES, Flow, Rows, State, rows_of
 from engine.graph.rows.kinds import (
     Coordinates,
     Lengths,
@@ -22,7 +22,7 @@ from engine.graph.rows.padding import densified
 from engine.graph.rows.segments import is_unweighted
 from engine.graph.shapes.arrays import slice_index
 from engine.graph.shapes.ragged import row_count
-from engine.graph.shapes.registry import integer, integers, rank, shape, sizes
+from engine.graph.shapes.registry import integer, integers, rank, require, shape, sizes
 from engine.graph.shapes.strings import UNICODE_DECODERS
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from engine.dtypes import STRING
 from engine.graph.ir import Node
-from engine.graph.rows.flow import SHARED, Flow, Rows, State, require, rows_of
+from engine.graph.rows.flow import SHARED, Flow, Rows, State, rows_of
 from engine.graph.rows.kinds import Splits, expect, extent, laid_out, rule
 from engine.graph.rows.math import aligned
 from engine.graph.rows.padding import densified
@@ -15,7 +15,7 @@ from engine.graph.shapes import matrices
 from engine.graph.shapes.math import COLOUR_ADJUSTMENTS, QUANTISERS
 from engine.graph.shapes.parsing import EXAMPLE_PARSERS, features_of
 from engine.graph.shapes.ragged import row_count
-from engine.graph.shapes.registry import positions, rank, shape
+from engine.graph.shapes.registry import positions, rank, require, shape
 from engine.graph.shapes.signals import CTC_DECODERS, TRANSFORMS
 from engine.graph.shapes.strings import LOOKUPS, table_of
 

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from engine.graph.ir import Node, Tensor
-from engine.graph.rows.flow import SHARED, SIZES, Flow, Rows, State, require, rows_of
+from engine.graph.rows.flow import SHARED, SIZES, Flow, Rows, State, rows_of
 from engine.graph.rows.kinds import Lengths, Pointers, expect, extent, laid_out, rule
-from engine.graph.shapes.registry import rank, shape
+from engine.graph.shapes.registry import rank, require, shape
 from engine.graph.shapes.segments import SORTED_SEGMENTS, SPARSE_SEGMENTS, UNSORTED_SEGMENTS
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from engine.graph import dims
 from engine.graph.dims import Measure, Shape
 from engine.graph.ir import Node, Tensor
-from engine.graph.rows.flow import SHARED, SIZES, Flow, State, Whole, require
+from engine.graph.rows.flow import SHARED, SIZES, Flow, State, Whole
 from engine.graph.rows.kinds import (
     Coordinates,
     Pointers,
@@ -20,7 +20,7 @@ from engine.graph.rows.kinds import (
 )
 from engine.graph.rows.padding import densified
 from engine.graph.rows.segments import is_unweighted
-from engine.graph.shapes.registry import axis_index, positions, rank, shape, sizes
+from engine.graph.shapes.registry import axis_index, positions, rank, require, shape, sizes
 from engine.graph.shapes.sparse import CROSSES, SPARSE_REDUCTIONS, reduced_sparse_axes
 from engine.graph.shapes.strings import SPLITS
 

@@ -70,6 +70,11 @@ def reshape(node: Node) -> Shape:
     return reshaped_sizes(node.inputs[0].shape, sizes(node.inputs[1]))
 
 
+def has_unchecked_size(node: Node) -> bool:
+    """Whether a request's values choose a size of a Reshape. Its shape presumes that they fit."""
+    return any(dims.symbols(size) and dims.may_be_negative(size) for size in sizes(node.inputs[1]))
+
+
 def reshaped_sizes(source: Shape | None, target: Shape) -> Shape:
     open_axes = [axis for axis, size in enumerate(target) if dims.may_be_negative(size)]
     if source is not None and len(open_axes) == 1:

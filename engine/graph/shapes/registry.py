@@ -99,6 +99,11 @@ def rank(tensor: Tensor) -> int:
     return len(shape(tensor))
 
 
+def require(condition: object) -> None:
+    if not condition:
+        raise Unknown
+
+
 def known(dim: Dim) -> int:
     if not isinstance(dim, int):
         raise Unknown

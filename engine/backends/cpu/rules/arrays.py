@@ -9,7 +9,7 @@ from engine.backends.cpu.lowering import INT64, Lowering, lowers
 from engine.backends.cpu.onnx_graph import Value
 from engine.graph import dims, families
 from engine.graph.ir import Node, Tensor
-from engine.graph.shapes.arrays import permutation, squeezed_axes
+from engine.graph.shapes.arrays import has_unchecked_size, permutation, squeezed_axes
 from engine.graph.shapes.matrices import DIAGONALS
 from engine.graph.shapes.registry import (
     Unknown,
@@ -60,7 +60,8 @@ def reshape(g: Lowering, node: Node) -> Value:
             size if isinstance(size, int) else 0 if x.shape[axis : axis + 1] == (size,) else -1
             for axis, size in enumerate(result)
         ]
-        if fixed.count(-1) <= 1 and dims.product(x.shape) == dims.product(result):
+        fits = dims.product(x.shape) == dims.product(result) and not has_unchecked_size(node)
+        if fits and fixed.count(-1) <= 1:
             return g.op("Reshape", x, g.ints(fixed))
     return g.reshape(x, size_vector(g, target))
 
