@@ -6,20 +6,19 @@ from pathlib import Path
 from typing import Any
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from app.addresses import host_and_port
 from app.config_files import read_ssl_config
 from app.open_inference import rpc as open_inference
 from app.rpc.arrivals import Arrivals
-from app.rpc.methods import Dispatcher
+from app.rpc.methods import method_handlers
+from app.rpc.standard import StandardServices
+from app.rpc.transport import Rpc, Transport
 from app.service import Service
 from app.settings import Settings
 from app.tfserving import rpc as tf_serving
 from app.tls import tls_context
 from engine.errors import Unavailable
-from engine.protos import POOL
 
 _SERVICES = tf_serving.SERVICES | open_inference.SERVICES
 _MAX_PENDING_CALLS = 16384
@@ -29,15 +28,11 @@ class Server:
     def __init__(self, service: Service) -> None:
         settings = self._settings = service.settings
         self._credentials = _credentials(settings)
-        self._server = server = grpc.aio.server(options=_options(settings))
-        self._arrivals = Arrivals()
-        server.add_generic_rpc_handlers([Dispatcher(service, self._arrivals, _SERVICES)])
-        self._health = health.aio.HealthServicer()
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
-        for module in (health_pb2, reflection_pb2):
-            POOL.AddSerializedFile(module.DESCRIPTOR.serialized_pb)
-        names = [*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME]
-        reflection.enable_server_reflection(names, server, POOL)
+        self._arrivals, self._standard = Arrivals(), StandardServices(_SERVICES)
+        handlers = method_handlers(service, self._arrivals, _SERVICES) | self._standard.handlers
+        self._transport = Transport(
+            lambda rpc: handlers.get(rpc.method, _unknown_method)(rpc), _options(settings)
+        )
 
     async def start(self) -> None:
         settings = self._settings
@@ -45,32 +40,26 @@ class Server:
             self._listen(host_and_port(settings.host or "::", settings.port), "host or port")
         if settings.grpc_socket_path:
             self._listen(f"unix:{settings.grpc_socket_path}", "grpc_socket_path")
-        # TensorFlow Serving's health service knows the short names.
-        for name in (*_SERVICES, *(name.rpartition(".")[2] for name in _SERVICES)):
-            await self._health.set(name, health_pb2.HealthCheckResponse.SERVING)
-        await self._server.start()
+        self._transport.start()
 
     def _listen(self, address: str, setting: str) -> None:
-        try:
-            if self._credentials:
-                self._server.add_secure_port(address, self._credentials)
-            else:
-                self._server.add_insecure_port(address)
-        except RuntimeError as error:
+        if not self._transport.listen(address, self._credentials):
             keys = ", or check ssl_config_file" if self._settings.ssl_config_file else ""
-            raise Unavailable(
-                f"Cannot listen for gRPC on {address}. Change {setting}{keys}."
-            ) from error
+            raise Unavailable(f"Cannot listen for gRPC on {address}. Change {setting}{keys}.")
 
     def end_slow_transfers(self, now: float) -> None:
         self._arrivals.end_slow_ones(now - self._settings.max_transfer_seconds)
 
     async def announce_shutdown(self) -> None:
-        await self._health.enter_graceful_shutdown()
+        self._standard.stopping.set()
 
     async def stop(self, grace_seconds: float) -> None:
         await self._arrivals.lull()
-        await self._server.stop(grace_seconds)
+        await self._transport.stop(grace_seconds)
+
+
+async def _unknown_method(rpc: Rpc) -> None:
+    rpc.finish(None, "UNIMPLEMENTED", "There is no such method.")
 
 
 def _options(settings: Settings) -> list[tuple[str, Any]]:
