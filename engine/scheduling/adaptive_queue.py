@@ -1,5 +1,6 @@
-"""Our own batching: nothing waits for company, and batches form from what queues meanwhile."""
+"""Our own batching: no timer holds a request, and batches form from what queues meanwhile."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Hashable
@@ -9,10 +10,14 @@ from engine.scheduling.request import QueueLimits, Request
 
 
 class AdaptiveQueue:
-    def __init__(self, limits: QueueLimits, max_rows: Callable[[Hashable], int]) -> None:
+    def __init__(
+        self, limits: QueueLimits, max_rows: Callable[[Hashable], int], workers: int
+    ) -> None:
         self._limits, self._max_rows = limits, max_rows
+        # Small batches on every core would leave none for the requests that could fill them.
+        self._max_unfilled, self.running = max(workers // 2, 1), 0
         self._groups: dict[Hashable, deque[tuple[Request, int]]] = {}  # they take turns
-        self._requests = self._bytes = 0
+        self._requests = self._bytes = self._rows = 0
 
     def __bool__(self) -> bool:
         return bool(self._groups)
@@ -26,10 +31,14 @@ class AdaptiveQueue:
         self._groups.setdefault(request.group, deque()).append((request, size))
         self._requests += 1
         self._bytes += size
+        self._rows += request.rows
         return [request]
 
     def due(self) -> float:
-        return 0.0
+        if self.running < self._max_unfilled:
+            return 0.0
+        group = next(iter(self._groups))
+        return 0.0 if group is None or self._rows >= self._max_rows(group) else math.inf
 
     def take(self) -> list[Request]:
         group = next(iter(self._groups))
@@ -49,6 +58,7 @@ class AdaptiveQueue:
             room -= request.rows
             self._requests -= 1
             self._bytes -= size
+            self._rows -= request.rows
         if waiting:
             self._groups[group] = waiting
         return batch

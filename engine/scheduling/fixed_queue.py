@@ -56,6 +56,7 @@ class _Batch:
 class FixedQueue:
     def __init__(self, parameters: BatchingParameters, limits: QueueLimits) -> None:
         self._parameters, self._limits = parameters, limits
+        self.running = 0
         self._groups: dict[Hashable, deque[_Batch]] = {}  # the last batch of each is open
 
     def __bool__(self) -> bool:

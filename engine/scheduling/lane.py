@@ -9,18 +9,20 @@ from functools import lru_cache
 
 import numpy as np
 
-from engine.errors import DeadlineExceeded, EngineError, Unavailable
+from engine.dtypes import DType
+from engine.errors import EngineError, Unavailable
 from engine.model.signature import Signature, Tensors
 from engine.scheduling.adaptive_queue import AdaptiveQueue
 from engine.scheduling.batch import BatchReport, Outcome, run_batch
 from engine.scheduling.cost import CostModel
+from engine.scheduling.expiry import Expiry
 from engine.scheduling.fixed_queue import BatchingParameters, FixedQueue
 from engine.scheduling.pool import WorkerPool
 from engine.scheduling.request import Queue, QueueLimits, Request
 
-# Below this, a hop to a worker and back costs about as much as the model does.
-_INLINE_SECONDS = 200e-6
 _TIMED_GROUPS = 64
+_KNOWN_FORMS = 256
+_Form = tuple[tuple[str, DType, tuple[int, ...]], ...]  # each input's name, dtype and shape
 
 
 class Lane:
@@ -47,7 +49,7 @@ class Lane:
         costs = self._costs = lru_cache(_TIMED_GROUPS)(lambda _group: CostModel())
         self._queue: Queue
         if parameters is None:
-            self._queue = AdaptiveQueue(limits, lambda group: costs(group).max_rows)
+            self._queue = AdaptiveQueue(limits, lambda g: costs(g).max_rows, pool.workers)
             self._joins = batching and signature.unbatchable_reason is None
         else:
             self._queue = FixedQueue(parameters, limits)
@@ -56,74 +58,77 @@ class Lane:
         self._trusts_rows = parameters is not None
         self._may_inline = parameters is None and signature.cost_follows_shapes
         self._inline: dict[Hashable, list[Request]] = {}
+        self._expiry = Expiry()
+        self._classify = lru_cache(_KNOWN_FORMS)(self._rows_and_group)
 
     async def run(
         self, inputs: Tensors, outputs: Sequence[str] = (), deadline: float = math.inf
     ) -> Tensors:
         """Answer one request by `deadline`, on time.monotonic's clock. Cancelling abandons it."""
-        inputs = self.signature.check(inputs, outputs)
-        loop = asyncio.get_running_loop()
-        rows, group = self._group(inputs, tuple(outputs))
+        if self.signature.defaults:
+            inputs = {**self.signature.defaults, **inputs}
+        outputs, loop = tuple(outputs), asyncio.get_running_loop()
+        form = tuple([(alias, array.dtype, array.shape) for alias, array in inputs.items()])
+        rows, group = self._classify(form, outputs)
         request = Request(
-            inputs, tuple(outputs), rows, group, time.monotonic(), deadline, loop.create_future()
+            inputs, outputs, rows, group, time.monotonic(), deadline, loop.create_future()
         )
         self.in_flight += 1
         try:
-            if self._is_tiny(group, rows):
+            if self._may_inline and group is not None and rows <= self._costs(group).tiny_rows:
                 if not self._inline:
                     loop.call_soon(self._run_inline)
                 self._inline.setdefault(group, []).append(request)
                 return await request.future
-            return await self._run_queued(request, loop)
+            pieces = self._pool.put(self._queue, request, self._work)
+            if len(pieces) > 1:
+                return await self._rejoin(request, pieces)
+            self._expiry.add(request)
+            return await request.future
         finally:
             self.in_flight -= 1
+            self._expiry.discard(request)
 
-    def _group(self, inputs: Tensors, outputs: tuple[str, ...]) -> tuple[int, Hashable | None]:
-        shapes = [inputs[alias].shape for alias in self.signature.inputs]
+    def _rows_and_group(self, form: _Form, outputs: tuple[str, ...]) -> tuple[int, Hashable | None]:
+        """Also checks the request."""
+        blanks = {a: np.broadcast_to(np.empty((), dtype), shape) for a, dtype, shape in form}
+        self.signature.check(blanks, outputs)
+        shapes = [blanks[alias].shape for alias in self.signature.inputs]
         counts = {shape[0] if shape else 0 for shape in shapes}
         rows = counts.pop() if len(counts) == 1 else 0
-        if rows and self._joins and (self._trusts_rows or self.signature.admits(inputs)):
+        if rows and self._joins and (self._trusts_rows or self.signature.admits(blanks)):
             return rows, (outputs, *[shape[1:] for shape in shapes])
         return rows or 1, None
-
-    def _is_tiny(self, group: Hashable | None, rows: int) -> bool:
-        return (
-            self._may_inline
-            and group is not None
-            and self._costs(group).seconds(rows) < _INLINE_SECONDS
-        )
 
     def _run_inline(self) -> None:
         """Answer, on the event loop, the tiny requests that arrived in its last turn."""
         gathered, self._inline = self._inline, {}
         for group, requests in gathered.items():
-            if self._costs(group).seconds(sum(r.rows for r in requests)) < 4 * _INLINE_SECONDS:
+            if sum([request.rows for request in requests]) <= self._costs(group).short_rows:
                 _settle(run_batch(self.signature, requests, int, self._report))
                 continue
             for request in requests:
                 try:
                     self._pool.put(self._queue, request, self._work)
+                    self._expiry.add(request)
                 except Unavailable as error:
                     _settle([(request, error)])
 
-    async def _run_queued(self, request: Request, loop: asyncio.AbstractEventLoop) -> Tensors:
-        pieces = self._pool.put(self._queue, request, self._work)
-        timer = None
-        if request.deadline != math.inf:
-            timer = loop.call_later(request.deadline - request.arrival, _expire, pieces)
+    async def _rejoin(self, request: Request, pieces: list[Request]) -> Tensors:
+        for piece in pieces:
+            self._expiry.add(piece)
         try:
-            if len(pieces) == 1:
-                return await request.future
             parts = await asyncio.gather(*(piece.future for piece in pieces))
-            if _are_rows(parts, pieces):
-                return {a: np.concatenate([part[a] for part in parts]) for a in parts[0]}
         finally:
-            if timer:
-                timer.cancel()
             for piece in pieces:
                 piece.future.cancel()
+                self._expiry.discard(piece)
+        if _are_rows(parts, pieces):
+            return {alias: np.concatenate([part[alias] for part in parts]) for alias in parts[0]}
         request.group = None
-        return await self._run_queued(request, loop)
+        self._pool.put(self._queue, request, self._work)
+        self._expiry.add(request)
+        return await request.future
 
     def _work(self, requests: list[Request]) -> None:
         outcomes = run_batch(self.signature, requests, self._queue.padded_size, self._report)
@@ -153,8 +158,3 @@ def _settle(outcomes: Sequence[Outcome]) -> None:
             request.future.set_exception(outcome)
         else:
             request.future.set_result(outcome)
-
-
-def _expire(requests: Sequence[Request]) -> None:
-    error = DeadlineExceeded("The request's deadline passed before the model answered.")
-    _settle([(request, error) for request in requests])

@@ -28,14 +28,18 @@ class Request:
     future: "asyncio.Future[Tensors]"
 
     def size_in_bytes(self) -> int:
-        return sum(
-            array.nbytes + (sum(map(len, array.flat)) if array.dtype == STRING else 0)
-            for array in self.inputs.values()
-        )
+        size = 0
+        for array in self.inputs.values():
+            size += array.nbytes
+            if array.dtype == STRING:
+                size += sum(map(len, array.flat))
+        return size
 
 
 class Queue(Protocol):
     """A batching policy. The pool's lock is held during every call."""
+
+    running: int  # batches that were taken and are not finished; the pool counts them
 
     def __bool__(self) -> bool: ...
 
@@ -43,7 +47,7 @@ class Queue(Protocol):
         """Returns the pieces into which the request was cut. Raises Unavailable when full."""
 
     def due(self) -> float:
-        """When the next batch may run. The queue is not empty."""
+        """When the next batch may run; infinite if not before one ends. The queue is not empty."""
 
     def take(self) -> list[Request]: ...
 

@@ -182,7 +182,7 @@ async def test_expired_and_abandoned_requests_never_run(pool, large_batches):
 @pytest.mark.parametrize(("waited", "order"), [(400, [0, 1, 2]), (600, [2, 1, 0])])
 @on_loop
 async def test_the_newest_go_first_once_the_oldest_has_spent_half_its_time(waited, order):
-    queue, arrival = AdaptiveQueue(QueueLimits(), lambda _: 1), time.monotonic() - waited
+    queue, arrival = AdaptiveQueue(QueueLimits(), lambda _: 1, 1), time.monotonic() - waited
     loop = asyncio.get_running_loop()
     sent = [Request({}, (), 1, (), arrival, arrival + 1000, loop.create_future()) for _ in order]
     for request in sent:
@@ -205,9 +205,12 @@ async def test_a_flooded_lane_takes_turns_with_another(pool):
 async def test_only_a_cost_that_shapes_bound_may_run_on_the_loop(
     pool, monkeypatch, bounded, on_the_loop
 ):
-    monkeypatch.setattr(CostModel, "seconds", lambda *_: 1e-6)
+    record = CostModel.record
+    monkeypatch.setattr(CostModel, "record", lambda self, rows, _: record(self, rows, 1e-5))
     model = Doubler()
     lane = Lane(signature(model, bounded=bounded), pool)
+    await send(lane, 0)
+    model.threads.clear()
     assert await answers([send(lane, 1), send(lane, -1), send(lane, 2)]) == [[2], InvalidInput, [4]]
     assert (set(model.threads) == {threading.current_thread()}) == on_the_loop
 

@@ -12,12 +12,17 @@ from engine.backends.cpu.fusions import FUSIONS
 from engine.backends.cpu.lowering import Lowering
 from engine.backends.cpu.onnx_graph import serialise
 from engine.backends.cpu.runtime import create_session
+from engine.backends.cpu.sharing import SharedSession
 from engine.dtypes import Array
-from engine.graph.ir import Graph, Node
+from engine.graph import families
+from engine.graph.ir import Graph, Node, Tensor
 from engine.graph.shapes.registry import GIVING_UP
 from engine.ops.registry import Runner
 
 log = logging.getLogger(__name__)
+_WINDOWS = families.CONVOLUTIONS | families.TRANSPOSED_CONVOLUTIONS | families.RESIZES
+_PRODUCTS = families.BATCH_MATMULS | {"MatMul", "_Recurrent"}
+_HEAVY_WEIGHT_BYTES, _HEAVY_STEPS = 16 << 20, 32
 for _module in pkgutil.iter_modules(rules.__path__):
     importlib.import_module(f"{rules.__name__}.{_module.name}")
 
@@ -47,12 +52,32 @@ class CpuBackend:
         if lowering.refusals:
             results.append(lowering.op("Max", *lowering.refusals))
         outputs = [lowering.op("Identity", value) for value in results]
+        threads = self._threads if _is_heavy(region) else 1
         try:
-            session = create_session(*serialise(inputs, lowering.nodes, outputs), self._threads)
+            session = create_session(*serialise(inputs, lowering.nodes, outputs), threads)
         except Exception as error:  # ONNX Runtime's errors share no other base class
             log.warning("%d ops stay on the reference kernels: %s", len(region.nodes), error)
             return None
+        if threads > 1:
+            session = SharedSession(session, threads)
         return _Region(session, len(inputs), len(outputs), bool(lowering.refusals), fallback)
+
+
+def _is_heavy(region: Graph) -> bool:
+    """Whether one row is work enough to share. For less, helpers take more CPU than they save."""
+    products = [node for node in region.nodes if node.op in _PRODUCTS]
+    weights = sum(t.value.nbytes for node in products for t in node.inputs if t.is_constant)
+    return (
+        weights >= _HEAVY_WEIGHT_BYTES
+        or any(node.op in _WINDOWS for node in region.nodes)
+        or any(node.op != "_Recurrent" and _has_steps(node.inputs[0]) for node in products)
+    )
+
+
+def _has_steps(matrices: Tensor) -> bool:
+    """Whether each row of the batch is a long matrix of its own, as in a transformer."""
+    steps = (matrices.shape or ())[1:-1]
+    return any(not isinstance(size, int) or size >= _HEAVY_STEPS for size in steps)
 
 
 def _lower_fused(lowering: Lowering, node: Node) -> None:

@@ -15,6 +15,7 @@ import onnxruntime
 from onnxruntime.capi import _pybind_state
 
 OPSETS = {"": 21, "com.microsoft": 1}  # an op of the second is named with its domain
+_SPIN_MICROSECONDS = 200  # bridges the gap between two kernels; an idle server still sleeps
 _FATAL = 4  # a failed run is handed to the reference kernels, and is nothing to log
 # ONNX's number and name for each dtype that a region may hold.
 ELEMENT_TYPES: dict[DType, tuple[int, str]] = {
@@ -59,7 +60,7 @@ def create_session(model: bytes, weights: Mapping[str, Array], threads: int) -> 
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1
     options.log_severity_level = _FATAL
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.intra_op.spin_duration_us", str(_SPIN_MICROSECONDS))
     arrays = [np.ascontiguousarray(array) for array in weights.values()]
     values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, arrays))
     if values:
