@@ -1,7 +1,7 @@
 """The one path from every protocol into the engine."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from time import monotonic
 from typing import Any, TypeVar
@@ -69,17 +69,25 @@ class Service:
         call.signature = servable.model.signature(signature_name).name
         return servable.lanes[call.signature]
 
-    async def run(
+    def run(
         self, call: Call, lane: Lane, inputs: Tensors, outputs: Sequence[str] = ()
-    ) -> Tensors:
-        if (tf_serving := self.metrics.tf_serving_requests) is None:
-            return await lane.run(inputs, outputs, call.deadline)
+    ) -> Awaitable[Tensors]:
+        running = lane.run(inputs, outputs, call.deadline)
+        return self._timed(call, running) if self.metrics.tf_serving_requests else running
+
+    async def _timed(self, call: Call, running: Awaitable[Tensors]) -> Tensors:
         started = monotonic()
-        results = await lane.run(inputs, outputs, call.deadline)
-        tf_serving.ran(call, monotonic() - started)
+        results = await running
+        self.metrics.tf_serving.ran(call, monotonic() - started)
         return results
 
-    async def predict(
+    def predict(
+        self, call: Call, lane: Lane, inputs: Tensors, outputs: Sequence[str] = ()
+    ) -> Awaitable[Tensors]:
+        run = self._logged if call.model in self.request_log.configs else self.run
+        return run(call, lane, inputs, outputs)
+
+    async def _logged(
         self, call: Call, lane: Lane, inputs: Tensors, outputs: Sequence[str] = ()
     ) -> Tensors:
         results = await self.run(call, lane, inputs, outputs)
@@ -88,10 +96,12 @@ class Service:
         return results
 
 
+def off_loop(function: Callable[..., T], *arguments: Any) -> Awaitable[T]:
+    return asyncio.get_running_loop().run_in_executor(_CODEC_THREADS, function, *arguments)
+
+
 async def off_loop_if_large(size: int, function: Callable[..., T], *arguments: Any) -> T:
-    if size < LARGE_BYTES:
-        return function(*arguments)
-    return await asyncio.get_running_loop().run_in_executor(_CODEC_THREADS, function, *arguments)
+    return function(*arguments) if size < LARGE_BYTES else await off_loop(function, *arguments)
 
 
 def size_of(tensors: Tensors) -> int:

@@ -1,1 +1,1 @@
-"""The HTTP side: a bare ASGI path for inference and probes, and FastAPI for the rest."""
+"""The HTTP side: a short path for inference and probes, and FastAPI for the rest."""

@@ -1,44 +1,41 @@
 """Reads a request's body, within the limits."""
 
 import zlib
-from collections.abc import Awaitable, Callable
-from typing import Any
 
 from app.buffers import SMALL_BYTES
 from app.call import Call
 from app.errors import BodyTooLarge
+from app.rest.exchange import Exchange
 from app.service import Service, off_loop_if_large
 from engine.errors import InvalidInput
 
-Receive = Callable[[], Awaitable[Any]]
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 _HIGH_RATIO = 64
 _FEED_BYTES = 16 << 10  # zlib copies the rest of its input at the end of each member
 
 
-async def read_body(
-    receive: Receive, headers: dict[bytes, bytes], service: Service, call: Call
-) -> bytes:
-    settings, buffers = service.settings, service.buffers
-    limit = settings.max_request_bytes
-    declared = int(headers.get(b"content-length", b"").lstrip(b"0") or 0)
-    if declared > limit:
-        raise _too_large(limit)
-    if declared >= SMALL_BYTES:
-        buffers.check(call, declared)  # not taken yet: a header costs a sender nothing
-    chunks: list[bytes] = []
-    size, more = 0, True
-    while more:
-        message = await receive()
-        if message["type"] != "http.request":
-            raise ConnectionResetError
-        chunks.append(message["body"])
-        size, more = size + len(chunks[-1]), message["more_body"]
+async def read_body(exchange: Exchange, service: Service, call: Call) -> bytes:
+    settings, buffers, headers = service.settings, service.buffers, exchange.headers
+    limit, chunks = settings.max_request_bytes, exchange.chunks
+    assert chunks is not None
+    if not exchange.complete:
+        declared = int(headers.get(b"content-length", b"").lstrip(b"0") or 0)
+        if declared > limit:
+            raise _too_large(limit)
+        if declared >= SMALL_BYTES:
+            buffers.check(call, declared)  # not taken yet: a header costs a sender nothing
+    size = counted = 0
+    while True:
+        size, counted = size + sum(map(len, chunks[counted:])), len(chunks)
         if size > limit:
             raise _too_large(limit)
         if size >= SMALL_BYTES:
             buffers.take(call, size - call.held)
+        if exchange.complete:
+            break
+        await exchange.wait_for_more()
     body = b"".join(chunks)
+    chunks.clear()
     if (encoding := headers.get(b"content-encoding")) and body:
         encoding = encoding.lower()
         if b"gzip" in encoding or b"deflate" in encoding:

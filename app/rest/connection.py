@@ -1,159 +1,213 @@
-"""What ASGI cannot do: notice a disconnect cheaply, answer in one packet, and bound a sender."""
+"""One HTTP/1.1 connection, as a protocol class for uvicorn.
+
+Its own takes longer over ASGI's messages than a small model does, and can neither bound a slow
+sender nor report a disconnect cheaply.
+"""
 
 import asyncio
 import math
+from collections import deque
+from collections.abc import Awaitable, Callable
+from functools import partial
+from http import HTTPStatus
 from time import monotonic
 from typing import Any
 
-from httptools import HttpParserError, HttpParserUpgrade
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 
 from app.codecs.json_writing import to_json
-from app.settings import Settings
+from app.rest.exchange import Exchange
+from app.rest.routes import JSON, Headers, Reply
+from app.service import Service
 
 _LINGER_SECONDS = 0.5  # a client that is about to reuse its connection gets one last answer
+_KEEP_ALIVE_SECONDS = 650  # above what load balancers allow, so that it is they who close
+_STATUS_LINES = {s.value: f"HTTP/1.1 {s.value} {s.phrase}\r\n".encode() for s in HTTPStatus}
+_STATUS_LINES[499] = b"HTTP/1.1 499 Client Closed Request\r\n"
+_CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
+_JOINED_BYTES = 64 << 10  # a longer body is not worth copying behind its headers
 
 
-class Connection:
-    """Stands in for the transport. A request finds it as `scope["state"]["connection"]`."""
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self.task: asyncio.Task[Any] | None = None  # cancelled if the client goes away
-        self.is_closing = transport.is_closing
-        self._transport = transport
-        self._held: list[bytes] | None = None
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
-
-    def hold(self) -> None:
-        self._held = []
-
-    def flush(self) -> None:
-        held, self._held = self._held, None
-        if held and not self.is_closing():
-            self._transport.writelines(held)
-
-    def write(self, data: bytes) -> None:
-        if self._held is None:
-            self._transport.write(data)
-        else:
-            self._held.append(data)
-
-    def close(self) -> None:
-        self.flush()
-        self._transport.close()
-
-
-class HttpProtocol(HttpToolsProtocol):
-    """The callbacks that every request makes name their base class: `super()` is slower."""
-
-    def __init__(self, settings: Settings, **uvicorn_arguments: Any) -> None:
-        super().__init__(**uvicorn_arguments)
-        self._max_seconds, self._max_head = settings.max_transfer_seconds, settings.max_header_bytes
+class HttpProtocol(asyncio.Protocol):
+    def __init__(
+        self,
+        service: Service,
+        answer: Callable[[Exchange], Awaitable[Reply]],
+        server_state: Any,
+        **_: Any,
+    ) -> None:
+        self._service, self._answer, self._server = service, answer, server_state
+        self._max_seconds = service.settings.max_transfer_seconds
+        self._max_head = service.settings.max_header_bytes
+        self._loop, self._parser = asyncio.get_running_loop(), HttpRequestParser(self)
+        # What follows a request that asks to close must not cost it its answer.
+        self._parser.set_dangerous_leniencies(lenient_data_after_close=True)
+        self._url, self._headers = b"", dict[bytes, bytes]()
+        self._reading: Exchange | None = None  # the one whose body is arriving
+        self._waiting: deque[Exchange] = deque()
+        self._task: asyncio.Task[None] | None = None
         # What may still come before the next byte of a body, that byte included.
         self._room = self._max_head + 1
-        self._whole: Any = None  # the scope of the last request that arrived in full
-        self._receiving_since, self._sending_since = monotonic(), math.inf
-        self._upgrading = False
+        self._receiving_since = self._idle_since = monotonic()
+        self._sending_since = math.inf
+        self._between_requests = self._paused = self._upgrading = False
 
     def connection_made(self, transport: Any) -> None:
-        connection: Any = Connection(transport)
-        self._connection, self.app_state = connection, {"connection": connection}
-        super().connection_made(connection)
+        self._transport = transport
+        self._server.connections.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        self._unset_keepalive_if_required()  # after a reset, the timer would keep all this alive
-        if task := self._connection.task:
-            task.cancel()
+        self._server.connections.discard(self)
+        self._waiting.clear()
+        if self._task:
+            self._task.cancel()
+        self._parser = None  # type: ignore[assignment]  # it refers back to us
 
     def data_received(self, data: Any) -> None:
         if len(data) > self._room:
             self._feed_in_pieces(memoryview(data))
             return
         self._room -= len(data)
-        self._unset_keepalive_if_required()
         try:
-            self.parser.feed_data(data)
+            self._parser.feed_data(data)
         except HttpParserError:
             self._refuse(400, "The request is not valid HTTP/1.1.")
         except HttpParserUpgrade as upgrade:
             self._decline_upgrade(data[upgrade.args[0] :])
-        if self._whole is not self.scope and self._receiving_since == math.inf:
+        if not self._between_requests and self._receiving_since == math.inf:
             self._receiving_since = monotonic()
+        if self._waiting:
+            self._start_next()
 
     def _feed_in_pieces(self, data: memoryview) -> None:
-        while len(data) and not self.transport.is_closing():
+        while len(data) and not self._transport.is_closing():
             if not self._room:
                 self._refuse(431, f"The headers exceed max_header_bytes ({self._max_head}).")
                 return
             piece, data = data[: self._room], data[self._room :]
             self.data_received(piece)
 
+    def on_url(self, url: bytes) -> None:
+        if self._between_requests:
+            self._between_requests, self._url, self._headers = False, url, {}
+        else:
+            self._url += url
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if self._reading is None:  # else it is a trailer
+            self._headers[name.lower()] = value
+
+    def on_headers_complete(self) -> None:
+        parser, headers = self._parser, self._headers
+        if parser.should_upgrade():
+            return
+        keep_alive = parser.should_keep_alive() and parser.get_http_version() != "1.0"
+        exchange = self._reading = Exchange(parser.get_method(), self._url, headers, keep_alive)
+        if b"expect" in headers and headers[b"expect"].lower() == b"100-continue":
+            exchange.invite = partial(self._transport.write, _CONTINUE)
+        self._waiting.append(exchange)
+
     def on_body(self, body: bytes) -> None:
         self._room = self._max_head + 1
-        HttpToolsProtocol.on_body(self, body)
+        if (exchange := self._reading) and exchange.chunks is not None:
+            exchange.chunks.append(body)
+            if exchange.arrived:
+                exchange.wake()
 
     def on_message_complete(self) -> None:
-        self._room, self._whole, self._receiving_since = self._max_head + 1, self.scope, math.inf
-        HttpToolsProtocol.on_message_complete(self)
-        if self.flow.read_paused and not self.pipeline:
-            self.flow.resume_reading()  # or a disconnect after a large body would go unnoticed
-
-    def _should_upgrade(self) -> bool:
-        return True  # so that uvicorn starts nothing, and leaves the request to _decline_upgrade
+        self._room, self._receiving_since = self._max_head + 1, math.inf
+        exchange, self._reading, self._between_requests = self._reading, None, True
+        if exchange:
+            exchange.complete = True
+            if exchange.arrived:
+                exchange.wake()
 
     def _decline_upgrade(self, rest: bytes) -> None:
         """Java's client and `curl --http2` offer HTTP/2, and the parser then skips their body."""
-        headers = [b"%b: %b\r\n" % pair for pair in self.headers if pair[0] != b"upgrade"]
-        if len(headers) == len(self.headers):
+        if self._headers.pop(b"upgrade", None) is None:
             self._refuse(400, "This is not a proxy.")
-            return
-        line = b"%b %b HTTP/1.1\r\n" % (self.parser.get_method(), self.url)
-        again = b"".join([line, *headers, b"\r\n", rest])
-        if self._upgrading:
+        elif self._upgrading:
             self._refuse(400, "Requests that offer an upgrade cannot be pipelined.")
+        else:
+            line = b"%b %b HTTP/1.1\r\n" % (self._parser.get_method(), self._url)
+            self._upgrading = True
+            self.data_received(b"".join([line, *_lines(self._headers.items()), b"\r\n", rest]))
+            self._upgrading = False
+
+    def _start_next(self) -> None:
+        """Pipelined requests take turns, and nothing more is read while one of them waits."""
+        if self._transport.is_closing():
             return
-        self._upgrading = True
-        self.data_received(again)
-        self._upgrading = False
+        if self._waiting and self._task is None and self._sending_since == math.inf:
+            self._task = self._loop.create_task(self._serve(self._waiting.popleft()))
+        if self._paused != bool(self._waiting):
+            self._paused = not self._paused
+            (self._transport.pause_reading if self._paused else self._transport.resume_reading)()
+
+    async def _serve(self, exchange: Exchange) -> None:
+        status, headers, body = await self._answer(exchange)
+        self._task, self._idle_since, exchange.chunks = None, monotonic(), None
+        # A client that was never invited to send its body may or may not send it.
+        stays = exchange.keep_alive and (exchange.complete or not exchange.invite)
+        self._reply(status, headers, body, stays and self._service.ready, exchange.method)
+        if self._waiting:
+            self._start_next()
+
+    def _reply(self, status: int, headers: Headers, body: bytes, stays: bool, method: str) -> None:
+        transport = self._transport
+        if transport.is_closing():
+            return
+        head = b"%b%bcontent-length: %d\r\n%b\r\n" % (
+            _STATUS_LINES[status],
+            b"".join(_lines((*self._server.default_headers, *headers))),
+            len(body),
+            b"" if stays else b"connection: close\r\n",
+        )
+        if method == "HEAD":
+            transport.write(head)
+        elif len(body) < _JOINED_BYTES:
+            transport.write(head + body)
+        else:
+            transport.writelines((head, body))
+        if not stays:
+            transport.close()
+
+    def _refuse(self, status: int, message: str) -> None:
+        answered = self._reading and self._reading.chunks is None
+        if not answered and (self._url or status == 400):
+            self._reply(status, JSON, to_json({"error": message}), False, "")
+        self._transport.close()
 
     def pause_writing(self) -> None:
-        super().pause_writing()
         self._sending_since = monotonic()
 
     def resume_writing(self) -> None:
-        super().resume_writing()
         self._sending_since = math.inf
+        self._start_next()
 
     def end_if_slow(self, now: float) -> None:
         if now - self._sending_since > self._max_seconds:
-            self._connection.abort()
-        elif self.pipeline:  # it is we who are not reading
+            self._transport.abort()
+        elif self._paused:  # it is we who are not reading
             self._receiving_since = max(self._receiving_since, now)
         elif now - self._receiving_since > self._max_seconds:
             limit = f"max_transfer_seconds ({self._max_seconds:g})"
             self._refuse(408, f"The request did not arrive within {limit}.")
+        elif now - self._idle_since > _KEEP_ALIVE_SECONDS and self._is_idle():
+            self._transport.close()
 
-    def _refuse(self, status: int, message: str) -> None:
-        cycle, body = self.cycle, to_json({"error": message})
-        answered = (
-            cycle and cycle.scope is self.scope and cycle.response_started and cycle.more_body
-        )
-        if self.scope and not answered and not self.transport.is_closing():
-            head = b"content-type: application/json\r\nconnection: close\r\ncontent-length: %d"
-            self.transport.write(b"%b%b\r\n\r\n%b" % (STATUS_LINE[status], head % len(body), body))
-        self.transport.close()
+    def _is_idle(self) -> bool:
+        return not (self._task or self._waiting) and (self._between_requests or not self._url)
 
     def shutdown(self) -> None:
         """Every answer now says "Connection: close", so only idle connections are left to end."""
-        self.loop.call_later(_LINGER_SECONDS, self._close_if_idle)
+        self._loop.call_later(_LINGER_SECONDS, self._close_if_idle)
 
     def _close_if_idle(self) -> None:
-        if self.transport.is_closing():
-            return
-        if self._whole is self.scope and (self.cycle is None or self.cycle.response_complete):
-            self.transport.close()
-        else:
+        if self._is_idle():
+            self._transport.close()
+        elif not self._transport.is_closing():
             self.shutdown()
+
+
+_lines = partial(map, b"%b: %b\r\n".__mod__)

@@ -1,11 +1,11 @@
-"""The ASGI application. FastAPI is imported only when a request needs it."""
+"""Answers an HTTP request. FastAPI is imported only when a request needs it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from functools import lru_cache
 from importlib import import_module
 from time import monotonic
 from typing import Any
+from urllib.parse import unquote
 
 from app.access_log import log_request
 from app.call import Call
@@ -13,13 +13,11 @@ from app.codecs.json_writing import to_json
 from app.errors import describe, http_status
 from app.logs import request_id
 from app.open_inference import rest as open_inference
-from app.rest.body import Receive, read_body
+from app.rest.body import read_body
+from app.rest.exchange import Exchange
 from app.rest.routes import JSON, Headers, Reply, Route
 from app.service import Service
 from app.tfserving import rest as tf_serving
-
-Scope = dict[str, Any]
-Send = Callable[[Any], Awaitable[None]]
 
 _CACHED_ROUTES = 1024
 _MAX_CACHED_PATH = 512
@@ -48,55 +46,54 @@ class Front:
             return tf_serving.route(method, path)
         return open_inference.route(method, path)
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        service, path, connection = self._service, scope["raw_path"], scope["state"]["connection"]
-        call, given, route = Call("rest"), dict(scope["headers"]), None
+    async def answer(self, exchange: Exchange) -> Reply:
+        service, path, given = self._service, exchange.path, exchange.headers
+        call, route = Call("rest"), None
         code, message = "OK", ""
-        connection.task = asyncio.current_task()
         try:
             find = self._cached_route if len(path) < _MAX_CACHED_PATH else self._route
-            if route := find(scope["method"], path):
+            if route := find(exchange.method, path):
                 call.api, call.model = route.api, route.model
             if self._keys and not (route and route.is_open):
                 self._keys.check(given.get(b"authorization", b""), given.get(b"x-api-key", b""))
-            body = await read_body(receive, given, service, call)
+            body = await read_body(exchange, service, call)
             if self._timeout > 0:
                 call.deadline = monotonic() + self._timeout
             if route:
                 status, headers, body = await route.handler(service, call, route, given, body)
             else:
-                status, headers, body = await self._pass_on(scope, body)
-        except (asyncio.CancelledError, ConnectionResetError):
+                status, headers, body = await self._pass_on(exchange, body)
+        except asyncio.CancelledError:
             code, status, headers, body = "CANCELLED", 499, JSON, b'{"error":"Cancelled."}'
         except Exception as error:
             code, message = describe(error)
             status, body = http_status(error, code), to_json({"error": message})
             headers = _ERROR_HEADERS.get(code, JSON)
-        connection.task = None
         if call.held:
             service.buffers.release(call)
         if call.api or _is_v1(path):
             service.metrics.finish(call, code)
-        headers = [*headers, (b"content-length", b"%d" % len(body))]
         if self._cors and _is_v1(path):
-            headers += self._cors
-        if not service.ready:
-            headers.append((b"connection", b"close"))
+            headers = (*headers, *self._cors)
         if message or self._log_requests or _REQUEST_ID in given:
             identity = request_id(given.get(_REQUEST_ID, b"").decode("latin-1"))
-            headers.append((_REQUEST_ID, identity.encode()))
+            headers = (*headers, (_REQUEST_ID, identity.encode()))
             if code == "INTERNAL" or (self._log_requests and not (route and route.is_open)):
-                log_request(call, identity, f"{scope['method']} {path.decode()}", code, message)
-        connection.hold()
-        await send({"type": "http.response.start", "status": status, "headers": headers})
-        await send({"type": "http.response.body", "body": body})
-        connection.flush()
+                log_request(call, identity, f"{exchange.method} {path.decode()}", code, message)
+        return status, headers, body
 
-    async def _pass_on(self, scope: Scope, body: bytes) -> Reply:
+    async def _pass_on(self, exchange: Exchange, body: bytes) -> Reply:
         """FastAPI's answer. Its errors are raised, and so are answered like all others."""
         if self._fastapi is None:
             module = await asyncio.to_thread(import_module, "app.rest.api")
             self._fastapi = self._fastapi or module.make_app(self._service)
+        scope = {
+            "type": "http",
+            "method": exchange.method,
+            "path": unquote(exchange.path.decode()),
+            "query_string": exchange.query,
+            "headers": list(exchange.headers.items()),
+        }
         sent: list[Any] = []
 
         async def receive() -> dict[str, Any]:

@@ -16,8 +16,6 @@ from app.tls import tls_context
 from engine.errors import Unavailable
 
 _BACKLOG = 2048
-# Above what load balancers allow, so that it is they who close an idle connection.
-_KEEP_ALIVE_SECONDS = 650
 
 
 class _Uvicorn(uvicorn.Server):
@@ -30,9 +28,10 @@ class Server:
         settings = service.settings
         json_tensors.max_depth = settings.max_json_depth
         self._socket = _bound_socket(settings.host, settings.rest_api_port)
-        protocol: Any = partial(HttpProtocol, settings)
+        answer: Any = Front(service).answer
+        protocol: Any = partial(HttpProtocol, service, answer)
         config = uvicorn.Config(
-            Front(service),
+            answer,
             http=protocol,
             interface="asgi3",
             ws="none",
@@ -42,7 +41,6 @@ class Server:
             proxy_headers=False,
             server_header=False,
             backlog=_BACKLOG,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         )
         config.load()
         config.ssl = tls_context(settings) if settings.tls_cert_file else None
@@ -81,7 +79,7 @@ class Server:
         for server in self._uvicorn.servers:
             server.close()
         config, state = self._uvicorn.config, self._uvicorn.server_state
-        protocol = partial(self._protocol, config=config, server_state=state, app_state={})
+        protocol = partial(self._protocol, server_state=state)
         take = partial(asyncio.get_running_loop().connect_accepted_socket, protocol, ssl=config.ssl)
         await asyncio.gather(*map(take, waiting), return_exceptions=True)
 

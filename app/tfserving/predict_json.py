@@ -18,7 +18,8 @@ def decode(document: dict[str, Any], signature: Signature) -> Tensors:
     if "instances" in document:
         columns = _columns_of_rows(document["instances"], signature)
     elif _is_named(columns := document["inputs"]):
-        if not columns.keys() >= signature.inputs.keys() - signature.defaults.keys():
+        names = signature.inputs.keys()
+        if names != columns.keys() and not columns.keys() >= names - signature.defaults.keys():
             signature.check(columns)  # says which are missing, and which may be misspelt
     else:
         columns = {_only_input(signature): columns}

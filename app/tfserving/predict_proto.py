@@ -2,26 +2,30 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
 from app.codecs.proto_wire import Unusual, cut_fields
 from app.protos import serving
+from app.tfserving.model_info import resolved_spec
 from engine import EngineError, InvalidInput, dtypes, limits
-from engine.dtypes import Array
+from engine.dtypes import Array, DType
 from engine.limits import check_allocation
 from engine.model.signature import Tensors
 from engine.protos import Message
 from engine.tensor_proto import fill_proto, filled, filled_size, stored_values
+from engine.varint import write_varint
 
 Shapes = dict[str, tuple[int, ...]]
 _PredictRequest, _PredictResponse = serving("PredictRequest"), serving("PredictResponse")
 _InputsEntry = serving("PredictRequest.InputsEntry")
-_INPUTS, _VALUE = 2, 2
+_INPUTS, _OUTPUTS, _VALUE = 2, 1, 2
 # The fields of a TensorProto that are an array's own bytes, and the dtype that each implies.
 _CONTENT = 4
 _PACKED = {5: np.dtype(np.float32), 6: np.dtype(np.float64)}
+_PACKED_FIELDS = {dtype: field for field, dtype in _PACKED.items()}
 _CUT_FROM_BYTES = 128 << 10
 
 
@@ -109,8 +113,38 @@ def _large_tensor(tensor: Message, data: memoryview) -> Array:
     return array
 
 
-def encode_response(spec: Message, outputs: Tensors, as_content: bool) -> bytes:
-    response = _PredictResponse(model_spec=spec)
+def encode_response(spec: tuple[str, int, str], outputs: Tensors, as_content: bool) -> bytes:
+    """Messages that follow each other are read as one, so floats are copied only once."""
+    parts: list[Any] = [_spec_field(*spec)]
     for alias, array in outputs.items():
-        fill_proto(response.outputs[alias], array, as_content)
-    return response.SerializeToString()
+        if array.size and array.dtype in _PACKED_FIELDS:
+            field = _CONTENT if as_content else _PACKED_FIELDS[array.dtype]
+            head = _output_head(alias, array.dtype, array.shape, field)
+            parts += head, np.ascontiguousarray(array)
+        else:
+            response = _PredictResponse()
+            fill_proto(response.outputs[alias], array, as_content)
+            parts.append(response.SerializeToString())
+    return b"".join(parts)
+
+
+@lru_cache(1024)
+def _spec_field(name: str, version: int, signature_name: str) -> bytes:
+    spec = resolved_spec(name, version, signature_name)
+    return _PredictResponse(model_spec=spec).SerializeToString()
+
+
+@lru_cache(1024)
+def _output_head(alias: str, dtype: DType, shape: tuple[int, ...], field: int) -> bytes:
+    """An entry of the outputs, up to the bytes of its values."""
+    size = math.prod(shape) * dtype.itemsize
+
+    def opened(number: int, start: bytes) -> bytes:
+        return write_varint(number << 3 | 2) + write_varint(len(start) + size) + start
+
+    entry = _InputsEntry(key=alias)
+    described = type(entry.value)(
+        dtype=dtypes.to_enum(dtype), tensor_shape={"dim": [{"size": n} for n in shape]}
+    )
+    tensor = described.SerializeToString() + opened(field, b"")
+    return opened(_OUTPUTS, entry.SerializeToString() + opened(_VALUE, tensor))

@@ -7,7 +7,7 @@ from app.call import Call, version_number
 from app.codecs.json_reading import member, parse_body, parse_tensor_body
 from app.codecs.json_writing import to_json
 from app.rest.routes import JSON, Handler, Reply, Route
-from app.service import Service, off_loop_if_large, size_of
+from app.service import LARGE_BYTES, Service, off_loop, off_loop_if_large, size_of
 from app.tfserving import calls, examples_json, model_info, predict_json
 from app.tfserving.examples import PREDICT, TASKS
 from app.tfserving.float_features import run_with_floats
@@ -37,16 +37,21 @@ def route(method: str, path: bytes) -> Route:
 
 
 async def _predict(service: Service, call: Call, route: Route, _: _Headers, body: bytes) -> Reply:
-    document = await off_loop_if_large(len(body), parse_tensor_body, body)
+    small = len(body) < LARGE_BYTES
+    document = parse_tensor_body(body) if small else await off_loop(parse_tensor_body, body)
     servable = service.resolve(call, route.model, route.version, route.label)
     lane = service.lane(call, servable, member(document, "signature_name", str, ""))
     calls.check_method_name(service, lane.signature, PREDICT)
     by_rows = "instances" in document
-    inputs = await off_loop_if_large(len(body), predict_json.decode, document, lane.signature)
+    if small:
+        inputs = predict_json.decode(document, lane.signature)
+    else:
+        inputs = await off_loop(predict_json.decode, document, lane.signature)
     del document  # several times the tensors' size, and the queue may be long
     outputs = await service.predict(call, lane, inputs)
     encode = predict_json.encode_rows if by_rows else predict_json.encode_columns
-    return 200, JSON, await off_loop_if_large(size_of(outputs), encode, outputs)
+    small = size_of(outputs) < LARGE_BYTES
+    return 200, JSON, encode(outputs) if small else await off_loop(encode, outputs)
 
 
 async def _examples(service: Service, call: Call, route: Route, _: _Headers, body: bytes) -> Reply:

@@ -34,7 +34,7 @@ async def _predict(service: Service, call: Call, parsed: Any) -> bytes:
     return await off_loop_if_large(
         size_of(outputs),
         encode_response,
-        model_info.resolved_spec(servable.name, servable.version, call.signature),
+        (servable.name, servable.version, call.signature),
         outputs,
         service.settings.enable_serialization_as_tensor_content,
     )
