@@ -1,5 +1,7 @@
-"""Write the registered ops into docs/ops.md. `--check` compares."""
+"""Write the registered ops into docs/ops.md and engine/ops/index.json. `--check` compares."""
 
+import inspect
+import json
 import pkgutil
 import re
 import sys
@@ -10,31 +12,53 @@ from pathlib import Path
 import engine.ops
 from engine.ops.registry import KERNELS
 
-PAGE = Path(__file__).resolve().parents[1] / "docs/ops.md"
+ROOT = Path(__file__).resolve().parents[1]
+PAGE, INDEX = ROOT / "docs/ops.md", ROOT / "engine/ops/index.json"
 _GENERATED = re.compile(r"(?<=<!-- generated -->\n).*(?=<!-- end -->)", re.DOTALL)
 
 
-def reference() -> str:
+class _Recording(dict):
+    """Notes which module's import registers each op: its function may come from another."""
+
+    def __init__(self) -> None:
+        self.families: dict[str, list[str]] = defaultdict(list)
+
+    def __setitem__(self, name: str, kernel: object) -> None:
+        frame = next(f.frame for f in inspect.stack(0) if f.function == "<module>")
+        self.families[frame.f_globals["__name__"].rpartition(".")[2]].append(name)
+        super().__setitem__(name, kernel)
+
+
+def families() -> dict[str, list[str]]:
+    KERNELS.loaded = recording = _Recording()
+    for module in pkgutil.iter_modules(engine.ops.__path__):
+        name = f"engine.ops.{module.name}"
+        if name != "engine.ops.registry":
+            sys.modules.pop(name, None)
     for module in pkgutil.iter_modules(engine.ops.__path__):
         import_module(f"engine.ops.{module.name}")
-    families = defaultdict(list)
-    for name in sorted(name for name in KERNELS if not name.startswith("_")):
-        function = KERNELS[name].function
-        families[getattr(function, "func", function).__module__].append(name)
-    lines = ["", f"{sum(map(len, families.values()))} ops have a kernel.", ""]
+    return {name: sorted(ops) for name, ops in sorted(recording.families.items())}
+
+
+def reference(found: dict[str, list[str]]) -> str:
+    public = {name: [op for op in ops if op[0] != "_"] for name, ops in found.items()}
+    lines = ["", f"{sum(map(len, public.values()))} ops have a kernel.", ""]
     lines += ["| File | Ops |", "|---|---|"]
-    for module, names in sorted(families.items()):
-        link = f"[{module.rpartition('.')[2]}](../{module.replace('.', '/')}.py)"
-        lines.append(f"| {link} | {', '.join(names)} |")
+    for name, ops in public.items():
+        if ops:
+            lines.append(f"| [{name}](../engine/ops/{name}.py) | {', '.join(ops)} |")
     return "\n".join([*lines, "", ""])
 
 
 def main() -> None:
-    wanted = _GENERATED.sub(lambda _: reference(), PAGE.read_text())
-    if "--check" not in sys.argv:
-        PAGE.write_text(wanted)
-    elif PAGE.read_text() != wanted:
-        sys.exit(f"{PAGE} is out of date: run python -m tools.build_ops_docs")
+    found = families()
+    index = json.dumps({name: " ".join(ops) for name, ops in found.items()}, indent=0)
+    page = _GENERATED.sub(lambda _: reference(found), PAGE.read_text())
+    for file, wanted in ((PAGE, page), (INDEX, f"{index}\n")):
+        if "--check" not in sys.argv:
+            file.write_text(wanted)
+        elif file.read_text() != wanted:
+            sys.exit(f"{file} is out of date: run python -m tools.build_ops_docs")
 
 
 if __name__ == "__main__":

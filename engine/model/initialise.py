@@ -68,7 +68,7 @@ class Initialiser:
 
 
 def missing_ops(graphs: Iterable[Graph]) -> set[str]:
-    return {node.op for graph in graphs for node in graph.walk()} - KERNELS.keys()
+    return {node.op for graph in graphs for node in graph.walk() if node.op not in KERNELS}
 
 
 def written_resources(graphs: Sequence[Graph], context: Context) -> set[Any] | None:

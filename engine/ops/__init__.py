@@ -1,7 +1,1 @@
 """The reference kernels: what each TensorFlow op means, in NumPy."""
-
-import importlib
-import pkgutil
-
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")

@@ -10,9 +10,12 @@ has none. Outputs are converted to the op's dtypes. Inputs are shared and must n
 
 import enum
 import inspect
-from collections.abc import Callable, Sequence
+import json
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -43,7 +46,36 @@ class Kernel:
     effect: Effect
 
 
-KERNELS: dict[str, Kernel] = {}
+class _Kernels(MutableMapping[str, Kernel]):
+    """Imports a family when a model first needs it. `tools/build_ops_docs.py` writes the index."""
+
+    def __init__(self) -> None:
+        self.loaded: dict[str, Kernel] = {}
+        families = json.loads(Path(__file__).with_name("index.json").read_bytes())
+        self._modules = {op: name for name, ops in families.items() for op in ops.split()}
+
+    def __getitem__(self, name: str) -> Kernel:
+        if name not in self.loaded:
+            import_module(f"engine.ops.{self._modules[name]}")
+        return self.loaded[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._modules or name in self.loaded
+
+    def __setitem__(self, name: str, kernel: Kernel) -> None:
+        self.loaded[name] = kernel
+
+    def __delitem__(self, name: str) -> None:
+        del self.loaded[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._modules | self.loaded)
+
+    def __len__(self) -> int:
+        return len(self._modules | self.loaded)
+
+
+KERNELS = _Kernels()
 
 
 def op(*names: str, effect: Effect = Effect.NONE) -> Callable[[_Function], _Function]:
@@ -51,7 +83,7 @@ def op(*names: str, effect: Effect = Effect.NONE) -> Callable[[_Function], _Func
 
     def register(function: _Function) -> _Function:
         for name in names:
-            if name in KERNELS:
+            if name in KERNELS.loaded:
                 raise ValueError(f"{name} has two kernels")
             KERNELS[name] = Kernel(function, effect)
         return function
