@@ -12,6 +12,7 @@ from app.service import Service
 from app.settings import Settings
 from app.welcome import log_welcome
 from engine import EngineError, LoadError, limits
+from engine.memory import reuse_freed_blocks
 
 log = logging.getLogger(__name__)
 _SWEEP_SECONDS = 0.5
@@ -32,6 +33,7 @@ class Listener(Protocol):
 async def run(settings: Settings) -> int:
     """Serve until SIGTERM or SIGINT, and return the exit status."""
     limits.max_tensor_bytes = settings.max_tensor_bytes
+    reuse_freed_blocks()
     try:
         service = Service(settings)
         models = read_models(settings)

@@ -6,6 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 # One thread, so that a release follows whatever was sent here to free memory.
 HOUSEKEEPING = ThreadPoolExecutor(1, "housekeeping")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def reuse_freed_blocks() -> None:
+    """Or glibc unmaps each request's buffers, and the next pays a page fault for every 4 KiB."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that it allows
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
 
 
 def release_memory() -> None:

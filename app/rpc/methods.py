@@ -20,6 +20,7 @@ from engine.protos import POOL, Message, message_class
 
 _REQUEST_ID = "x-request-id"
 _NO_DEADLINE_SECONDS = 1e9
+_FASTER_THAN_JSON = 4  # protobuf is parsed at least that many times as fast, byte for byte
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def _handler(service: Service, arrivals: Arrivals, declared: Any, method: Method
                     request = parse(data)
                 else:
                     service.buffers.take(call, len(data))
-                    request = await off_loop_if_large(len(data), parse, data)
+                    request = await off_loop_if_large(len(data) // _FASTER_THAN_JSON, parse, data)
             except DecodeError:
                 raise InvalidInput(f"The message is no {declared.input_type.name}.") from None
             del data

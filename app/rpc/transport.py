@@ -38,8 +38,8 @@ class Rpc:
 
     async def receive(self) -> bytes | None:
         """None once the client has no more to send, or has gone."""
-        event = await self._perform(cygrpc.ReceiveMessageOperation(0))
-        return event.batch_operations[0].message()
+        await self._perform(operation := cygrpc.ReceiveMessageOperation(0))
+        return operation.message()
 
     async def send(self, message: bytes) -> None:
         await self._perform(*self._headers(), cygrpc.SendMessageOperation(message, 0))
@@ -74,9 +74,10 @@ class Rpc:
         started, self._started = self._started, True
         return [] if started else [cygrpc.SendInitialMetadataOperation(None, 0)]
 
-    def _perform(self, *operations: Any) -> "asyncio.Future[Any]":
+    def _perform(self, *operations: Any) -> "asyncio.Future[None]":
+        """With the event as its result, a cycle would keep the message until a collection."""
         done = self.task.get_loop().create_future()
-        self._call.start_server_batch(operations, lambda e: done.done() or done.set_result(e))
+        self._call.start_server_batch(operations, lambda _: done.done() or done.set_result(None))
         return done
 
 

@@ -12,6 +12,8 @@ from app.tfserving import calls, examples_json, model_info, predict_json
 from app.tfserving.examples import PREDICT, TASKS
 from app.tfserving.float_features import run_with_floats
 from engine.errors import InvalidInput
+from engine.model.signature import Tensors
+from engine.scheduling import Lane
 
 _Headers = dict[bytes, bytes]
 _PATH = re.compile(
@@ -36,18 +38,20 @@ def route(method: str, path: bytes) -> Route:
     )
 
 
-async def _predict(service: Service, call: Call, route: Route, _: _Headers, body: bytes) -> Reply:
-    small = len(body) < LARGE_BYTES
-    document = parse_tensor_body(body) if small else await off_loop(parse_tensor_body, body)
+def _decode(service: Service, call: Call, route: Route, body: bytes) -> tuple[Lane, Tensors, bool]:
+    """In one step, on any thread: the parsed document is several times the tensors' size."""
+    document = parse_tensor_body(body)
     servable = service.resolve(call, route.model, route.version, route.label)
     lane = service.lane(call, servable, member(document, "signature_name", str, ""))
     calls.check_method_name(service, lane.signature, PREDICT)
-    by_rows = "instances" in document
-    if small:
-        inputs = predict_json.decode(document, lane.signature)
+    return lane, predict_json.decode(document, lane.signature), "instances" in document
+
+
+async def _predict(service: Service, call: Call, route: Route, _: _Headers, body: bytes) -> Reply:
+    if len(body) < LARGE_BYTES:
+        lane, inputs, by_rows = _decode(service, call, route, body)
     else:
-        inputs = await off_loop(predict_json.decode, document, lane.signature)
-    del document  # several times the tensors' size, and the queue may be long
+        lane, inputs, by_rows = await off_loop(_decode, service, call, route, body)
     outputs = await service.predict(call, lane, inputs)
     encode = predict_json.encode_rows if by_rows else predict_json.encode_columns
     small = size_of(outputs) < LARGE_BYTES

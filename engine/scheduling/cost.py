@@ -1,46 +1,51 @@
-"""Learns which batch size is fastest from the batches that run."""
+"""Learns from the batches that run which size is fastest, and what is too quick for a worker."""
 
-_SMOOTHING = 0.2
-_GAIN_PER_DOUBLING = 1.05  # what a batch twice the size must save on each row
+from collections import deque
+
+_GAIN_PER_DOUBLING = 1.07  # what a batch twice the size must save on each row
 _MAX_BATCH_SECONDS = 0.1
 _MAX_ROWS = 1024
 _TINY_SECONDS, _SHORT_SECONDS = 200e-6, 1e-3
+_LEAST_SAMPLES, _KEPT_SAMPLES = 3, 9
 _EXPLORE_EVERY = 64  # batches; timings taken under another load go stale
 
 
 class CostModel:
-    """Seconds per row, for batch sizes rounded up to a power of two."""
+    """Workers write to it unlocked: a lost sample does no harm."""
 
     def __init__(self) -> None:
         self.max_rows = 1
-        self._per_row: dict[int, float] = {}
-        self._batches = 0
         self.tiny_rows = 0  # so many rows take less than a hop to a worker and back
         self.short_rows = 0  # and so many do not hold up the event loop
+        self._samples: dict[int, deque[float]] = {}
+        self._per_row: dict[int, float] = {}  # seconds, by log2 of the rows, rounded up
+        self._batches = 0
 
-    def record(self, rows: int, seconds: float) -> None:
-        bucket, cost = _bucket(rows), seconds / rows
+    def record(self, rows: int, seconds: float, backlog: bool) -> None:
+        """Only batches behind which others wait are compared: a lone one has more cores."""
         # Where shapes decide the cost, the fastest run is the true one.
         self.tiny_rows = max(self.tiny_rows, _rows_within(_TINY_SECONDS, rows, seconds))
         self.short_rows = max(self.short_rows, _rows_within(_SHORT_SECONDS, rows, seconds))
-        known = self._per_row.get(bucket, cost)
-        # Interruptions only ever add time, so a slow run counts for less than a fast one.
-        cost = known + _SMOOTHING * (min(cost, 2 * known) - known) if 2 * cost > known else cost
-        costs = self._per_row = {**self._per_row, bucket: cost}  # workers read it unlocked
+        if not backlog:
+            return
+        bucket = (rows - 1).bit_length()
+        samples = self._samples.setdefault(bucket, deque(maxlen=_KEPT_SAMPLES))
+        samples.append(max(seconds / rows, 1e-9))
+        if len(samples) >= _LEAST_SAMPLES:
+            self._per_row = {**self._per_row, bucket: sorted(samples)[len(samples) // 2]}
+            self._choose(self._per_row)
+
+    def _choose(self, costs: dict[int, float]) -> None:
         self._batches += 1
-        best = min(costs, key=lambda b: costs[b] * _GAIN_PER_DOUBLING**b)
+        chosen = best = min(costs, key=lambda b: costs[b] * _GAIN_PER_DOUBLING**b)
         if best + 1 not in costs or self._batches % _EXPLORE_EVERY == 0:
-            best += 1
+            chosen += 1
         elif self._batches % _EXPLORE_EVERY == _EXPLORE_EVERY // 2:
-            best = max(best - 1, 0)
-        affordable = int(_MAX_BATCH_SECONDS / max(cost, 1e-9))
-        self.max_rows = max(1, min(1 << best, affordable, _MAX_ROWS))
+            chosen = max(best - 1, 0)
+        affordable = int(_MAX_BATCH_SECONDS / costs[best])
+        self.max_rows = max(1, min(1 << chosen, affordable, _MAX_ROWS))
 
 
 def _rows_within(limit: float, rows: int, seconds: float) -> int:
     """Fewer rows may take no less time, and more may take longer in proportion."""
     return int(rows * limit / max(seconds, 1e-6)) if seconds <= limit else 0
-
-
-def _bucket(rows: int) -> int:
-    return (rows - 1).bit_length()

@@ -137,7 +137,8 @@ class Lane:
 
     def _report(self, first: Request, report: BatchReport) -> None:
         if first.group is not None:
-            self._costs(first.group).record(report.rows, report.compute_seconds)
+            backlog = self.in_flight > len(report.queue_seconds)
+            self._costs(first.group).record(report.rows, report.compute_seconds, backlog)
         if self._observer:
             self._observer(report)
 

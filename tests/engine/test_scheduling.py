@@ -206,7 +206,7 @@ async def test_only_a_cost_that_shapes_bound_may_run_on_the_loop(
     pool, monkeypatch, bounded, on_the_loop
 ):
     record = CostModel.record
-    monkeypatch.setattr(CostModel, "record", lambda self, rows, _: record(self, rows, 1e-5))
+    monkeypatch.setattr(CostModel, "record", lambda self, rows, *_: record(self, rows, 1e-5, False))
     model = Doubler()
     lane = Lane(signature(model, bounded=bounded), pool)
     await send(lane, 0)
@@ -315,5 +315,6 @@ def test_the_batch_size_settles_on_the_fastest(seconds, least, most):
     costs, sizes = CostModel(), []
     for _ in range(400):
         sizes.append(costs.max_rows)
-        costs.record(sizes[-1], seconds(sizes[-1]))
+        costs.record(sizes[-1], seconds(sizes[-1]), backlog=True)
+        costs.record(1, seconds(1) / 16, backlog=False)  # a lone call, on many cores
     assert least <= np.median(sizes[200:]) <= most
