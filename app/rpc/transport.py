@@ -8,6 +8,7 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable, Coroutine, Sequence
+from functools import partial
 from typing import Any
 
 import grpc
@@ -75,10 +76,15 @@ class Rpc:
         return [] if started else [cygrpc.SendInitialMetadataOperation(None, 0)]
 
     def _perform(self, *operations: Any) -> "asyncio.Future[None]":
-        """With the event as its result, a cycle would keep the message until a collection."""
         done = self.task.get_loop().create_future()
-        self._call.start_server_batch(operations, lambda _: done.done() or done.set_result(None))
+        self._call.start_server_batch(operations, partial(_settle, done))
         return done
+
+
+def _settle(done: "asyncio.Future[None]", _event: Any) -> None:
+    """With the event as its result, a cycle would keep the message until a collection."""
+    if not done.done():
+        done.set_result(None)
 
 
 class Transport:

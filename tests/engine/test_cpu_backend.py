@@ -1,13 +1,15 @@
 """Where ONNX Runtime's kernels differ from TensorFlow's, and the patterns that it fuses."""
 
 import logging
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from engine.backends.cpu import backend
-from tests.oracle import check, engine_signature, floats, ints, program, trace
+import engine
+from engine.backends.cpu import backend, sharing
+from tests.oracle import assert_same, check, engine_signature, floats, ints, program, trace
 
 ODD = np.float32([[np.nan, 1, -1, np.inf], [-np.inf, -0.0, 1e-30, 3e38], [-90, 90, -1e4, 1e4]])
 HUGE = np.int64([[2**62 + 1, 2**62, -(2**63)], [2**53 + 1, 2**53, -(2**40)]])
@@ -166,3 +168,30 @@ def test_ids_that_count_from_the_end(onnx_ops, function, fused):
 @pytest.mark.parametrize("bad", [-6, 5])
 def test_ids_beyond_either_end_are_refused(bad):
     check(program(embedding(), np.int64([0, bad]), fails=True))
+
+
+@pytest.mark.parametrize("threads", [2, 4])
+def test_callers_that_share_a_pool_get_their_own_answers_and_errors(tmp_path, monkeypatch, threads):
+    @tf.function(input_signature=[tf.TensorSpec([None, 64, 64], tf.int32)])
+    def convolved(ids):
+        return tf.nn.conv2d(tf.gather(TABLE, ids), floats(5, 5, 3, 32), 1, "SAME")
+
+    tf.saved_model.save(tf.Module(), str(tmp_path), convolved)
+    model = engine.load(tmp_path, engine.Options(device="cpu", threads=threads))
+    on_the_pool, deliver = [], sharing._deliver
+    monkeypatch.setattr(sharing, "_deliver", lambda *a: (on_the_pool.append(1), deliver(*a)))
+    sent = [ints(1, 64, 64, low=0, high=5 if seed % 7 else 6, seed=seed) for seed in range(200)]
+
+    def call(ids):
+        try:
+            return model.predict({"ids": ids})["output_0"]
+        except engine.InvalidInput:
+            return None
+
+    with ThreadPoolExecutor(8) as callers:
+        for ids, got in zip(sent, callers.map(call, sent), strict=True):
+            if ids.max() < len(TABLE):
+                assert_same(got, convolved(ids).numpy(), 1e-4)
+            else:
+                assert got is None
+    assert on_the_pool

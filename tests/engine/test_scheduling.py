@@ -191,6 +191,23 @@ async def test_the_newest_go_first_once_the_oldest_has_spent_half_its_time(waite
 
 
 @on_loop
+async def test_only_a_full_batch_takes_the_last_worker(monkeypatch):
+    monkeypatch.setattr(CostModel, "record", lambda self, *_: setattr(self, "max_rows", 3))
+    model, workers = Doubler(), WorkerPool(2)
+    lane = Lane(signature(model), workers)
+    async with busy(lane, model):
+        model.entered.clear()
+        requests = [send(lane, 1), send(lane, 2)]
+        assert not await asyncio.to_thread(model.entered.wait, 0.1)
+        requests.append(send(lane, 3))
+        assert await asyncio.to_thread(model.entered.wait, 30)
+        requests.append(send(lane, 4))
+    assert await answers(requests) == [[2], [4], [6], [8]]
+    assert model.batches == [[1, 2, 3], [4]]
+    workers.close()
+
+
+@on_loop
 async def test_a_flooded_lane_takes_turns_with_another(pool):
     model = Doubler()
     flooded, quiet = (Lane(signature(model, "alone"), pool) for _ in range(2))

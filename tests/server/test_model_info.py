@@ -21,7 +21,7 @@ from tests.server.clients import (
     prediction,
     refusal,
 )
-from tests.serving import DIGITS
+from tests.serving import DIGITS, serve
 
 THEIR_PATH = "/monitoring/prometheus/metrics"
 
@@ -87,6 +87,33 @@ def test_grpc_health(server):
         assert response.status == response.SERVING
     with fails("NOT_FOUND"):
         check(health_pb2.HealthCheckRequest(service="times"))
+
+
+def test_watching_health_ends_with_the_shutdown():
+    with serve() as own:
+        watch = health_pb2_grpc.HealthStub(channel(own)).Watch
+        updates, unknown = (watch(health_pb2.HealthCheckRequest(service=s)) for s in ("", "no"))
+        statuses = health_pb2.HealthCheckResponse
+        assert (next(updates).status, next(unknown).status) == (
+            statuses.SERVING,
+            statuses.SERVICE_UNKNOWN,
+        )
+        own.process.terminate()
+        assert [update.status for update in updates] == [statuses.NOT_SERVING]
+        assert own.process.wait(20) == 0
+
+
+@pytest.mark.parametrize(
+    ("method", "code"),
+    [
+        ("/tensorflow.serving.PredictionService/Nothing", "UNIMPLEMENTED"),
+        ("/grpc.health.v1.Health/Check", "INVALID_ARGUMENT"),
+        ("/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", "INVALID_ARGUMENT"),
+    ],
+)
+def test_unknown_methods_and_garbage(server, method, code):
+    with fails(code):
+        channel(server).unary_unary(method)(b"\xff")
 
 
 def test_reflection_describes_every_service(server):

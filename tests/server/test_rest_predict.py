@@ -3,6 +3,8 @@
 import gzip
 import json
 import math
+import socket
+import time
 import zlib
 
 import numpy as np
@@ -191,6 +193,40 @@ def test_an_offer_of_http2_is_declined_and_the_body_kept(server):
         for _ in range(2):
             connection.sendall(raw_post("/v1/models/times:predict", ONE, *offer))
             assert raw_reply(connection)[2] == {"predictions": [3]}
+
+
+def test_a_request_may_arrive_byte_by_byte(server):
+    with connect(server) as connection:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for _ in range(2):
+            for byte in raw_post("/v1/models/times:predict?unused=1"):
+                connection.sendall(bytes([byte]))
+                time.sleep(0.001)
+            assert raw_reply(connection)[2] == {"predictions": [3]}
+
+
+@pytest.mark.parametrize(
+    ("line", "body"),
+    [
+        (b"GET /health/live HTTP/1.0", b'{"live":true}'),
+        (b"GET http://example/health/live?a=b HTTP/1.1\r\nConnection: close", b'{"live":true}'),
+        (b"HEAD /health/live HTTP/1.1\r\nConnection: close", b""),
+    ],
+)
+def test_other_forms_of_http(server, line, body):
+    with connect(server) as connection:
+        connection.sendall(line + b"\r\n\r\n")
+        headers, _, received = connection.makefile("rb").read().partition(b"\r\n\r\n")
+    assert headers.startswith(b"HTTP/1.1 200 ") and b"content-length: 13" in headers
+    assert received == body
+
+
+def test_the_body_of_a_refused_request_is_passed_over(server):
+    with connect(server) as connection:
+        connection.sendall(head("/v1/nowhere", 4))
+        assert raw_reply(connection)[0] == 400
+        connection.sendall(b"late" + raw_post("/v1/models/times:predict"))
+        assert raw_reply(connection)[2] == {"predictions": [3]}
 
 
 def test_expect_100_continue(server):

@@ -1,0 +1,36 @@
+"""Draw the throughput ratios that `compare.py --json` wrote. Usage: chart.py RESULTS.json OUT.png
+
+Needs matplotlib.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+SERIES = {
+    "REST, against the baseline server": ("vs_baseline", "rest_per_s"),
+    "gRPC, against the baseline server": ("vs_baseline", "grpc_per_s"),
+}
+
+
+def main(results_file: str, out: str) -> None:
+    results = json.loads(Path(results_file).read_bytes())
+    figure = Figure(figsize=(7, 4.5), layout="constrained")
+    axes, places = figure.subplots(), np.arange(len(results))
+    for offset, (label, (who, measure)) in zip((-0.2, 0.2), SERIES.items(), strict=True):
+        ratios = [result[who][measure] for result in results.values()]
+        axes.bar_label(axes.barh(places + offset, ratios, 0.4, label=label), fmt=" %.1f")
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set_yticks(places, list(results))
+    axes.invert_yaxis()
+    axes.set_xlabel("Requests a second, as a multiple of FastAPI and gRPC on TensorFlow")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="upper right")
+    figure.savefig(out, dpi=110)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
