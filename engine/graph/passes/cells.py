@@ -142,8 +142,10 @@ def _gate(tensor: Tensor) -> Gate:
     if (columns := _columns(tensor)) and columns[0].node.op in ACTIVATIONS:
         activation, whole = _gate(columns[0])
         return Gate(activation, whole.map(lambda values: values[..., columns[1]]))
-    if node.op == "RealDiv" and node.inputs[0].node.op == "Relu6":  # Keras 3's hard sigmoid
-        require(_is_scalar(node.inputs[1], 6))
+    if node.op in ("Mul", "RealDiv") and node.inputs[0].node.op == "Relu6":
+        # Keras 3's hard sigmoid. An earlier rewrite may have turned its division into a product.
+        sixth = float(tensor.dtype.type(1 / 6))
+        require(_is_scalar(node.inputs[1], 6 if node.op == "RealDiv" else sixth))
         return Gate("HardSigmoid", _linear(node.inputs[0].node.inputs[0]).map(lambda v: v / 6))
     if node.op == "Maximum" and node.inputs[0].node.op == "Minimum":  # Keras 2's
         argument, ceiling = node.inputs[0].node.inputs
