@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 # One thread, so that a release follows whatever was sent here to free memory.
 HOUSEKEEPING = ThreadPoolExecutor(1, "housekeeping")
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def reuse_freed_blocks() -> None:
@@ -14,6 +14,7 @@ def reuse_freed_blocks() -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that it allows
         mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        mallopt(_M_ARENA_MAX, 1)  # a trim leaves that much atop every arena but the first
 
 
 def release_memory() -> None:

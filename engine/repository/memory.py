@@ -8,13 +8,16 @@ _DELAY_SECONDS = 0.5
 
 
 class Releaser:
-    """Releases once for a burst of loads and unloads, and never ahead of the first request."""
+    """Releases once for the loads and unloads of a moment, and never ahead of the first request."""
 
     def __init__(self) -> None:
-        self._timer: asyncio.TimerHandle | None = None
+        self._is_due = False
 
     def release_soon(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-        loop = asyncio.get_running_loop()
-        self._timer = loop.call_later(_DELAY_SECONDS, HOUSEKEEPING.submit, release_memory)
+        if not self._is_due:
+            self._is_due = True
+            asyncio.get_running_loop().call_later(_DELAY_SECONDS, self._release)
+
+    def _release(self) -> None:
+        self._is_due = False
+        HOUSEKEEPING.submit(release_memory)
