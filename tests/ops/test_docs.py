@@ -1,11 +1,14 @@
 import re
+import subprocess
+import sys
 
 from tools import build_ops_docs
 
 
-def test_the_page_lists_the_registry():
-    page = build_ops_docs.PAGE.read_text()
-    assert build_ops_docs.reference() in page, "run python -m tools.build_ops_docs"
+def test_the_page_and_the_index_list_the_registry():
+    command = [sys.executable, "-m", "tools.build_ops_docs", "--check"]
+    checked = subprocess.run(command, cwd=build_ops_docs.ROOT, capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stderr
 
 
 def test_every_file_that_it_links_exists():
