@@ -30,10 +30,11 @@ def main(arguments: list[str]) -> int:
     except SettingsError as error:
         log.error("%s", error)
         return 2
-    _size_native_pools()
+    _configure_native_libraries()
     # The event loop gives up the GIL at every system call, and must get it back from a load soon.
     sys.setswitchinterval(0.0005)
-    gc.set_threshold(50_000)
+    # A collection holds up every request, so the young ones are small and the older ones rare.
+    gc.set_threshold(2_000, 200)
 
     import uvloop
 
@@ -45,8 +46,8 @@ def main(arguments: list[str]) -> int:
     os._exit(status)  # a thread may be deep in a load, or in a call that nobody waits for
 
 
-def _size_native_pools() -> None:
-    """BLAS reads these when NumPy is imported, which importing `engine` would do first."""
+def _configure_native_libraries() -> None:
+    """These are read when NumPy is imported, which importing `engine` would do first."""
     package = find_spec("engine")
     assert package and package.origin
     cpus = runpy.run_path(str(Path(package.origin).with_name("cpus.py")))["available_cpus"]()
@@ -54,4 +55,6 @@ def _size_native_pools() -> None:
         os.environ.setdefault(name, str(cpus))
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # the least: idle threads sleep
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # Clearing huge pages for a load's weights stalls other requests, and speeds up no model.
+    os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")

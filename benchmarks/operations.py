@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 import uvloop
-from operations_harness import Reply, request_body, serve, steady_load
+from operations_harness import Reply, Server, request_body, serve, steady_load
 
 SETTLE_SECONDS = 2  # memory is returned a moment after an unload
 LIGHT_LOAD = 200  # requests a second
@@ -100,16 +100,18 @@ async def overload(options: argparse.Namespace) -> AsyncIterator[Figure]:
             return len(times) / (stop - start)
         return (ends[-1] - ends[0]) / (times[ends[-1]] - times[ends[0]])
 
-    async with serve(options.command, {"encoder": source}) as server:
-
-        async def client(stop: float) -> None:
-            while time.perf_counter() < stop:
+    async def peak_of(server: Server) -> float:
+        async def client() -> None:
+            while time.perf_counter() < start + seconds:
                 answered.append(await server.predict("encoder", body))
 
         answered: list[Reply] = []
         start = time.perf_counter() + SETTLE_SECONDS
-        await asyncio.gather(*(client(start + seconds) for _ in range(32)))
-        peak, usual = per_second(answered, start, start + seconds), server.peak_megabytes()
+        await asyncio.gather(*(client() for _ in range(32)))
+        return per_second(answered, start, start + seconds)
+
+    async with serve(options.command, {"encoder": source}) as server:
+        peak, usual = await peak_of(server), server.peak_megabytes()
         async with steady_load(server, "encoder", body, OVERLOAD * peak, may_refuse=True) as flood:
             await asyncio.sleep(2 * seconds)  # the queue fills
             start, filling = time.perf_counter(), server.peak_megabytes()
@@ -130,12 +132,12 @@ async def overload(options: argparse.Namespace) -> AsyncIterator[Figure]:
     yield Figure("encoder: most memory in its second half, MB", full)
 
     # Here it is the deadline, not the queue's size, that ends a request's wait.
-    async with (
-        serve(options.command, {"encoder": source}, "--rest_api_timeout_in_ms=2000") as server,
-        steady_load(server, "encoder", body, OVERLOAD * peak, may_refuse=True) as flood,
-    ):
-        start = time.perf_counter() + 4
-        await asyncio.sleep(4 + seconds)
+    deadline = "--rest_api_timeout_in_ms=2000"
+    async with serve(options.command, {"encoder": source}, deadline) as server:
+        peak = await peak_of(server)  # again, for a shared machine's speed drifts
+        async with steady_load(server, "encoder", body, OVERLOAD * peak, may_refuse=True) as flood:
+            start = time.perf_counter() + 4
+            await asyncio.sleep(4 + seconds)
     kept = 100 * per_second(flood, start, start + seconds) / peak
     yield Figure("encoder: successes with a 2 s deadline, % of peak", kept, at_least=90)
 
