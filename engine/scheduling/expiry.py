@@ -7,7 +7,8 @@ import time
 from engine.errors import DeadlineExceeded
 from engine.scheduling.request import Request
 
-_RESOLUTION_SECONDS = 0.005  # each look walks all the requests
+# Each look walks all the requests, so the more of them wait, the longer the pause between two.
+_PAUSE_PER_REQUEST, _SHORTEST_PAUSE, _LONGEST_PAUSE = 100e-6, 0.005, 0.05
 
 
 class Expiry:
@@ -27,7 +28,8 @@ class Expiry:
             self._timer.cancel()
         self._next = when
         if when < math.inf:
-            delay = max(when - time.monotonic(), _RESOLUTION_SECONDS)
+            pause = min(len(self._requests) * _PAUSE_PER_REQUEST, _LONGEST_PAUSE)
+            delay = max(when - time.monotonic(), pause, _SHORTEST_PAUSE)
             self._timer = asyncio.get_running_loop().call_later(delay, self._expire)
 
     def _expire(self) -> None:
