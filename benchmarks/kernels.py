@@ -21,6 +21,7 @@ if find_spec("openvino_telemetry"):
 
 import numpy as np
 import openvino
+from openvino import opset13
 
 import engine
 from engine.graph import families
@@ -28,6 +29,7 @@ from engine.graph.ir import Node, Tensor
 
 ROUNDS = 30
 GEMM_SIZE = 1536
+ONE_CORE = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
 
 
 def median_seconds(*contestants: Callable[[], object]) -> list[float]:
@@ -55,24 +57,31 @@ def multiply_adds(node: Node) -> int:
     return 0
 
 
+def matrix_products(core: openvino.Core) -> list[Callable[[], object]]:
+    """NumPy's and OpenVINO's: the faster counts, for neither is tuned to every processor."""
+    square = np.random.default_rng(0).random((GEMM_SIZE, GEMM_SIZE), np.float32)
+    left = opset13.parameter(square.shape, np.float32)
+    product = openvino.Model([opset13.matmul(left, square, False, False)], [left])
+    compiled = core.compile_model(product, "CPU", ONE_CORE)
+    return [lambda: square @ square, partial(compiled, square, share_outputs=True)]
+
+
 def measure(model: Path) -> None:
     ((alias, rows),) = np.load(model / "rows.npz").items()
     signature = engine.load(model / "1", engine.Options(device="cpu", threads=1)).signature()
     core = openvino.Core()
     theirs = core.read_model(model / "1")
     theirs.reshape(rows[:1].shape)
-    settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
-    compiled = core.compile_model(theirs, "CPU", settings)
-    square = np.ones((GEMM_SIZE, GEMM_SIZE), np.float32)
+    compiled = core.compile_model(theirs, "CPU", ONE_CORE)
     runs = partial(signature.run, {alias: rows[:1]}), partial(compiled, rows[:1])
     (got,), want = runs[0]().values(), runs[1]()[0]
     if not np.linalg.norm(got - want) < 1e-3 * np.linalg.norm(want):
         sys.exit(f"{model.name}: the two answers differ")
-    ours, other, gemm = median_seconds(*runs, lambda: square @ square)
+    ours, other, *gemm = median_seconds(*runs, *matrix_products(core))
     flops = 2 * sum(multiply_adds(node) for step in signature.plan.steps for node in step.nodes)
     print(
         f"{model.name:<14}{ours * 1e3:>10.1f}{other * 1e3:>13.1f}{flops / 1e9:>8.2f}"
-        f"{flops / ours / 1e9:>10.1f}{2 * GEMM_SIZE**3 / gemm / 1e9:>14.1f}"
+        f"{flops / ours / 1e9:>10.1f}{2 * GEMM_SIZE**3 / min(gemm) / 1e9:>14.1f}"
     )
 
 
