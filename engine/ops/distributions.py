@@ -14,7 +14,7 @@ from engine.errors import InvalidInput
 from engine.limits import check_deadline
 from engine.ops.error_function import erfc, ndtri
 from engine.ops.gamma_functions import log_gamma
-from engine.ops.operands import check_rank, finite_extremes, int_scalar
+from engine.ops.operands import check_broadcast, check_rank, finite_extremes, int_scalar
 from engine.ops.philox import BLOCKS_PER_VALUE, Philox, to_integers, to_normal, to_uniform
 
 Shape = tuple[int, ...]
@@ -83,9 +83,11 @@ def shuffled(generator: Philox, value: Array) -> Array:
 class _Streams:
     """One stream of float64 values for each lane. A block gives two, and the last goes first."""
 
-    def __init__(self, generator: Philox, count: int) -> None:
+    def __init__(
+        self, generator: Philox, count: int, spacing: Array | int = BLOCKS_PER_VALUE
+    ) -> None:
         self._generator = generator
-        self._next_block = np.arange(count) * BLOCKS_PER_VALUE
+        self._next_block = np.arange(count) * spacing
         self._spare: dict[object, Array] = defaultdict(lambda: np.full(count, np.nan))
 
     def take(self, lanes: Array, convert: Callable[[Array, DType], Array] = to_uniform) -> Array:
@@ -103,15 +105,19 @@ class _Streams:
 def _by_parameter(
     sample: Callable[[_Streams, Array], Array], generator: Philox, shape: Shape, parameter: Array
 ) -> Array:
+    lanes = _lanes(shape, parameter).astype(np.float64)
+    return _laid_out(sample(_Streams(generator, len(lanes)), lanes), shape, parameter)
+
+
+def _lanes(shape: Shape, parameter: Array) -> Array:
     """All of one parameter's samples take neighbouring streams."""
     if parameter.ndim and shape[-parameter.ndim :] != parameter.shape:
         raise InvalidInput(f"Shape {shape} must end with the parameter's {parameter.shape}.")
-    if not all(shape):
-        return np.zeros(shape)
-    lanes = parameter.astype(np.float64).repeat(math.prod(shape) // parameter.size)
-    return (
-        sample(_Streams(generator, len(lanes)), lanes).reshape(parameter.size, -1).T.reshape(shape)
-    )
+    return parameter.repeat(math.prod(shape) // max(parameter.size, 1))
+
+
+def _laid_out(samples: Array, shape: Shape, parameter: Array) -> Array:
+    return samples.reshape(parameter.size or 1, -1).T.reshape(shape)
 
 
 def gamma(generator: Philox, shape: Shape, _dtype: DType, alpha: Array) -> Array:
@@ -171,14 +177,57 @@ def _poisson(streams: _Streams, rate: Array) -> Array:
 
 
 def binomial(generator: Philox, shape: Shape, _dtype: DType, counts: Array, probs: Array) -> Array:
-    """The distribution is TensorFlow's, but the values are not."""
-    source = np.random.default_rng(generator.words(4))
-    trials = np.maximum(counts.astype(np.float64), 0).astype(np.int64)
-    return source.binomial(trials, np.clip(probs.astype(np.float64), 0, 1), shape)
+    check_broadcast(counts, probs)
+    counts, probs = np.broadcast_arrays(counts, probs)
+    trials, chance = _lanes(shape, counts), _lanes(shape, probs)
+    rarer = np.minimum(chance, 1 - chance)
+    is_large = trials * rarer >= 10  # in the parameters' own precision
+    streams = _Streams(generator, len(trials), np.where(is_large, BLOCKS_PER_VALUE, 42))
+    trials, rarer = np.maximum(trials.astype(np.float64), 0), rarer.astype(np.float64)
+    events = np.where(np.isnan(rarer) & (trials > 0), np.nan, 0)
+    uncertain = (trials > 0) & (rarer > 0)
+    events[uncertain & np.isinf(trials)] = np.nan
+    uncertain &= np.isfinite(trials)
+    for method, chosen in ((_count_waits, ~is_large), (_transformed_rejection, is_large)):
+        lanes = np.flatnonzero(uncertain & chosen)
+        events[lanes] = method(streams, lanes, trials[lanes], rarer[lanes])
+    return _laid_out(np.where(chance > 0.5, trials - events, events), shape, counts)
+
+
+def _count_waits(streams: _Streams, lanes: Array, trials: Array, chance: Array) -> Array:
+    """How many geometric waits for an event fit into the trials."""
+    events, waited = np.zeros((2, len(lanes)))
+    going = np.arange(len(lanes))
+    while going.size:
+        waited[going] += np.ceil(np.log(streams.take(lanes[going])) / np.log1p(-chance[going]))
+        going = going[waited[going] <= trials[going]]
+        events[going] += 1
+    return events
+
+
+def _transformed_rejection(streams: _Streams, lanes: Array, trials: Array, chance: Array) -> Array:
+    """Hörmann's BTRS."""
+    events = np.zeros(len(lanes))
+    going = np.arange(len(lanes))
+    while going.size:
+        n, p = trials[going], chance[going]
+        deviation, mode = np.sqrt(n * p * (1 - p)), np.floor((n + 1) * p)
+        b = 1.15 + 2.53 * deviation
+        a = -0.0873 + 0.0248 * b + 0.01 * p
+        u, v = streams.take(lanes[going]) - 0.5, streams.take(lanes[going])
+        margin = 0.5 - np.abs(u)
+        k = events[going] = np.floor((2 * a / margin + b) * u + n * p + 0.5)
+        squeezed = (margin >= 0.07) & (v <= 0.92 - 4.2 / b)
+        height = np.log(v * (2.83 + 5.1 / b) * deviation / (a / margin**2 + b))
+        odds = (k - mode) * np.log(p / (1 - p))
+        odds += log_gamma(mode + 1) - log_gamma(k + 1) + log_gamma(n - mode + 1)
+        odds -= log_gamma(n - k + 1)
+        going = going[~(squeezed | (k >= 0) & (k <= n) & (height <= odds))]
+    return events
 
 
 def bounded_normal(generator: Philox, shape: Shape, _dtype: DType, *parameters: Array) -> Array:
-    """The distribution is TensorFlow's, but the values are not: this inverts its integral."""
+    """This inverts the integral. TensorFlow's own values depend on its number of threads."""
     mean, deviation, low, high = (np.broadcast_to(p.astype(np.float64), shape) for p in parameters)
     if not ((deviation > 0) & (low < high)).all():
         raise InvalidInput("Each deviation must be positive, and each minimum below its maximum.")

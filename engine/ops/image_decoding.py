@@ -17,10 +17,10 @@ from engine.ops.sparse_tensor import check_ranks
 
 _MAGIC = re.compile(
     rb"(?P<JPEG>\xff\xd8\xff)|(?P<PNG>\x89PNG\r\n\x1a\n)|(?P<GIF>GIF8)|(?P<BMP>BM)"
-    rb"|(?P<WebP>RIFF....WEBP)",
+    rb"|(?P<WebP>RIFF....WEBP)|(?P<JXL>\xff\n|\0\0\0\x0cJXL \r\n\x87\n)",
     re.DOTALL,
 )
-_INTERCHANGEABLE = ("JPEG", "PNG", "GIF", "WebP")
+_INTERCHANGEABLE = ("JPEG", "PNG", "GIF", "WebP", "JXL")
 _UINT8, _DEFAULT_JPEG = np.dtype(np.uint8), JpegOptions()
 
 
@@ -74,10 +74,12 @@ def _decode(
             pixels = image_formats.read_gif(data, channels, animated)
         elif name == "BMP":
             pixels = image_formats.read_bmp(data, channels)
-        elif dtype == _UINT8:
+        elif dtype != _UINT8:
+            raise InvalidInput(f"{name} images decode only to uint8, not to {dtype}.")
+        elif name == "WebP":
             pixels = image_formats.read_webp(data, channels, animated)
         else:
-            raise InvalidInput(f"WebP images decode only to uint8, not to {dtype}.")
+            pixels = image_formats.read_jxl(data, channels)
     if pixels.dtype == dtype:
         return name, pixels
     check_allocation(pixels.shape, dtype)
@@ -135,18 +137,18 @@ def decode_png(contents: Array, *, channels: int, dtype: DType) -> Array:
 
 @op("DecodeGif")
 def decode_gif(contents: Array) -> Array:
-    _, pixels = _decode(contents, _INTERCHANGEABLE, 3)
-    return pixels if pixels.ndim == 4 else pixels[None]
+    name, pixels = _decode(contents, _INTERCHANGEABLE, 3)
+    return pixels if pixels.ndim == 4 or name == "JXL" else pixels[None]
 
 
 @op("DecodeBmp")
 def decode_bmp(contents: Array, *, channels: int) -> Array:
-    return _decode(contents, ["BMP", "WebP"], channels)[1]
+    return _decode(contents, ["BMP", "WebP", "JXL"], channels)[1]
 
 
-@op("DecodeWebP")
-def decode_webp(contents: Array, *, channels: int) -> Array:
-    return _decode(contents, ["WebP", "JPEG", "PNG"], channels)[1]
+@op("DecodeWebP", "DecodeJxl")
+def decode_webp_or_jxl(contents: Array, *, channels: int) -> Array:
+    return _decode(contents, ["WebP", "JXL", "JPEG", "PNG"], channels)[1]
 
 
 @op("DecodeImage")

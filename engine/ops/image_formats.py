@@ -4,12 +4,13 @@ import io
 import math
 import struct
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from engine.dtypes import Array
-from engine.errors import InvalidInput
+from engine.errors import InvalidInput, Unimplemented
 from engine.limits import check_allocation, check_deadline
 
 _MAX_SAMPLES = 1 << 29  # TensorFlow's own bound on a JPEG
@@ -212,6 +213,26 @@ def read_webp(data: bytes, channels: int, animated: bool) -> Array:
         image.seek(number)
         frame[...] = image.convert(mode)
     return frames
+
+
+@cache
+def _jxl_codec() -> Any:
+    try:
+        import pylibjxl
+    except ModuleNotFoundError as error:
+        raise Unimplemented("JPEG XL needs the pylibjxl package on this processor.") from error
+    return pylibjxl.JXL(threads=1)
+
+
+def read_jxl(data: bytes, channels: int) -> Array:
+    """The first frame, in the channels that it was stored with."""
+    try:
+        header = _jxl_codec().probe(data)
+        _check_channels("JPEG XL", channels, header["channels"])
+        _check_size(header["height"], header["width"], header["channels"])
+        return np.atleast_3d(_jxl_codec().decode(data))
+    except RuntimeError as error:
+        raise ValueError(error) from error
 
 
 def read_bmp(data: bytes, channels: int) -> Array:

@@ -30,7 +30,7 @@ def _shape(sizes: Array, *more: int) -> tuple[int, ...]:
 
 def _check_algorithm(algorithm: Array) -> None:
     if int_scalar(algorithm, "The algorithm") not in (_PHILOX, _AUTOMATIC):
-        raise InvalidInput(f"Algorithm {algorithm} is not supported; only Philox (1) is.")
+        raise InvalidInput(f"Algorithm {algorithm} is not Philox (1), the only one on a CPU.")
 
 
 class NodeGenerator:
@@ -48,12 +48,12 @@ class NodeGenerator:
         return generator
 
 
-def _of_node(context: Context, node_name: str, seed: int, seed2: int, blocks: int) -> Philox:
+def of_node(context: Context, node_name: str, seed: int, seed2: int, blocks: int) -> Philox:
     key = ("random", node_name, str(seed), str(seed2))
     return context.resource(key, lambda: NodeGenerator(seed, seed2)).reserve(blocks)
 
 
-def _of_seed(seed: Array) -> Philox:
+def of_seed(seed: Array) -> Philox:
     if seed.shape != (2,):
         raise InvalidInput(f"The seed must have shape (2,), but has shape {seed.shape}.")
     return Philox.from_seed(*seed.tolist())
@@ -92,7 +92,7 @@ def _register_node(name: str, sample: Sampler, appends_shape: bool = False) -> N
         dtype: DType | None = None,
     ) -> Array:
         shape = _shape(sizes, *(parameters[0].shape if appends_shape else ()))
-        generator = _of_node(context, node_name, seed, seed2, math.prod(shape) * BLOCKS_PER_VALUE)
+        generator = of_node(context, node_name, seed, seed2, math.prod(shape) * BLOCKS_PER_VALUE)
         return sample(
             generator, shape, parameters[0].dtype if dtype is None else dtype, *parameters
         )
@@ -101,7 +101,7 @@ def _register_node(name: str, sample: Sampler, appends_shape: bool = False) -> N
 def _register_seed(name: str, sample: Sampler) -> None:
     @op(name)
     def seeded_by_input(sizes: Array, seed: Array, *parameters: Array, dtype: DType) -> Array:
-        return sample(_of_seed(seed), _shape(sizes), dtype, *parameters)
+        return sample(of_seed(seed), _shape(sizes), dtype, *parameters)
 
 
 def _register_key(name: str, sample: Sampler) -> None:
@@ -118,9 +118,8 @@ def _register_variable(name: str, sample: Sampler) -> None:
         variable: Variable, algorithm: Array, sizes: Array, *parameters: Array, dtype: DType
     ) -> Array:
         shape = _shape(sizes)
-        return sample(
-            _of_variable(variable, algorithm, math.prod(shape)), shape, dtype, *parameters
-        )
+        generator = _of_variable(variable, algorithm, math.prod(shape))
+        return sample(generator, shape, dtype, *parameters)
 
 
 _register_node("RandomUniform", distributions.uniform)
@@ -154,7 +153,28 @@ _register_variable("StatefulUniformInt", distributions.integers)
 _register_variable("StatefulUniformFullInt", distributions.full_integers)
 _register_variable("StatefulStandardNormalV2", distributions.normal)
 _register_variable("StatefulTruncatedNormal", distributions.truncated_normal)
-_register_variable("StatefulRandomBinomial", distributions.binomial)
+
+
+@op("StatefulStandardNormal", effect=_ADVANCES)
+def normal_by_stored_algorithm(variable: Variable, sizes: Array, *, dtype: DType) -> Array:
+    """In this first version, the state starts with the algorithm's number."""
+    shape, stored = _shape(sizes), variable.read()
+    state = Variable(variable.name)
+    state.value = stored[1:]
+    generator = _of_variable(state, np.array(stored[0]), math.prod(shape))
+    variable.value = np.concatenate([stored[:1], state.read()])
+    return distributions.normal(generator, shape, dtype)
+
+
+@op("StatefulRandomBinomial", effect=_ADVANCES)
+def stateful_binomial(
+    variable: Variable, algorithm: Array, sizes: Array, counts: Array, probs: Array, *, dtype: DType
+) -> Array:
+    shape = _shape(sizes)
+    leading = len(shape) - max(counts.ndim, probs.ndim)
+    reserved = 50 * math.prod(shape[leading:]) * (math.prod(shape[:leading]) + 3)
+    generator = _of_variable(variable, algorithm, reserved)
+    return distributions.binomial(generator, shape, dtype, counts, probs)
 
 
 def _multinomial_shape(logits: Array, num_samples: Array) -> tuple[int, ...]:
@@ -169,13 +189,13 @@ def multinomial(
 ) -> Array:
     rows, samples = shape = _multinomial_shape(logits, num_samples)
     values = 2 * rows * (samples + -samples % 4)
-    generator = _of_node(context, node_name, seed, seed2, values * BLOCKS_PER_VALUE)
+    generator = of_node(context, node_name, seed, seed2, values * BLOCKS_PER_VALUE)
     return distributions.categories(generator, shape, logits)
 
 
 @op("StatelessMultinomial")
 def stateless_multinomial(logits: Array, num_samples: Array, seed: Array) -> Array:
-    return distributions.categories(_of_seed(seed), _multinomial_shape(logits, num_samples), logits)
+    return distributions.categories(of_seed(seed), _multinomial_shape(logits, num_samples), logits)
 
 
 @op("RandomShuffle", effect=Effect.RANDOM)
@@ -183,7 +203,7 @@ def random_shuffle(
     value: Array, *, seed: int, seed2: int, context: Context, node_name: str
 ) -> Array:
     blocks = (len(value) + 2) // 4 if value.size > 1 else 0
-    return distributions.shuffled(_of_node(context, node_name, seed, seed2, blocks), value)
+    return distributions.shuffled(of_node(context, node_name, seed, seed2, blocks), value)
 
 
 @op("StatelessShuffle")
@@ -201,7 +221,7 @@ def fresh_integers(sizes: Array, *, dtype: DType) -> Array:
 
 @op("StatelessRandomGetKeyCounter")
 def key_and_counter(seed: Array) -> tuple[Array, Array]:
-    state = _of_seed(seed).state()
+    state = of_seed(seed).state()
     return state[2:], state[:2]
 
 

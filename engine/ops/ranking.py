@@ -7,7 +7,7 @@ import numpy as np
 
 from engine.dtypes import Array
 from engine.errors import InvalidInput
-from engine.limits import check_deadline
+from engine.limits import check_allocation, check_deadline
 from engine.ops.array_arguments import of_least_rank, of_rank, of_shape, scalar
 from engine.ops.operands import widen
 from engine.ops.registry import op
@@ -37,6 +37,20 @@ def _first_in_order(values: Array, k: int, descending: bool) -> tuple[Array, Arr
 def top_k(values: Array, k: Array) -> tuple[Array, Array]:
     """The result is sorted even where any order would do."""
     return _first_in_order(values, scalar(k, "k"), descending=True)
+
+
+@op("NearestNeighbors")
+def nearest_neighbours(points: Array, centres: Array, k: Array) -> tuple[Array, Array]:
+    """The indices of each point's nearest centres, and their squared distances."""
+    if of_rank(points, 2, "points").shape[1] != of_rank(centres, 2, "centers").shape[1]:
+        raise InvalidInput(f"Points of shape {points.shape} do not fit centers of {centres.shape}.")
+    if not len(points):
+        raise InvalidInput("There must be at least one point.")
+    check_allocation((len(points), len(centres)), np.int64)
+    squares = np.square(points).sum(1)[:, None] + np.square(centres).sum(1)
+    count = min(scalar(k, "k"), len(centres))
+    distances, indices = _first_in_order(squares - 2 * points @ centres.T, count, descending=False)
+    return indices, distances
 
 
 @op("ApproxTopK")

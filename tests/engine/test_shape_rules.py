@@ -44,8 +44,8 @@ def check_steps(plan, fed):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_inferred_shapes_are_the_real_ones(family):
     for case in importlib.import_module(f"{cases.__name__}.{family}").CASES:
-        if case.fails or re.match("Decode(Jpeg|Png) .*WebP", case.id):
-            continue  # these two are declared to give one image, but give WebP's frames
+        if case.fails or re.match("Decode(Jpeg|Png|Jxl) .*WebP|DecodeGif .*JXL", case.id):
+            continue  # given these formats, TensorFlow's ops break the rank that they declare
         traced = oracle.trace(case)
         for declare in (lambda shape: shape, lambda shape: [None] * len(shape)):
             signature = oracle.engine_signature(traced, "reference", declare, case.directory)

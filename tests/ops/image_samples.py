@@ -5,6 +5,7 @@ import struct
 import zlib
 
 import numpy as np
+import pylibjxl
 from PIL import Image
 
 from tests.oracle import ints, strings
@@ -26,6 +27,10 @@ def encoded(kind, image=None, **settings):
     file = io.BytesIO()
     (image or picture()).save(file, kind, **settings)
     return strings(file.getvalue())
+
+
+def jxl(channels=3, **settings):
+    return strings(pylibjxl.encode(pixels(channels=channels), **{"lossless": True, **settings}))
 
 
 def edited(contents, edit):

@@ -20,6 +20,10 @@ def claiming_huge_size(name):
         if name == "JPEG":
             at = data.index(b"\xff\xc0") + 5
             return data[:at] + struct.pack(">HH", 60000, 60000) + data[at + 4 :]
+        if name == "JXL":  # two sizes of 18 bits in place of two of 9
+            sizes = 2 << 1 | 59999 << 3 | 2 << 24 | 59999 << 26
+            rest = int.from_bytes(data[2:], "little") >> 26
+            return data[:2] + (sizes | rest << 44).to_bytes(len(data) + 2, "little")
         if name == "PNG":
             header = b"IHDR" + struct.pack(">II", 60000, 60000) + data[24:29]
             return data[:8] + png_chunk(header) + data[33:]
@@ -37,7 +41,7 @@ def load(case):
 @pytest.mark.parametrize(
     "case",
     [
-        *map(claiming_huge_size, ["JPEG", "PNG", "GIF"]),
+        *map(claiming_huge_size, ["JPEG", "PNG", "GIF", "JXL"]),
         images.crop(size=(1 << 20, 1 << 20)),
         images.transform(size=(1 << 20, 1 << 20)),
         images.glimpse("ExtractGlimpseV2", [[0, 0]] * 2, (1 << 20, 1 << 20)),

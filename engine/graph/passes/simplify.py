@@ -32,7 +32,7 @@ def _simplify(node: Node, builder: Builder) -> Sequence[Tensor] | Tensor | None:
         return _loop(node, builder)
     if node.op == "EnsureShape" and node.inputs[0].shape == node.attrs["shape"] == ():
         return node.inputs[0]  # a TF1 predicate, which may be a constant or a loop's condition
-    if node.op in ("AddN", "ZerosLike") and node.dtypes[0] == VARIANT:
+    if node.op in ("AddN", "Conj", "ZerosLike") and node.dtypes[0] == VARIANT:
         return builder.call(f"_Variant{node.op}", *node.inputs)
     if node.op == "AssignVariableOp" and _is_frozen(node.inputs[0], builder.environment):
         return []  # nothing would ever see the new value

@@ -17,7 +17,7 @@ def _channels(node: Node) -> Dim:
     return node.attrs["channels"] or dims.unknown()
 
 
-@shape_rule("DecodeAndCropJpeg", "DecodeImage", "DecodeJpeg", "DecodePng")
+@shape_rule("DecodeAndCropJpeg", "DecodeImage", "DecodeJpeg", "DecodeJxl", "DecodePng")
 def decode_still(node: Node) -> Shape:
     """As TensorFlow declares it, though DecodeJpeg gives a WebP image an axis of frames."""
     if node.attrs.get("expand_animations"):

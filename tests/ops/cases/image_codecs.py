@@ -1,7 +1,7 @@
 import numpy as np
 import tensorflow as tf
 
-from tests.ops.image_samples import edited, encoded, picture, pixels, png
+from tests.ops.image_samples import edited, encoded, jxl, picture, pixels, png
 from tests.oracle import assert_same, case, ints, program, strings
 
 
@@ -23,7 +23,7 @@ GRAY_JPEG, CMYK_JPEG = encoded("JPEG", picture("L")), encoded("JPEG", picture("C
 FULL_CHROMA_JPEG = encoded("JPEG", subsampling=0)
 # TensorFlow aborts on a WebP animation without alpha.
 ANIMATED_GIF, ANIMATED_WEBP = animation("GIF", picture("P")), animation("WEBP", picture("RGBA"))
-FORMATS = {"JPEG": JPEG, "PNG": PNG, "GIF": GIF, "BMP": BMP, "WebP": WEBP}
+FORMATS = {"JPEG": JPEG, "PNG": PNG, "GIF": GIF, "BMP": BMP, "WebP": WEBP, "JXL": jxl()}
 TRUNCATED = {name: edited(file, lambda data: data[:-150]) for name, file in FORMATS.items()}
 TRUNCATED_JPEG = edited(encoded("JPEG", picture(height=64)), lambda data: data[:-150])
 SAMPLING_420 = b"\x01\x22\x00\x02\x11\x01\x03\x11"
@@ -41,6 +41,10 @@ def same_top(got, want):
     """What stands in for the missing rows is arbitrary."""
     assert got[0].shape == want[0].shape
     assert_same(got[0][:40], want[0][:40])
+
+
+def within_a_level(got, want):
+    np.testing.assert_allclose(np.int32(got[0]), np.int32(want[0]), rtol=0, atol=1, strict=True)
 
 
 def decode(name, contents, **options):
@@ -97,6 +101,7 @@ CASES = [
             "Gif": ["BMP"],
             "Bmp": ["JPEG", "PNG", "GIF"],
             "WebP": ["BMP", "GIF"],
+            "Jxl": ["BMP", "GIF"],
             "Image": [],
         }.items()
         for name, file in FORMATS.items()
@@ -140,6 +145,11 @@ CASES = [
     decode("WebP", ANIMATED_WEBP, id="animation"),
     decode("WebP", encoded("WEBP", picture("RGBA"), lossless=True), id="lossless with alpha"),
     decode("WebP", WEBP, channels=4, fails=True, id="no alpha"),
+    *(decode("Jxl", jxl(channels), id=f"{channels} channels") for channels in (1, 4)),
+    decode("Jxl", jxl(lossless=False), compare=within_a_level, id="lossy"),
+    decode("Jxl", jxl(xmp=b"<x/>"), channels=3, id="in a container"),
+    decode("Jxl", jxl(4), channels=3, fails=True, id="alpha dropped"),
+    decode("Image", jxl(), dtype=tf.float32, fails=True, id="JXL as float32"),
     case("EncodeJpeg", image=pixels()),
     case("EncodeJpeg", image=pixels(channels=1), format="grayscale", quality=0, id="gray"),
     case(

@@ -13,7 +13,11 @@ FULL = [*INTEGERS, "uint32", "uint64"]
 PARAMETERS = np.float32([0.3, 1, 2.5, 9, 10, 400])
 LOGITS = np.float32([[0, 1, -np.inf, 0.5], [3, 2, 1, 0]])
 BOUNDS = {"minvals": np.float32([-1, 4]), "maxvals": np.float32([np.inf, 5]), "means": 0.5}
-COINS = {"counts": np.float32([5, 300]), "probs": np.float32([0.3, 0.8]), "dtype": tf.int32}
+COINS = {
+    "counts": np.float32([[0], [5], [300], [1e6]]),
+    "probs": np.float32([0, 0.02, 0.3, 0.8, 0.99, 1]),
+    "dtype": tf.int32,
+}
 
 
 def draws(op, dtypes, **arguments):
@@ -24,20 +28,28 @@ def draws(op, dtypes, **arguments):
     return program(build, *arguments.values(), ops=[op])
 
 
-def from_variable(op, compare=None, algorithm="algorithm", **arguments):
+def from_variable(op, algorithm="algorithm", **arguments):
     """Two calls, then the state that they leave."""
 
     def build():
         state = tf.Variable(np.int64([-2, 3, 4]))
-        results = []
+        # TensorFlow's binomial loses its update while the state shares a constant's buffer.
+        unshared, results = state.assign_add(np.int64([0, 0, 0]), read_value=False), []
         for _ in range(2):
-            with tf.control_dependencies(results):
+            with tf.control_dependencies([unshared, *results]):
                 given = {"resource": state.handle, algorithm: 1, **arguments}
                 results.append(getattr(tf.raw_ops, op)(**given))
         with tf.control_dependencies(results):
             return [*filter(tf.is_tensor, results), state.read_value()]
 
-    return program(build, ops=[op], compare=compare)
+    return program(build, ops=[op])
+
+
+def first_stateful_normal():
+    state = tf.Variable(np.int64([1, -2, 3, 4]))
+    drawn = tf.raw_ops.StatefulStandardNormal(resource=state.handle, shape=[5])
+    with tf.control_dependencies([drawn]):
+        return drawn, state.read_value()
 
 
 def same_moments(got, want):
@@ -90,7 +102,20 @@ CASES = [
     case("StatelessRandomGammaV3", shape=[30, 6], **KEY, alpha=PARAMETERS.astype(float)),
     case("StatelessRandomGammaV2", **SHAPE, **SEED, alpha=PARAMETERS, fails=True, id="shape"),
     case("StatelessRandomPoisson", shape=[30, 6], **SEED, lam=PARAMETERS, dtype=tf.int32),
-    case("StatelessRandomBinomial", shape=[9000, 2], **SEED, **COINS, compare=same_moments),
+    case("StatelessRandomBinomial", shape=[200, 4, 6], **SEED, **COINS),
+    *(
+        case(
+            "StatelessRandomBinomial",
+            shape=[20, 3],
+            **SEED,
+            counts=np.array(50, dtype),
+            probs=np.array([0.2, 0.9, np.nan], dtype),
+            dtype=dtype,
+            id=dtype,
+        )
+        for dtype in ("float16", "float64")
+    ),
+    case("StatelessRandomBinomial", shape=[4, 6, 2], **SEED, **COINS, fails=True, id="shape"),
     case(
         "StatelessParameterizedTruncatedNormal",
         shape=[9000, 2],
@@ -114,12 +139,8 @@ CASES = [
         )
     ),
     from_variable("StatefulUniformInt", shape=[5], minval=2, maxval=90),
-    from_variable(
-        "StatefulRandomBinomial",
-        lambda got, want: same_moments(got[:2], want[:2]),
-        shape=[9000, 2],
-        **COINS,
-    ),
+    from_variable("StatefulRandomBinomial", shape=[5, 4, 6], **COINS),
+    program(first_stateful_normal, ops=["StatefulStandardNormal"], producer=28),
     from_variable("RngSkip", delta=3),
     from_variable("RngReadAndSkip", algorithm="alg", delta=3),
 ]

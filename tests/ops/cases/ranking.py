@@ -10,6 +10,24 @@ SCORES = np.float32([[1, 3, 3, 0], [1, 3, 3, 0], [np.nan, 9, 0, 0], [1, 2, 3, 4]
 
 
 CASES = [
+    *(
+        case(
+            "NearestNeighbors", points=floats(5, 3), centers=floats(9, 3), k=np.int64(k), id=str(k)
+        )
+        for k in (0, 2, 20)
+    ),
+    case("NearestNeighbors", points=floats(2, 3), centers=floats(0, 3), k=1, id="no centres"),
+    case(
+        "NearestNeighbors",
+        points=floats(0, 3),
+        centers=floats(9, 3),
+        k=1,
+        fails=True,
+        id="no points",
+    ),
+    case(
+        "NearestNeighbors", points=floats(5, 3), centers=floats(9, 2), k=1, fails=True, id="sizes"
+    ),
     case("TopKV2", input=X, k=4),
     case("TopKV2", input=TIED, k=9, id="ties"),
     case("TopKV2", input=np.uint8([0, 255, 3]), k=np.int16(3), index_type=tf.int64, id="unsigned"),
