@@ -1,6 +1,7 @@
 """Wraps a protocol's handlers with what every call needs: key, deadline, errors and metrics."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
@@ -15,9 +16,10 @@ from app.logs import request_id
 from app.rpc.arrivals import Arrivals
 from app.rpc.transport import Handler, Metadata, Rpc
 from app.service import Service, off_loop_if_large
-from engine.errors import DeadlineExceeded, InvalidInput
+from engine.errors import DeadlineExceeded, InvalidInput, ResourceExhausted
 from engine.protos import POOL, Message, message_class
 
+CORE_SIZE_LIMIT = "grpc.max_receive_message_length"
 _REQUEST_ID = "x-request-id"
 _NO_DEADLINE_SECONDS = 1e9
 _FASTER_THAN_JSON = 4  # protobuf is parsed at least that many times as fast, byte for byte
@@ -52,6 +54,8 @@ def _handler(service: Service, arrivals: Arrivals, declared: Any, method: Method
     keys, reading = None if method.is_open else service.keys, arrivals.reading
     is_logged = service.settings.log_requests and not method.is_open
     limit = f"max_transfer_seconds ({service.settings.max_transfer_seconds:g})"
+    is_overridden = CORE_SIZE_LIMIT in service.settings.grpc_channel_arguments
+    largest = math.inf if is_overridden else service.settings.max_request_bytes
 
     async def answer(rpc: Rpc) -> None:
         call, code, message, reply = Call("grpc", api), "OK", "", None
@@ -72,6 +76,10 @@ def _handler(service: Service, arrivals: Arrivals, declared: Any, method: Method
                     raise DeadlineExceeded(f"The request did not arrive within {limit}.")
             if data is None:
                 raise InvalidInput("The call ended without a message.")
+            if len(data) > largest:
+                raise ResourceExhausted(
+                    f"Received message larger than max_request_bytes ({len(data)} vs. {largest})"
+                )
             try:
                 if len(data) < SMALL_BYTES:
                     request = parse(data)

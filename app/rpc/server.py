@@ -11,7 +11,7 @@ from app.addresses import host_and_port
 from app.config_files import read_ssl_config
 from app.open_inference import rpc as open_inference
 from app.rpc.arrivals import Arrivals
-from app.rpc.methods import method_handlers
+from app.rpc.methods import CORE_SIZE_LIMIT, method_handlers
 from app.rpc.standard import StandardServices
 from app.rpc.transport import Rpc, Transport
 from app.service import Service
@@ -22,6 +22,7 @@ from engine.errors import Unavailable
 
 _SERVICES = tf_serving.SERVICES | open_inference.SERVICES
 _MAX_PENDING_CALLS = 16384
+_LEAST_READ_BYTES = 16 << 20
 
 
 class Server:
@@ -63,8 +64,10 @@ async def _unknown_method(rpc: Rpc) -> None:
 
 
 def _options(settings: Settings) -> list[tuple[str, Any]]:
+    # gRPC refuses a longer message unread, but only our own refusal can name the setting.
+    read_bytes = max(2 * settings.max_request_bytes, _LEAST_READ_BYTES)
     options: dict[str, Any] = {
-        "grpc.max_receive_message_length": settings.max_request_bytes,
+        CORE_SIZE_LIMIT: min(read_bytes, 2**31 - 1),
         "grpc.so_reuseport": 0,  # or a second server would silently share the port
         # Past these, gRPC itself ends a burst's calls as CANCELLED, which clients do not retry.
         "grpc.server.max_pending_requests": _MAX_PENDING_CALLS,

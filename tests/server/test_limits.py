@@ -63,8 +63,15 @@ def test_body_size(strict):
     answer(post(strict, ECHO, padded(MEGABYTE)))
     assert "max_request_bytes" in refusal(post(strict, ECHO, padded(MEGABYTE + 1)), 413)
     assert "max_request_bytes" in refusal(post(strict, ECHO, iter([padded(MEGABYTE)] * 3)), 413)
-    with fails("RESOURCE_EXHAUSTED", str(MEGABYTE)):
-        prediction(strict).Predict(predict_request("echo", "string", x=b"a" * MEGABYTE))
+    for size, cause in ((1, "max_request_bytes"), (20, "larger than max (")):
+        with fails("RESOURCE_EXHAUSTED", cause):
+            prediction(strict).Predict(predict_request("echo", "string", x=b"a" * size * MEGABYTE))
+
+
+def test_a_channel_argument_replaces_the_limit_on_messages(models):
+    override = f"--grpc_channel_arguments=grpc.max_receive_message_length={MEGABYTE}"
+    with serve(f"--model_repository={models}", "--max_request_bytes=100", override) as server:
+        assert prediction(server).Predict(predict_request("echo", "string", x=b"a" * 999)).outputs
 
 
 def test_a_declared_length_is_refused_before_the_body_comes(strict):
