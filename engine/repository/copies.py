@@ -12,14 +12,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from engine.errors import LoadError
+from engine.repository.writers import refuse_open_files
 
 _QUIET_SECONDS = 0.5
 _QUIET_SECONDS_WITH_HOLES = 30.0  # not for ever: some file systems store real zeros as holes
+_QUIET_SECONDS_IN_DOUBT = 10.0
+_BLOCK = 4096  # tools copy in multiples of this
 _CLOCK_SKEW_SECONDS = 60.0  # between this machine and a file server
 _ASSETS, _GRAPH, _VARIABLES = "assets/", "saved_model.pb", "variables/"
+_EXTRAS = "assets.extra"
 # Bytes that are no text, or a run of zeros too short to be a chunk that has yet to arrive.
 _BINARY = re.compile(rb"[\x01-\x08\x0e-\x1f]|(?<!\0)\0{1,4095}(?!\0)")
 
@@ -34,6 +38,7 @@ class FileState(NamedTuple):
 class Fingerprint:
     files: Mapping[str, FileState]  # by path within the version
     has_holes: bool = False
+    is_doubtful: bool = False  # it looks like a stalled copy, as few whole versions do
 
     def age_seconds(self) -> float:
         newest = max((file.changed_ns for file in self.files.values()), default=0)
@@ -50,6 +55,8 @@ class Fingerprint:
             return _QUIET_SECONDS_WITH_HOLES - age
         if urgent:
             return max(_QUIET_SECONDS - age, 0) if self.assets else 0
+        if self.is_doubtful and age < _QUIET_SECONDS_IN_DOUBT - _QUIET_SECONDS:
+            return _QUIET_SECONDS_IN_DOUBT - age
         return _QUIET_SECONDS if age < _CLOCK_SKEW_SECONDS else 0
 
     def resumes(self, earlier: "Fingerprint") -> bool:
@@ -66,21 +73,30 @@ class Fingerprint:
 
 
 def fingerprint(directory: Path) -> Fingerprint:
-    files, has_holes = {}, False
+    files, has_holes, is_doubtful = {}, False, False
     for path, found in _walk(directory):
         name = path.relative_to(directory).as_posix()
         files[name] = FileState(found.st_size, found.st_ctime_ns, found.st_mtime_ns)
         if name.startswith((_GRAPH, _ASSETS)) and stat.S_ISREG(found.st_mode):
             with suppress(OSError), path.open("rb") as file:
+                is_doubtful |= name.startswith(_ASSETS) and _ends_abruptly(file, found.st_size)
                 has_holes |= os.lseek(file.fileno(), 0, os.SEEK_HOLE) < found.st_size
-    return Fingerprint(files, has_holes)
+    awaits_extras = [name for name in files if name.startswith(_EXTRAS)] == [_EXTRAS]
+    return Fingerprint(files, has_holes, is_doubtful or awaits_extras)
 
 
-def refuse_blank_assets(directory: Path) -> None:
-    """A vocabulary that is still zeros would load, and then answer wrongly."""
-    for path, found in _walk(directory):
-        is_asset = path.is_relative_to(directory / _ASSETS) and stat.S_ISREG(found.st_mode)
-        if is_asset and _is_inside(path, directory) and is_unfinished_text(path.read_bytes()):
+def _ends_abruptly(file: BinaryIO, size: int) -> bool:
+    return size % _BLOCK == 0 or not any(os.pread(file.fileno(), _BLOCK, max(size - _BLOCK, 0)))
+
+
+def refuse_unfinished_assets(directory: Path) -> None:
+    """A vocabulary that is short, or still zeros, would load and then answer wrongly."""
+    files = [path for path, found in _walk(directory) if stat.S_ISREG(found.st_mode)]
+    assets = [path for path in files if path.is_relative_to(directory / _ASSETS)]
+    extras = [path for path in files if path.is_relative_to(directory / _EXTRAS)]
+    refuse_open_files({str(path.resolve()) for path in assets + extras})
+    for path in assets:
+        if _is_inside(path, directory) and is_unfinished_text(path.read_bytes()):
             raise LoadError(f"{path} is not whole yet: it has zero bytes where text belongs.")
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 from engine.errors import InvalidInput
-from engine.repository.copies import Fingerprint, fingerprint, refuse_blank_assets
+from engine.repository.copies import Fingerprint, fingerprint, refuse_unfinished_assets
 
 _VERSION_NAME = re.compile("0*[0-9]{1,19}")
 _BUCKET_URI = re.compile(r"(s3|gs)://[\w.-]+(/(?!\.\.?(/|$))[^/\x00-\x1f\x7f]+)*")
@@ -40,7 +40,7 @@ class LocalStorage:
         return fingerprint(self._base / folder)
 
     def fetch(self, folder: str) -> Path:
-        refuse_blank_assets(self._base / folder)
+        refuse_unfinished_assets(self._base / folder)
         return self._base / folder
 
     def discard(self, folder: str) -> None:

@@ -22,6 +22,7 @@ from engine.repository.memory import Releaser
 from engine.repository.policy import next_action
 from engine.repository.storage import LocalStorage, Storage, is_remote
 from engine.repository.versions import Servable, State, VersionStatus
+from engine.repository.writers import StillOpen
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -29,6 +30,7 @@ T = TypeVar("T")
 _DRAIN_SECONDS = 60.0
 _RECHECK_SECONDS = 0.1
 _REMOTE_RECHECK_SECONDS = 2.0
+_WRITER_RECHECK_SECONDS = 1.0
 _RESUME_SECONDS = 600.0  # after a load, in which a stalled copy of assets is noticed if it goes on
 
 
@@ -200,6 +202,9 @@ class Watcher:
                     facilities.load_threads, facilities.loader.load, self.name, version, directory
                 )
                 servable = loaded if await self._is_unchanged(version, candidate) else None
+        except StillOpen as error:
+            self._postpone(version, candidate, error)
+            return
         except Exception as error:
             self._fail(version, candidate, directory, error)
         if servable:
@@ -220,6 +225,13 @@ class Watcher:
             self._candidates[version] = replace(candidate, files=files, load_at=load_at, attempts=0)
         return files == candidate.files
 
+    def _postpone(self, version: int, candidate: Candidate, error: StillOpen) -> None:
+        load_at = time.monotonic() + _WRITER_RECHECK_SECONDS
+        self._candidates[version] = replace(candidate, load_at=load_at, attempts=1)
+        self._report(version, VersionStatus(State.LOADING, error.code, _as_utf8(str(error))))
+        if not candidate.attempts:
+            log.warning("Version %d of %r must wait: %s", version, self.name, error)
+
     def _fail(
         self, version: int, candidate: Candidate, directory: Path | None, error: Exception
     ) -> None:
@@ -231,7 +243,7 @@ class Watcher:
         if directory:  # the operator knows a download by its address
             source = os.path.join(self._base_path, candidate.folder)
             message = message.replace(str(directory), source)
-        message = message.encode(errors="backslashreplace").decode()  # paths need not be UTF-8
+        message = _as_utf8(message)
         self._report(version, VersionStatus(State.LOADING if retries else State.END, code, message))
         log.error(
             "Version %d of %r failed to load, and will be tried again %s: %s",
@@ -265,3 +277,8 @@ class Watcher:
     async def _read(self, function: Callable[[Any], T], path: str) -> T:
         threads = self._facilities.storage_threads
         return await asyncio.get_running_loop().run_in_executor(threads, function, path)
+
+
+def _as_utf8(message: str) -> str:
+    """Paths need not be UTF-8."""
+    return message.encode(errors="backslashreplace").decode()

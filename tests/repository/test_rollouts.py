@@ -123,6 +123,35 @@ def test_unfinished_files_never_go_live(server, words):
         assert knows_the_last_word(server, name)
 
 
+@pytest.mark.parametrize("file", [ASSET, WARMUP])
+def test_a_file_that_is_open_for_writing_keeps_its_version_out(server, words, file):
+    name = f"open{len(file)}"
+    start_with_digits(server, name)
+    staged = server.folder / name / "staged"
+    write(staged, words)
+    with (staged / file).open("wb", buffering=0) as writer, (staged / ASSET).open("rb"):
+        writer.write(words[file][:1001])
+        staged.rename(staged.with_name("2"))
+        fails(server, 2, f"{file}.*process {os.getpid()} is writing", name)
+        writer.write(words[file][1001:])
+        time.sleep(SETTLED_SECONDS)
+        assert serving(server, name) == {1}
+        writer.close()
+        eventually(lambda: serving(server, name) == {2})
+    assert knows_the_last_word(server, name)
+
+
+def test_an_asset_that_stops_at_a_block_is_waited_for(server, words):
+    start_with_digits(server, "block")
+    version = server.folder / "block" / "2"
+    write(version, words | {ASSET: words[ASSET][:8192]})
+    time.sleep(2 * SETTLED_SECONDS)
+    assert serving(server, "block") == {1}
+    write(version, {ASSET: words[ASSET]})
+    eventually(lambda: serving(server, "block") == {2})
+    assert knows_the_last_word(server, "block")
+
+
 def test_an_asset_whose_copy_stalled_is_read_again(server, words):
     """Nothing in a bundle says how long a vocabulary is, so the short one does go live."""
     version = server.folder / "stalled" / "1"

@@ -14,7 +14,7 @@ from engine.repository.copies import (
     Fingerprint,
     fingerprint,
     is_unfinished_text,
-    refuse_blank_assets,
+    refuse_unfinished_assets,
 )
 from engine.repository.policy import next_action
 from engine.repository.storage import checked_base_path, list_models, numbered
@@ -110,10 +110,11 @@ def test_unfinished_text(data, expected):
     assert is_unfinished_text(data) == expected
 
 
-def files(age=0.0, has_holes=False, **sizes):
+def files(age=0.0, has_holes=False, is_doubtful=False, **sizes):
     paths = {"graph": "saved_model.pb", "asset": "assets/words.txt", "notes": "README"}
     changed = time.time_ns() - int(age * 1e9) if age else 0
-    return Fingerprint({paths[k]: FileState(n, changed, 0) for k, n in sizes.items()}, has_holes)
+    states = {paths[k]: FileState(n, changed, 0) for k, n in sizes.items()}
+    return Fingerprint(states, has_holes, is_doubtful)
 
 
 @pytest.mark.parametrize(
@@ -139,12 +140,34 @@ def test_a_stalled_copy_resumes(later, expected):
         pytest.param({"age": -20}, False, 0.5, id="or ahead"),
         pytest.param({"age": 3600}, False, 0, id="a rollback does not wait"),
         pytest.param({"age": 10, "has_holes": True}, True, 20, id="holes"),
+        pytest.param({"age": 3, "is_doubtful": True}, False, 7, id="doubt"),
+        pytest.param({"age": 3, "is_doubtful": True}, True, 0, id="unless nothing serves"),
     ],
 )
 def test_quiet_time(monkeypatch, found, urgent, expected):
     monkeypatch.setattr(time, "time", lambda: 1e6)
     monkeypatch.setattr(time, "time_ns", lambda: 10**15)
     assert files(graph=1, **found).quiet_seconds(urgent=urgent) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "expected"),
+    [
+        pytest.param("assets/a", b"a\nb", False, id="no last line end"),
+        pytest.param("assets/a", b"", True, id="just created"),
+        pytest.param("assets/a", b"a" * 8192, True, id="whole blocks"),
+        pytest.param("assets/a", b"\1\2" + bytes(5000), True, id="preallocated"),
+        pytest.param("assets/a", b"\1\2" + bytes(9), False, id="a few zeros"),
+        pytest.param("saved_model.pb", b"a" * 8192, False, id="the loader judges a graph"),
+        pytest.param("assets.extra/a", None, True, id="no extras yet"),
+        pytest.param("assets.extra/a", b"a", False, id="extras"),
+    ],
+)
+def test_signs_of_a_stalled_copy(tmp_path, name, data, expected):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    if data is not None:
+        (tmp_path / name).write_bytes(data)
+    assert fingerprint(tmp_path).is_doubtful == expected
 
 
 def test_a_graph_with_a_chunk_missing_has_holes(tmp_path):
@@ -167,7 +190,7 @@ def test_links_are_followed_inside_the_version_only(tmp_path):
     for name, target in {"a": version, "b": version, "up": tmp_path, "file": outside}.items():
         (version / "assets" / name).symlink_to(target)
     assert fingerprint(version).assets.keys() == {f"assets/{n}" for n in ("a", "b", "up", "file")}
-    refuse_blank_assets(version)
+    refuse_unfinished_assets(version)
     (version / "assets" / "words").write_bytes(bytes(9))
     with pytest.raises(LoadError, match="assets/words is not whole"):
-        refuse_blank_assets(version)
+        refuse_unfinished_assets(version)
