@@ -81,7 +81,8 @@ def _has_steps(matrices: Tensor) -> bool:
 
 
 def _lower_fused(lowering: Lowering, node: Node) -> None:
-    for fusion in FUSIONS:
+    is_taken_in = node.outputs[0] in lowering.stored  # as a bias is by its convolution
+    for fusion in () if is_taken_in else FUSIONS:
         with suppress(*GIVING_UP):
             return lowering.provide(node, [fusion(lowering, node)])
     return lowering.lower(node)

@@ -58,6 +58,8 @@ def serialise(
         _describe(graph.output.add(name=names[value]), value.dtype, None)
     for node in _needed(nodes, outputs):
         sources, targets = list(map(name_of, node.inputs)), list(map(name_of, node.outputs))
+        while not sources[-1]:  # an empty name for its bias keeps a convolution off the fast path
+            sources.pop()
         domain, _, op = node.op.rpartition(".")
         stored = graph.node.add(
             domain=domain, op_type=op, name=targets[0], input=sources, output=targets

@@ -1,5 +1,6 @@
 """Convolution and pooling. ONNX Runtime cancels the transposes between neighbouring ops."""
 
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,14 @@ import numpy as np
 from engine.backends.cpu.lowering import FLOAT32, Lowering, lowers
 from engine.backends.cpu.onnx_graph import Value
 from engine.backends.cpu.rules.arrays import size_vector
+from engine.dtypes import Array
 from engine.graph import dims, families
 from engine.graph.ir import Node, Tensor
 from engine.graph.passes.operands import per_channel, with_constant
 from engine.graph.shapes.registry import GIVING_UP, Unknown, rank, shape, static_shape
 from engine.graph.window import Window, window_of
+
+FEW_CHANNELS = 4
 
 
 def channels_first(g: Lowering, image: Value | Tensor, rank: int, last: bool = True) -> Value:
@@ -84,6 +88,8 @@ def convolution(g: Lowering, node: Node) -> Value:
     elif not groups or outputs % groups:
         raise Unknown
     last, bias = _bias_after(g, node, window)
+    if groups == 1 and channels == inputs and _has_packed_pixels(node, window, geometry):
+        return _finish(g, last, _along_packed_rows(g, image, kernel.value, bias, geometry), window)
     result = g.op(
         "Conv",
         channels_first(g, image, window.rank, window.channels_last),
@@ -93,6 +99,27 @@ def convolution(g: Lowering, node: Node) -> Value:
         **geometry,
     )
     return _finish(g, last, result, window)
+
+
+def _has_packed_pixels(node: Node, window: Window, geometry: dict[str, Any]) -> bool:
+    kernel = node.inputs[1]
+    is_plain = window.rank == 4 and window.channels_last and max(window.dilations) == 1
+    has_few = 1 < static_shape(kernel)[-2] <= FEW_CHANNELS
+    return is_plain and has_few and kernel.is_constant and "pads" in geometry
+
+
+def _along_packed_rows(
+    g: Lowering, image: Tensor, kernel: Array, bias: Value | None, geometry: dict[str, Any]
+) -> Value:
+    """A row of RGB pixels is a gray row of thrice the length, which takes one pass, not three."""
+    height, _, channels, outputs = kernel.shape
+    rows = g.along("Unsqueeze", g.op("Reshape", image, g.ints([0, 0, -1])), [1])
+    weights = g.constant(kernel.transpose(3, 0, 1, 2).reshape(outputs, 1, height, -1))
+    stretched: dict[str, Any] = {
+        name: [size * factor for size, factor in zip(sizes, cycle([1, channels]))]
+        for name, sizes in geometry.items()
+    }
+    return g.op("Conv", rows, weights, bias, **stretched)
 
 
 @lowers(*families.TRANSPOSED_CONVOLUTIONS)
