@@ -6,7 +6,9 @@ punctuation that such a document must have is compared with the body's own.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -14,11 +16,11 @@ import simdjson
 
 from engine.dtypes import Array
 
-_NOT_PUNCTUATION = bytes(set(range(256)) - set(b'[]{},"'))
+NOT_PUNCTUATION = bytes(set(range(256)) - set(b'[]{},"'))
 _MIN_BLOCK_VALUES = 65  # so that no list of sizes is one
 _BYTES_PER_NODE = 256  # a document with more to walk than this is faster through orjson
 _MAX_KEYS = 512  # looking a key up is linear
-_MAX_RANK = 64
+MAX_RANK = 64
 _BUFFERS = {"i": ("i", np.int64), "u": ("u", np.uint64)}
 
 
@@ -57,9 +59,20 @@ def parse_with_blocks(body: bytes) -> dict[str, Any] | None:
         return None
     if type(document) is not dict:
         return None
-    if walk.has_blocks and walk.punctuation() != body.translate(None, _NOT_PUNCTUATION):
+    if walk.has_blocks and walk.punctuation() != body.translate(None, NOT_PUNCTUATION):
         return None
     return document
+
+
+def regular_punctuation(shape: Sequence[int]) -> bytes:
+    punctuation = b""
+    for size in reversed(shape):
+        punctuation = b"[%b%b]" % ((punctuation + b",") * (size - 1), punctuation)
+    return punctuation
+
+
+def _punctuation_size(shape: Sequence[int]) -> int:
+    return reduce(lambda inner, size: (inner + 1) * size + 1, reversed(shape), 0)
 
 
 class _Walk:
@@ -70,7 +83,7 @@ class _Walk:
 
     def punctuation(self) -> bytes:
         return b"".join(
-            b'"%b"' % piece.encode().translate(None, _NOT_PUNCTUATION)
+            b'"%b"' % piece.encode().translate(None, NOT_PUNCTUATION)
             if isinstance(piece, str)
             else piece
             for piece in self._pieces
@@ -114,15 +127,13 @@ class _Walk:
         while isinstance(first, simdjson.Array) and len(first):
             shape.append(len(first))
             first = first[0]
-            if len(shape) > _MAX_RANK:
+            if len(shape) > MAX_RANK:
                 raise _Unsuitable
         if type(first) not in (int, float) or math.prod(shape) < _MIN_BLOCK_VALUES:
             return None
-        punctuation = b""
-        for size in reversed(shape):
-            if (len(punctuation) + 1) * size > self._bytes_left:
-                raise _Unsuitable  # it is ragged, for the body is too short for that shape
-            punctuation = b"[%b%b]" % ((punctuation + b",") * (size - 1), punctuation)
+        if _punctuation_size(shape) > self._bytes_left:
+            raise _Unsuitable  # it is ragged, for the body is too short for that shape
+        punctuation = regular_punctuation(shape)
         self._bytes_left -= len(punctuation)
         self._pieces.append(punctuation)
         self.has_blocks = True

@@ -7,15 +7,19 @@ from typing import Any
 import orjson
 
 from app.codecs.json_blocks import parse_with_blocks
+from app.codecs.json_slices import parse_in_slices
 from engine.errors import InvalidInput
 
 _BLOCKS_FROM_BYTES = 8 << 10  # below this, making a Python object of every number is faster
+_SLICES_FROM_BYTES = 4 << 20  # below this, one piece is faster, and holds the GIL for about 10 ms
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _DECODER = json.JSONDecoder()
 
 
 def parse_tensor_body(body: bytes) -> dict[str, Any]:
     """Long lists of numbers may come back as Blocks, and integers beyond 64 bits as floats."""
+    if len(body) >= _SLICES_FROM_BYTES and (document := parse_in_slices(body)) is not None:
+        return document
     if len(body) >= _BLOCKS_FROM_BYTES and (document := parse_with_blocks(body)) is not None:
         return document
     try:
