@@ -86,11 +86,14 @@ def test_what_tensorflow_refuses_is_refused(function, x):
     check(program(function, x, fails=True))
 
 
-def test_layer_norm_far_from_zero():
+@pytest.mark.parametrize("shape", [(2, 64), (2, 3, 64)])
+@pytest.mark.parametrize("after_a_sum", [False, True])
+def test_layer_norm_far_from_zero(shape, after_a_sum):
     def normalised(x):
+        x = x + tf.sin(x) if after_a_sum else x
         return tf.nn.batch_normalization(x, *tf.nn.moments(x, -1, keepdims=True), 0.0, 1.0, 1e-3)
 
-    check(program(normalised, floats(2, 64) + 1000, tolerance=1e-3))
+    check(program(normalised, floats(*shape) + 1000, tolerance=1e-3))
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from onnxruntime.capi import _pybind_state
 
 OPSETS = {"": 21, "com.microsoft": 1}  # an op of the second is named with its domain
 _SPIN_MICROSECONDS = 200  # bridges the gap between two kernels; an idle server still sleeps
+_SLOWER_FUSIONS = ["SkipLayerNormFusion"]  # its kernel takes four times as long as the two apart
 _FATAL = 4  # a failed run is handed to the reference kernels, and is nothing to log
 # ONNX's number and name for each dtype that a region may hold.
 ELEMENT_TYPES: dict[DType, tuple[int, str]] = {
@@ -66,5 +67,9 @@ def create_session(model: bytes, weights: Mapping[str, Array], threads: int) -> 
     if values:
         options.add_external_initializers(list(weights), values)
     return onnxruntime.InferenceSession(
-        model, options, providers=["CPUExecutionProvider"], enable_fallback=False
+        model,
+        options,
+        providers=["CPUExecutionProvider"],
+        enable_fallback=False,
+        disabled_optimizers=_SLOWER_FUSIONS,
     )
