@@ -119,9 +119,11 @@ def foreign(directory):
         weights, count, table = tf.Variable(WEIGHTS), tf.Variable(0), _words(directory)
         limit = tf1.placeholder("int64", [])
         steps = tf.while_loop(lambda i: i < limit, lambda i: [i + 1], [np.int64(0)])[0]
+        classes = tf1.placeholder("int64", [None, 1])
+        candidates = tf.nn.all_candidate_sampler(classes, 1, 3, unique=True).sampled_candidates
         tensors = {
             "serving_default": ({"x": x, "scale": scale}, {"y": x * scale}),
-            "sobol": ({"n": ids}, {"points": tf.math.sobol_sample(1, ids[0])}),
+            "training": ({"classes": classes}, {"candidates": candidates}),
             "files": ({"pattern": words}, {"found": tf.io.matching_files(words)}),
             "words": ({"words": words}, {"ids": table.lookup(words)}),
             "prefix": ({"words": words}, {"rest": tf.strings.substr(words, 3, 1)}),

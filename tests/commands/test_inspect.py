@@ -51,11 +51,11 @@ def test_every_request_can_be_pasted(varied, base_path):
 def test_missing_ops_are_listed_with_the_remedy(savedserve, base_path):
     text, document = (savedserve("inspect", base_path("foreign"), *f) for f in ([], ["--json"]))
     assert text.returncode == document.returncode == 1
-    for expected in ("will NOT run", "Signature words", "SobolSample", "--runtime=tensorflow"):
+    for expected in ("will NOT run", "Signature words", "MatchingFiles", "--runtime=tensorflow"):
         assert expected in text.stdout
     report = json.loads(document.stdout)
     assert not report["runs"]
-    assert report["unsupported_ops"] == ["MatchingFiles", "SobolSample"]
+    assert report["unsupported_ops"] == ["AllCandidateSampler", "MatchingFiles"]
     assert report["signatures"]["words"]["outputs"] == {"ids": {"dtype": "int64", "shape": [-1]}}
 
 

@@ -66,7 +66,7 @@ def call(server, signature, timeout=60, outputs=(), **inputs):
 @pytest.mark.parametrize(
     ("signature", "inputs", "expected"),
     [
-        pytest.param("sobol", {"n": [3]}, [[0.5], [0.75], [0.25]], id="an op that we lack"),
+        pytest.param("training", {"classes": [[1]]}, [0, 1, 2], id="an op that we lack"),
         pytest.param("words", {"words": ["blue", "pink"]}, [2, -1], id="a table from an asset"),
         pytest.param("", {"x": [[1, 2]]}, [[10, 20]], id="a default"),
         pytest.param("", {"x": [1, 2, 3], "scale": 2}, [2, 4, 6], id="an undeclared shape"),
