@@ -33,6 +33,17 @@ class Candidate:
         return self.load_at < math.inf or (copying and polling.retries > 0)
 
 
+def examine(storage: Storage, folder: str, served: Candidate | None) -> Fingerprint:
+    """A version's files, which are in doubt if they fall short of a served version's."""
+    files = storage.fingerprint(folder)
+    if served is None or served.storage is not storage or served.folder == folder:
+        return files
+    falls_short = bool(served.files.extras.keys() - files.extras.keys()) or any(
+        storage.is_cut_short(name, folder, served.folder) for name in files.assets
+    )
+    return replace(files, is_doubtful=True) if falls_short else files
+
+
 def is_transient(error: Exception) -> bool:
     """Whether the fault lies with the machine, so that the same files may load later."""
     misplaced = isinstance(error, IsADirectoryError | NotADirectoryError)

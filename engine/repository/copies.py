@@ -10,7 +10,7 @@ import stat
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -38,7 +38,8 @@ class FileState(NamedTuple):
 class Fingerprint:
     files: Mapping[str, FileState]  # by path within the version
     has_holes: bool = False
-    is_doubtful: bool = False  # it looks like a stalled copy, as few whole versions do
+    # It looks like a stalled copy, as few whole versions do.
+    is_doubtful: bool = field(default=False, compare=False)
 
     def age_seconds(self) -> float:
         newest = max((file.changed_ns for file in self.files.values()), default=0)
@@ -47,6 +48,10 @@ class Fingerprint:
     @property
     def assets(self) -> dict[str, FileState]:
         return self._under(_ASSETS)
+
+    @property
+    def extras(self) -> dict[str, FileState]:
+        return self._under(f"{_EXTRAS}/")
 
     def quiet_seconds(self, *, urgent: bool) -> float:
         """How much longer the files must stay as they are. It is urgent if nothing serves yet."""
@@ -60,12 +65,12 @@ class Fingerprint:
         return _QUIET_SECONDS if age < _CLOCK_SKEW_SECONDS else 0
 
     def resumes(self, earlier: "Fingerprint") -> bool:
-        """Whether assets have been written to since, as by a copy that had only stalled."""
-        now, before = self.assets, earlier.assets
+        """Whether assets or extras have been written since, as by a copy that had only stalled."""
+        now, before = self.assets | self.extras, earlier.assets | earlier.extras
         return (
             self._under(_GRAPH, _VARIABLES) == earlier._under(_GRAPH, _VARIABLES)
             and all(path in now and now[path].size >= before[path].size for path in before)
-            and any(now[path] != before[path] for path in before)
+            and now != before
         )
 
     def _under(self, *prefixes: str) -> dict[str, FileState]:
@@ -87,6 +92,20 @@ def fingerprint(directory: Path) -> Fingerprint:
 
 def _ends_abruptly(file: BinaryIO, size: int) -> bool:
     return size % _BLOCK == 0 or not any(os.pread(file.fileno(), _BLOCK, max(size - _BLOCK, 0)))
+
+
+def is_start_of(path: Path, whole: Path) -> bool:
+    """Judged by its last block. Versions of one model often share their vocabularies."""
+    with suppress(OSError):
+        if (
+            path.is_file()
+            and whole.is_file()
+            and (size := path.stat().st_size) < whole.stat().st_size
+        ):
+            with path.open("rb") as first, whole.open("rb") as second:
+                block = min(size, _BLOCK), max(size - _BLOCK, 0)
+                return os.pread(first.fileno(), *block) == os.pread(second.fileno(), *block)
+    return False
 
 
 def refuse_unfinished_assets(directory: Path) -> None:

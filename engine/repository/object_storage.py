@@ -70,6 +70,9 @@ class ObjectStorage:
             }
         )
 
+    def is_cut_short(self, name: str, folder: str, whole_folder: str) -> bool:
+        return False  # objects appear whole
+
     def fetch(self, folder: str) -> Path:
         files = self.fingerprint(folder).files
         directory = self._fetched[folder] = self._downloads.new_folder()

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 from engine.errors import InvalidInput
-from engine.repository.copies import Fingerprint, fingerprint, refuse_unfinished_assets
+from engine.repository.copies import Fingerprint, fingerprint, is_start_of, refuse_unfinished_assets
 
 _VERSION_NAME = re.compile("0*[0-9]{1,19}")
 _BUCKET_URI = re.compile(r"(s3|gs)://[\w.-]+(/(?!\.\.?(/|$))[^/\x00-\x1f\x7f]+)*")
@@ -22,6 +22,9 @@ class Storage(Protocol):
         """The name of each version's folder."""
 
     def fingerprint(self, folder: str) -> Fingerprint: ...
+
+    def is_cut_short(self, name: str, folder: str, whole_folder: str) -> bool:
+        """Whether a version's file is only the start of another version's."""
 
     def fetch(self, folder: str) -> Path:
         """A local directory with the version's files, which stays until it is discarded."""
@@ -38,6 +41,9 @@ class LocalStorage:
 
     def fingerprint(self, folder: str) -> Fingerprint:
         return fingerprint(self._base / folder)
+
+    def is_cut_short(self, name: str, folder: str, whole_folder: str) -> bool:
+        return is_start_of(self._base / folder / name, self._base / whole_folder / name)
 
     def fetch(self, folder: str) -> Path:
         refuse_unfinished_assets(self._base / folder)

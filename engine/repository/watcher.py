@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from engine.errors import EngineError
-from engine.repository.candidates import Candidate, is_transient
+from engine.repository.candidates import Candidate, examine, is_transient
 from engine.repository.config import ModelConfig, Polling
+from engine.repository.copies import Fingerprint
 from engine.repository.downloads import Downloads
 from engine.repository.memory import Releaser
 from engine.repository.policy import next_action
@@ -31,7 +32,7 @@ _DRAIN_SECONDS = 60.0
 _RECHECK_SECONDS = 0.1
 _REMOTE_RECHECK_SECONDS = 2.0
 _WRITER_RECHECK_SECONDS = 1.0
-_RESUME_SECONDS = 600.0  # after a load, in which a stalled copy of assets is noticed if it goes on
+_RESUME_SECONDS = 600.0  # after a load, in which a stalled copy is noticed if it goes on
 
 
 class Loader(Protocol):
@@ -178,7 +179,7 @@ class Watcher:
             earlier = None
         if earlier and earlier.is_due():
             return earlier  # its files are compared when its turn comes
-        files = await self._read(self._storage.fingerprint, folder)
+        files = await self._examine(self._storage, folder)
         if origin and not files.resumes(origin.files):
             return None
         if earlier and files == earlier.files:
@@ -190,7 +191,11 @@ class Watcher:
         """Objects appear whole, but files grow."""
         recent = time.monotonic() < origin.load_at + _RESUME_SECONDS
         local = origin.storage is self._storage and not is_remote(self._base_path)
-        return recent and local and bool(origin.files.assets)
+        return recent and local and bool(origin.files.assets or origin.files.is_doubtful)
+
+    async def _examine(self, storage: Storage, folder: str) -> Fingerprint:
+        served = self._origins[max(self._origins)] if self._origins else None
+        return await self._read(lambda name: examine(storage, name, served), folder)
 
     async def _load(self, version: int, candidate: Candidate) -> None:
         started, facilities = time.monotonic(), self._facilities
@@ -219,7 +224,7 @@ class Watcher:
 
     async def _is_unchanged(self, version: int, candidate: Candidate) -> bool:
         """If it has changed, the wait for quiet begins again."""
-        files = await self._read(candidate.storage.fingerprint, candidate.folder)
+        files = await self._examine(candidate.storage, candidate.folder)
         if files != candidate.files:
             load_at = time.monotonic() + files.quiet_seconds(urgent=False)
             self._candidates[version] = replace(candidate, files=files, load_at=load_at, attempts=0)

@@ -152,6 +152,24 @@ def test_an_asset_that_stops_at_a_block_is_waited_for(server, words):
     assert knows_the_last_word(server, "block")
 
 
+def test_a_copy_that_falls_short_of_the_served_version_is_waited_for(server, words):
+    stalled = {
+        "cut": words | {ASSET: words[ASSET][:1001]},
+        "cold": {name: data for name, data in words.items() if name != WARMUP},
+    }
+    for name in stalled:
+        write(server.folder / name / "1", words)
+    eventually(lambda: all(serving(server, name) == {1} for name in stalled))
+    for name, contents in stalled.items():
+        write(server.folder / name / "2", contents)
+    time.sleep(2 * SETTLED_SECONDS)
+    for name in stalled:
+        assert serving(server, name) == {1}
+        write(server.folder / name / "2", words)
+    eventually(lambda: all(serving(server, name) == {2} for name in stalled))
+    assert all(knows_the_last_word(server, name) for name in stalled)
+
+
 def test_an_asset_whose_copy_stalled_is_read_again(server, words):
     """Nothing in a bundle says how long a vocabulary is, so the short one does go live."""
     version = server.folder / "stalled" / "1"

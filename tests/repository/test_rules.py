@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from engine.errors import InvalidInput, LoadError
 from engine.repository import VersionPolicy
+from engine.repository.candidates import Candidate, examine
 from engine.repository.copies import (
     FileState,
     Fingerprint,
@@ -17,7 +18,7 @@ from engine.repository.copies import (
     refuse_unfinished_assets,
 )
 from engine.repository.policy import next_action
-from engine.repository.storage import checked_base_path, list_models, numbered
+from engine.repository.storage import LocalStorage, checked_base_path, list_models, numbered
 
 VERSIONS = st.sets(st.integers(0, 5))
 TEXT = "".join(f"wörd{number}\r\n" for number in range(2000)).encode()
@@ -112,6 +113,7 @@ def test_unfinished_text(data, expected):
 
 def files(age=0.0, has_holes=False, is_doubtful=False, **sizes):
     paths = {"graph": "saved_model.pb", "asset": "assets/words.txt", "notes": "README"}
+    paths["extra"] = "assets.extra/tf_serving_warmup_requests"
     changed = time.time_ns() - int(age * 1e9) if age else 0
     states = {paths[k]: FileState(n, changed, 0) for k, n in sizes.items()}
     return Fingerprint(states, has_holes, is_doubtful)
@@ -123,6 +125,7 @@ def files(age=0.0, has_holes=False, is_doubtful=False, **sizes):
         pytest.param(files(graph=1, asset=9), True, id="the asset grew"),
         pytest.param(files(graph=1, asset=9, notes=1), True, id="and other files came"),
         pytest.param(files(graph=1, asset=5, notes=1), False, id="only other files came"),
+        pytest.param(files(graph=1, asset=5, extra=1), True, id="warm-up requests came"),
         pytest.param(files(graph=2, asset=9), False, id="another model was put in its place"),
         pytest.param(files(graph=1), False, id="it is being deleted"),
     ],
@@ -168,6 +171,31 @@ def test_signs_of_a_stalled_copy(tmp_path, name, data, expected):
     if data is not None:
         (tmp_path / name).write_bytes(data)
     assert fingerprint(tmp_path).is_doubtful == expected
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        pytest.param({}, False, id="the same files"),
+        pytest.param({"assets/a": TEXT[:11]}, True, id="a short start"),
+        pytest.param({"assets/a": (TEXT * 999)[:-1]}, True, id="a long start"),
+        pytest.param({"assets/a": TEXT * 1001}, False, id="more words"),
+        pytest.param({"assets/a": b"fewer\nand others\n"}, False, id="other words"),
+        pytest.param({"assets/b": TEXT[:11]}, False, id="another asset"),
+        pytest.param({"assets.extra/warm": None}, True, id="one extra is lacking"),
+    ],
+)
+def test_a_version_that_falls_short_of_the_served_one(tmp_path, change, expected):
+    whole = {"assets/a": TEXT * 999, "assets.extra/warm": b"1", "assets.extra/batch": b"2"}
+    for folder, contents in {"1": whole, "2": whole | change}.items():
+        for name, data in contents.items():
+            if data is not None:
+                (tmp_path / folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (tmp_path / folder / name).write_bytes(data)
+    storage = LocalStorage(str(tmp_path))
+    served = Candidate(storage, "1", storage.fingerprint("1"), 0)
+    assert examine(storage, "2", served).is_doubtful == expected
+    assert not examine(storage, "2", None).is_doubtful
 
 
 def test_a_graph_with_a_chunk_missing_has_holes(tmp_path):
