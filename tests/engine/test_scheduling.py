@@ -16,6 +16,7 @@ from engine.errors import DeadlineExceeded, EngineError, Unavailable
 from engine.scheduling import BatchingParameters, Lane, QueueLimits, WorkerPool
 from engine.scheduling.adaptive_queue import AdaptiveQueue
 from engine.scheduling.cost import CostModel
+from engine.scheduling.expiry import Expiry
 from engine.scheduling.request import Request
 
 SPEC = TensorSpec(np.dtype("float32"), (None, None))
@@ -335,3 +336,29 @@ def test_the_batch_size_settles_on_the_fastest(seconds, least, most):
         costs.record(sizes[-1], seconds(sizes[-1]), backlog=True)
         costs.record(1, seconds(1) / 16, backlog=False)  # a lone call, on many cores
     assert least <= np.median(sizes[200:]) <= most
+
+
+@pytest.mark.parametrize(("count", "most_late"), [(1, 0.005), (40, 0.005), (2000, 0.05)])
+def test_a_waiting_request_fails_soon_after_its_deadline_and_never_before(
+    monkeypatch, count, most_late
+):
+    now, failed = [0.0], {}
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    loop = asyncio.new_event_loop()  # its timers follow the same clock
+
+    async def scenario():
+        expiry = Expiry()
+        for deadline in np.random.default_rng(0).uniform(0.001, 0.5, count):
+            request = Request({}, (), 1, None, 0, deadline, loop.create_future())
+            request.future.add_done_callback(lambda _, r=request: failed.setdefault(r, now[0]))
+            expiry.add(request)
+        while now[0] < 1:
+            now[0] += 0.0001
+            await asyncio.sleep(0)
+
+    loop.run_until_complete(scenario())
+    loop.close()
+    assert len(failed) == count
+    for request, when in failed.items():
+        assert isinstance(request.future.exception(), DeadlineExceeded)
+        assert 0 <= when - request.deadline <= most_late + 0.001
