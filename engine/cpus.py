@@ -1,13 +1,15 @@
-"""How many cores this process may really use."""
+"""How many cores this process may really use, and which threads get them first."""
 
 import math
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 _CGROUP = Path("/sys/fs/cgroup")
 # Each group of files holds a quota and its period: cgroup v2, then v1.
 _QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
+_NICER_BY = 5  # a third of the usual share of a contested core: a flood cannot starve the models
 
 
 def available_cpus(cgroup: Path = _CGROUP) -> int:
@@ -19,3 +21,14 @@ def available_cpus(cgroup: Path = _CGROUP) -> int:
             if quota > 0:
                 return min(cores or 1, math.ceil(quota / period))
     return cores or 1
+
+
+def give_way_to_requests() -> None:
+    """Lower the priority of this thread, and of those that it starts.
+
+    Reading and decoding requests is serial, so delaying it leaves other cores with nothing to do.
+    """
+    if sys.platform == "linux" and available_cpus() > 1:  # elsewhere, threads share one priority
+        with suppress(OSError):  # a sandbox may forbid it
+            usual = os.getpriority(os.PRIO_PROCESS, os.getpid())
+            os.setpriority(os.PRIO_PROCESS, 0, usual + _NICER_BY)

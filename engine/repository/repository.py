@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from engine.cpus import give_way_to_requests
 from engine.errors import FailedPrecondition, InvalidInput, NotFound
 from engine.repository.config import ModelConfig, Polling
 from engine.repository.downloads import Downloads
@@ -31,7 +32,7 @@ class Repository:
             loader,
             polling,
             ThreadPoolExecutor(_MAX_THREADS, "storage"),
-            ThreadPoolExecutor(load_threads or _MAX_THREADS, "load"),
+            ThreadPoolExecutor(load_threads or _MAX_THREADS, "load", give_way_to_requests),
             Releaser(),
             Downloads(polling.cache_directory),
         )

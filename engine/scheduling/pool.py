@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from engine.cpus import available_cpus
+from engine.cpus import available_cpus, give_way_to_requests
 from engine.scheduling.request import Queue, Request
 
 log = logging.getLogger(__name__)
@@ -50,6 +50,7 @@ class WorkerPool:
             thread.join(timeout)
 
     def _serve(self) -> None:
+        give_way_to_requests()
         while self._run_next():
             pass
 

@@ -1,8 +1,15 @@
 """Full queues, deadlines and disconnects."""
 
 import json
+import os
+import sys
+from collections import Counter
 from contextlib import ExitStack
 
+import psutil
+import pytest
+
+from engine.cpus import available_cpus
 from tests.server.clients import (
     answer,
     connect,
@@ -42,6 +49,19 @@ def test_a_full_queue_refuses_at_once_and_probes_answer(models):
             prediction(server).Predict(predict_request("count", end={"dtype": "DT_INT64"}))
         for probe in ("/health/live", "/health/ready", "/v1/models/count"):
             answer(get(server, probe))
+
+
+@pytest.mark.skipif(sys.platform != "linux" or available_cpus() < 2, reason="needs Linux and cores")
+def test_workers_give_way_to_the_threads_that_take_requests(models):
+    with serve(f"--model_repository={models}") as server:
+        pid = server.process.pid
+        own = os.getpriority(os.PRIO_PROCESS, 0)
+        levels = Counter(
+            os.getpriority(os.PRIO_PROCESS, thread.id) for thread in psutil.Process(pid).threads()
+        )
+        assert os.getpriority(os.PRIO_PROCESS, pid) == own
+        assert levels.keys() == {own, min(own + 5, 19)}
+        assert levels[min(own + 5, 19)] >= available_cpus()
 
 
 def test_a_deadline_stops_a_running_model(models):
