@@ -103,9 +103,9 @@ def onnx_ops(monkeypatch, caplog):
     def run(case):
         lowered, serialise = set(), backend.serialise
 
-        def recording(inputs, nodes, outputs):
-            model, weights = serialise(inputs, nodes, outputs)
-            lowered.update(n.op for n in nodes if n.op.rpartition(".")[2].encode() in model)
+        def recording(graph):
+            model, weights = serialise(graph)
+            lowered.update(n.op for n in graph.nodes if n.op.rpartition(".")[2].encode() in model)
             return model, weights
 
         check(case)

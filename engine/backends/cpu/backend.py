@@ -5,18 +5,20 @@ import logging
 import pkgutil
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from engine.backends.cpu import rules
+from engine.backends.cpu.early_layers import early_layers
 from engine.backends.cpu.fusions import FUSIONS
 from engine.backends.cpu.lowering import Lowering
-from engine.backends.cpu.onnx_graph import serialise
+from engine.backends.cpu.onnx_graph import OnnxGraph, serialise
 from engine.backends.cpu.runtime import create_session
 from engine.backends.cpu.sharing import SharedSession
 from engine.dtypes import Array
 from engine.graph import families
 from engine.graph.ir import Graph, Node, Tensor
-from engine.graph.shapes.registry import GIVING_UP
+from engine.graph.shapes.registry import GIVING_UP, shape
 from engine.ops.registry import Runner
 
 log = logging.getLogger(__name__)
@@ -44,23 +46,17 @@ class CpuBackend:
         return True
 
     def compile(self, region: Graph, fallback: Runner) -> Runner | None:
-        lowering = Lowering(region)
-        inputs = [(lowering.raw(tensor), tensor.shape) for tensor in region.inputs]
-        for node in region.nodes:
-            _lower_fused(lowering, node)
-        results = [lowering.stored[tensor] for tensor in region.outputs]
-        if lowering.refusals:
-            results.append(lowering.op("Max", *lowering.refusals))
-        outputs = [lowering.op("Identity", value) for value in results]
+        graph = _lower(region, early_layers(region))
         threads = self._threads if _is_heavy(region) else 1
         try:
-            session = create_session(*serialise(inputs, lowering.nodes, outputs), threads)
+            session = create_session(*serialise(graph), threads)
         except Exception as error:  # ONNX Runtime's errors share no other base class
             log.warning("%d ops stay on the reference kernels: %s", len(region.nodes), error)
             return None
         if threads > 1:
             session = SharedSession(session, threads)
-        return _Region(session, len(inputs), len(outputs), bool(lowering.refusals), fallback)
+        may_refuse = len(graph.outputs) > len(region.outputs)
+        return _Region(session, len(graph.inputs), len(graph.outputs), may_refuse, fallback)
 
 
 def _is_heavy(region: Graph) -> bool:
@@ -78,6 +74,32 @@ def _has_steps(matrices: Tensor) -> bool:
     """Whether each row of the batch is a long matrix of its own, as in a transformer."""
     steps = (matrices.shape or ())[1:-1]
     return any(not isinstance(size, int) or size >= _HEAVY_STEPS for size in steps)
+
+
+def _lower(region: Graph, by_rows: Graph | None = None) -> OnnxGraph:
+    """If it has guards, one more output is positive when the call is to be refused."""
+    lowering = Lowering(region)
+    inputs = [(lowering.raw(tensor), tensor.shape) for tensor in region.inputs]
+    inner = set(by_rows.nodes if by_rows else ())
+    for node in region.nodes:
+        if node not in inner:
+            _lower_fused(lowering, node)
+        elif by_rows and node is by_rows.nodes[0]:
+            _lower_row_by_row(lowering, by_rows)
+    results = [lowering.stored[tensor] for tensor in region.outputs]
+    if lowering.refusals:
+        results.append(lowering.op("Max", *lowering.refusals))
+    outputs = [lowering.op("Identity", value) for value in results]
+    return OnnxGraph(inputs, lowering.nodes, outputs)
+
+
+def _lower_row_by_row(g: Lowering, layers: Graph) -> None:
+    (image,), (result,), body = layers.inputs, layers.outputs, _lower(layers)
+    body = replace(body, inputs=[(body.inputs[0][0], (1, *shape(image)[1:]))])
+    rows, dtypes = g.along("Unsqueeze", image, [1]), [value.dtype for value in body.outputs]
+    results, *refusals = g.ops("Scan", [rows], dtypes, body=body, num_scan_inputs=1)
+    g.stored[result] = g.along("Squeeze", results, [1])
+    g.refusals += [g.op("ReduceMax", each, keepdims=0) for each in refusals]
 
 
 def _lower_fused(lowering: Lowering, node: Node) -> None:

@@ -31,32 +31,39 @@ class OnnxNode:
     attrs: dict[str, Any]
 
 
-def serialise(
-    inputs: Sequence[tuple[Value, Shape | None]],
-    nodes: Sequence[OnnxNode],
-    outputs: Sequence[Value],
-) -> tuple[bytes, dict[str, Array]]:
+@dataclass(frozen=True)
+class OnnxGraph:
+    inputs: Sequence[tuple[Value, Shape | None]]
+    nodes: Sequence[OnnxNode]
+    outputs: Sequence[Value]
+
+
+def serialise(graph: OnnxGraph) -> tuple[bytes, dict[str, Array]]:
     """The model and its large constants. Inputs are named `in0`..., and outputs `out0`..."""
     opsets = [{"domain": domain, "version": version} for domain, version in OPSETS.items()]
-    model = _Model(ir_version=_IR_VERSION, opset_import=opsets)
-    graph, weights = model.graph, dict[str, Array]()
-    graph.name = "region"
+    model, weights = _Model(ir_version=_IR_VERSION, opset_import=opsets), dict[str, Array]()
+    _write(model.graph, graph, "", weights)
+    return model.SerializeToString(), weights
+
+
+def _write(graph: Message, source: OnnxGraph, scope: str, weights: dict[str, Array] | None) -> None:
+    graph.name = f"{scope}region"
     names: dict[Value | None, str] = {None: ""}
 
     def name_of(value: Value | None) -> str:
         if value not in names:
-            names[value] = f"v{len(names)}"
+            names[value] = f"{scope}v{len(names)}"
             if value is not None and value.constant is not None:
                 _add_initializer(graph, names[value], value.constant, weights)
         return names[value]
 
-    for position, (value, shape) in enumerate(inputs):
-        names[value] = f"in{position}"
+    for position, (value, shape) in enumerate(source.inputs):
+        names[value] = f"{scope}in{position}"
         _describe(graph.input.add(name=names[value]), value.dtype, shape)
-    for position, value in enumerate(outputs):
-        names[value] = f"out{position}"
+    for position, value in enumerate(source.outputs):
+        names[value] = f"{scope}out{position}"
         _describe(graph.output.add(name=names[value]), value.dtype, None)
-    for node in _needed(nodes, outputs):
+    for node in _needed(source.nodes, source.outputs):
         sources, targets = list(map(name_of, node.inputs)), list(map(name_of, node.outputs))
         while not sources[-1]:  # an empty name for its bias keeps a convolution off the fast path
             sources.pop()
@@ -66,7 +73,6 @@ def serialise(
         )
         for name, attr in node.attrs.items():
             _add_attribute(stored, name, attr)
-    return model.SerializeToString(), weights
 
 
 def _needed(nodes: Sequence[OnnxNode], outputs: Sequence[Value]) -> list[OnnxNode]:
@@ -91,10 +97,12 @@ def _describe(info: Message, dtype: DType, shape: Shape | None) -> None:
                 tensor_type.shape.dim.add(dim_param=repr(size))
 
 
-def _add_initializer(graph: Message, name: str, array: Array, weights: dict[str, Array]) -> None:
+def _add_initializer(
+    graph: Message, name: str, array: Array, weights: dict[str, Array] | None
+) -> None:
     tensor = graph.initializer.add(name=name, dims=array.shape)
     tensor.data_type = ELEMENT_TYPES[array.dtype][0]
-    if array.nbytes <= _MAX_INLINE_BYTES:
+    if weights is None or array.nbytes <= _MAX_INLINE_BYTES:
         tensor.raw_data = array.tobytes()
     else:
         tensor.data_location = tensor.EXTERNAL
@@ -103,7 +111,9 @@ def _add_initializer(graph: Message, name: str, array: Array, weights: dict[str,
 
 
 def _add_attribute(node: Message, name: str, value: Any) -> None:
-    if isinstance(value, str):
+    if isinstance(value, OnnxGraph):  # only the outermost graph can be handed arrays
+        _write(node.attribute.add(name=name, type=_Attribute.GRAPH).g, value, f"{node.name}_", None)
+    elif isinstance(value, str):
         node.attribute.add(name=name, type=_Attribute.STRING, s=value.encode())
     elif isinstance(value, float):
         node.attribute.add(name=name, type=_Attribute.FLOAT, f=value)

@@ -48,6 +48,8 @@ def time_kernels(load_and_run: Callable[[], object]) -> list[KernelTime]:
 
     runs, seconds = defaultdict[str, int](int), defaultdict[str, float](float)
     for (kernel, *_), times in microseconds.items():
+        if kernel == "Scan":  # the kernels inside it are listed too
+            continue
         runs[kernel] += len(times)
         seconds[kernel] += len(times) * statistics.median(times) / 1e6  # the first run is slow
     return sorted((KernelTime(k, runs[k], seconds[k]) for k in runs), key=lambda k: -k.seconds)

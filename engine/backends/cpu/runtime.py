@@ -66,10 +66,12 @@ def create_session(model: bytes, weights: Mapping[str, Array], threads: int) -> 
     values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, arrays))
     if values:
         options.add_external_initializers(list(weights), values)
-    return onnxruntime.InferenceSession(
+    session = onnxruntime.InferenceSession(
         model,
         options,
         providers=["CPUExecutionProvider"],
         enable_fallback=False,
         disabled_optimizers=_SLOWER_FUSIONS,
     )
+    session._model_bytes = None  # it would keep them, with the weights that are inline
+    return session
