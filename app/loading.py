@@ -49,11 +49,13 @@ class VersionLoader:
         joins = settings.batching and (parameters is not None or not settings.enable_batching)
         lanes = {}
         for key, signature in model.signatures.items():
+            on_gpu = bool(signature.placement.gpus())
             lanes[key] = Lane(
                 signature,
-                self._gpu_pool if signature.placement.gpus() else self._pool,
+                self._gpu_pool if on_gpu else self._pool,
                 parameters=parameters,
                 batching=joins,
+                cores=1 if on_gpu else settings.threads or self._pool.workers,
                 limits=QueueLimits(settings.max_queued_requests, settings.max_queued_bytes),
                 observer=self._metrics.batch_observer(name, version, key),
             )

@@ -4,16 +4,18 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Hashable
+from itertools import pairwise
 
 from engine.errors import Unavailable
+from engine.scheduling.cost import CostModel
 from engine.scheduling.request import QueueLimits, Request
 
 
 class AdaptiveQueue:
     def __init__(
-        self, limits: QueueLimits, max_rows: Callable[[Hashable], int], workers: int
+        self, limits: QueueLimits, costs: Callable[[Hashable], CostModel], workers: int
     ) -> None:
-        self._limits, self._max_rows = limits, max_rows
+        self._limits, self._costs = limits, costs
         # Small batches on every core would leave none for the requests that could fill them.
         self._max_unfilled, self.running = max(workers // 2, 1), 0
         self._groups: dict[Hashable, deque[tuple[Request, int]]] = {}  # they take turns
@@ -28,22 +30,29 @@ class AdaptiveQueue:
             raise _full("max_queued_requests", limits.max_queued_requests)
         if self._requests and self._bytes + size > limits.max_queued_bytes:
             raise _full("max_queued_bytes", limits.max_queued_bytes)
-        self._groups.setdefault(request.group, deque()).append((request, size))
-        self._requests += 1
-        self._bytes += size
+        pieces = [request]
+        if (count := request.wanted_pieces) > 1:
+            request.group = None  # or the pieces would be joined again
+            cuts = [request.rows * number // count for number in range(count + 1)]
+            pieces, size = [request.piece(*bounds) for bounds in pairwise(cuts)], size // count
+        self._groups.setdefault(request.group, deque()).extend([(p, size) for p in pieces])
+        self._requests += count
+        self._bytes += size * count
         self._rows += request.rows
-        return [request]
+        return pieces
 
     def due(self) -> float:
         if self.running < self._max_unfilled:
             return 0.0
-        group = next(iter(self._groups))
-        return 0.0 if group is None or self._rows >= self._max_rows(group) else math.inf
+        if (group := next(iter(self._groups))) is None:
+            return 0.0
+        costs = self._costs(group)
+        return 0.0 if self._rows >= min(costs.max_rows, costs.ample_rows) else math.inf
 
     def take(self) -> list[Request]:
         group = next(iter(self._groups))
         waiting = self._groups.pop(group)
-        room = 0 if group is None else self._max_rows(group)
+        room = 0 if group is None else self._costs(group).max_rows
         batch: list[Request] = []
         # Under overload the oldest would expire as they ran, and none be answered. So once one
         # has spent half its time, the newest go first. Those that have expired leave at no cost.

@@ -5,9 +5,13 @@ from collections import deque
 _GAIN_PER_DOUBLING = 1.07  # what a batch twice the size must save on each row
 _MAX_BATCH_SECONDS = 0.1
 _MAX_ROWS = 1024
+_AMPLE_SECONDS = 2.5e-3  # a shorter batch takes more from the event loop than another core gives
+_AMPLE_SHARE = 4  # one under a quarter of the best size is mostly fixed cost
 _TINY_SECONDS, _SHORT_SECONDS = 200e-6, 1e-3
 _LEAST_SAMPLES, _KEPT_SAMPLES = 3, 9
-_EXPLORE_EVERY = 64  # batches; timings taken under another load go stale
+# Timings taken under another load go stale, so the sizes beside the best are tried again.
+_RETRY_CLOSE_EVERY, _RETRY_EVERY = 8, 64  # batches
+_CLOSE = 1.5  # times the best cost: noise alone can explain that much
 
 
 class CostModel:
@@ -15,6 +19,7 @@ class CostModel:
 
     def __init__(self) -> None:
         self.max_rows = 1
+        self.ample_rows = _MAX_ROWS  # so many are worth a core, though they fill no batch
         self.tiny_rows = 0  # so many rows take less than a hop to a worker and back
         self.short_rows = 0  # and so many do not hold up the event loop
         self._samples: dict[int, deque[float]] = {}
@@ -38,12 +43,15 @@ class CostModel:
     def _choose(self, costs: dict[int, float]) -> None:
         self._batches += 1
         chosen = best = min(costs, key=lambda b: costs[b] * _GAIN_PER_DOUBLING**b)
-        if best + 1 not in costs or self._batches % _EXPLORE_EVERY == 0:
+        is_close = costs.get(best + 1, 0) < costs[best] * _CLOSE
+        period = _RETRY_CLOSE_EVERY if is_close else _RETRY_EVERY
+        if best + 1 not in costs or self._batches % period == 0:
             chosen += 1
-        elif self._batches % _EXPLORE_EVERY == _EXPLORE_EVERY // 2:
+        elif self._batches % _RETRY_EVERY == _RETRY_EVERY // 2 + 1:
             chosen = max(best - 1, 0)
         affordable = int(_MAX_BATCH_SECONDS / costs[best])
         self.max_rows = max(1, min(1 << chosen, affordable, _MAX_ROWS))
+        self.ample_rows = max(int(_AMPLE_SECONDS / costs[best]), self.max_rows // _AMPLE_SHARE)
 
 
 def _rows_within(limit: float, rows: int, seconds: float) -> int:

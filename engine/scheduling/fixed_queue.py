@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 from engine.errors import InvalidInput, Unavailable
@@ -74,7 +74,7 @@ class FixedQueue:
 
         pieces, cuts = [request], sorted({0, *starts, request.rows})
         if len(cuts) > 2:
-            pieces = [_piece(request, *bounds) for bounds in pairwise(cuts)]
+            pieces = [request.piece(*bounds) for bounds in pairwise(cuts)]
         for piece in pieces:
             if piece.rows > room:
                 if batches:
@@ -114,9 +114,3 @@ class FixedQueue:
         sizes = self._parameters.allowed_batch_sizes
         position = bisect_left(sizes, rows)
         return sizes[position] if position < len(sizes) else rows
-
-
-def _piece(request: Request, start: int, stop: int) -> Request:
-    inputs = {alias: array[start:stop] for alias, array in request.inputs.items()}
-    future = request.future.get_loop().create_future()
-    return replace(request, inputs=inputs, rows=stop - start, future=future)

@@ -3,14 +3,14 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
 
 from engine.dtypes import DType
-from engine.errors import EngineError, Unavailable
+from engine.errors import EngineError, InvalidInput, Unavailable
 from engine.model.signature import Signature, Tensors
 from engine.scheduling.adaptive_queue import AdaptiveQueue
 from engine.scheduling.batch import BatchReport, Outcome, run_batch
@@ -19,6 +19,7 @@ from engine.scheduling.expiry import Expiry
 from engine.scheduling.fixed_queue import BatchingParameters, FixedQueue
 from engine.scheduling.pool import WorkerPool
 from engine.scheduling.request import Queue, QueueLimits, Request
+from engine.scheduling.splitting import Splitting
 
 _TIMED_GROUPS = 64
 _KNOWN_FORMS = 256
@@ -30,6 +31,7 @@ class Lane:
 
     Without `parameters`, requests are joined only where the graph proves that rows are
     independent. With them, that is the operator's word, and their sizes and wait apply.
+    Without them, one request's rows may also be shared out among up to `cores` workers.
     `observer` is called on whichever thread ran the batch.
     """
 
@@ -40,16 +42,17 @@ class Lane:
         *,
         parameters: BatchingParameters | None = None,
         batching: bool = True,
+        cores: int = 1,
         limits: QueueLimits = QueueLimits(),  # noqa: B008 (frozen)
         observer: Callable[[BatchReport], None] | None = None,
     ) -> None:
         self.signature = signature
         self.in_flight = 0
         self._pool, self._observer = pool, observer
-        costs = self._costs = lru_cache(_TIMED_GROUPS)(lambda _group: CostModel())
+        self._costs = lru_cache(_TIMED_GROUPS)(lambda _group: CostModel())
         self._queue: Queue
         if parameters is None:
-            self._queue = AdaptiveQueue(limits, lambda g: costs(g).max_rows, pool.workers)
+            self._queue = AdaptiveQueue(limits, self._costs, pool.workers)
             self._joins = batching and signature.unbatchable_reason is None
         else:
             self._queue = FixedQueue(parameters, limits)
@@ -57,6 +60,8 @@ class Lane:
             self._joins = batching and signature.has_row_outputs and not signature.stateful
         self._trusts_rows = parameters is not None
         self._may_inline = parameters is None and signature.cost_follows_shapes
+        self._cores = min(cores, pool.workers) if parameters is None else 1
+        self._splitting = lru_cache(_TIMED_GROUPS)(lambda _group, _size, cores: Splitting(cores))
         self._inline: dict[Hashable, list[Request]] = {}
         self._expiry = Expiry()
         self._classify = lru_cache(_KNOWN_FORMS)(self._rows_and_group)
@@ -80,14 +85,23 @@ class Lane:
                     loop.call_soon(self._run_inline)
                 self._inline.setdefault(group, []).append(request)
                 return await request.future
-            pieces = self._pool.put(self._queue, request, self._work)
-            if len(pieces) > 1:
-                return await self._rejoin(request, pieces)
-            self._expiry.add(request)
-            return await request.future
+            if rows > 1 and group is not None and (cores := self._cores // self.in_flight) > 1:
+                splitting = self._splitting(group, rows.bit_length(), cores)
+                request.wanted_pieces = splitting.pieces(rows)
+                results = await self._submit(request)
+                splitting.record(rows, request.wanted_pieces, time.monotonic() - request.arrival)
+                return results
+            return await self._submit(request)
         finally:
             self.in_flight -= 1
             self._expiry.discard(request)
+
+    def _submit(self, request: Request) -> Awaitable[Tensors]:
+        pieces = self._pool.put(self._queue, request, self._work)
+        if len(pieces) > 1:
+            return self._rejoin(request, pieces)
+        self._expiry.add(request)
+        return request.future
 
     def _rows_and_group(self, form: _Form, outputs: tuple[str, ...]) -> tuple[int, Hashable | None]:
         """Also checks the request."""
@@ -109,8 +123,7 @@ class Lane:
                 continue
             for request in requests:
                 try:
-                    self._pool.put(self._queue, request, self._work)
-                    self._expiry.add(request)
+                    self._submit(request)
                 except Unavailable as error:
                     _settle([(request, error)])
 
@@ -119,16 +132,18 @@ class Lane:
             self._expiry.add(piece)
         try:
             parts = await asyncio.gather(*(piece.future for piece in pieces))
+        except InvalidInput:
+            if request.wanted_pieces == 1:  # the operator's sizes hold even now
+                raise
+            parts = []  # the message counts rows from the start of its piece
         finally:
             for piece in pieces:
                 piece.future.cancel()
                 self._expiry.discard(piece)
-        if _are_rows(parts, pieces):
+        if parts and _are_rows(parts, pieces):
             return {alias: np.concatenate([part[alias] for part in parts]) for alias in parts[0]}
-        request.group = None
-        self._pool.put(self._queue, request, self._work)
-        self._expiry.add(request)
-        return await request.future
+        request.group, request.wanted_pieces = None, 1
+        return await self._submit(request)
 
     def _work(self, requests: list[Request]) -> None:
         outcomes = run_batch(self.signature, requests, self._queue.padded_size, self._report)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from engine.dtypes import STRING
@@ -26,6 +26,12 @@ class Request:
     arrival: float
     deadline: float
     future: "asyncio.Future[Tensors]"
+    wanted_pieces: int = 1  # for as many workers to share
+
+    def piece(self, start: int, stop: int) -> "Request":
+        inputs = {alias: array[start:stop] for alias, array in self.inputs.items()}
+        future = self.future.get_loop().create_future()
+        return replace(self, inputs=inputs, rows=stop - start, future=future)
 
     def size_in_bytes(self) -> int:
         size = 0

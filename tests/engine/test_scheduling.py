@@ -183,7 +183,8 @@ async def test_expired_and_abandoned_requests_never_run(pool, large_batches):
 @pytest.mark.parametrize(("waited", "order"), [(400, [0, 1, 2]), (600, [2, 1, 0])])
 @on_loop
 async def test_the_newest_go_first_once_the_oldest_has_spent_half_its_time(waited, order):
-    queue, arrival = AdaptiveQueue(QueueLimits(), lambda _: 1, 1), time.monotonic() - waited
+    queue = AdaptiveQueue(QueueLimits(), lambda _: CostModel(), 1)
+    arrival = time.monotonic() - waited
     loop = asyncio.get_running_loop()
     sent = [Request({}, (), 1, (), arrival, arrival + 1000, loop.create_future()) for _ in order]
     for request in sent:
@@ -191,9 +192,10 @@ async def test_the_newest_go_first_once_the_oldest_has_spent_half_its_time(waite
     assert [queue.take() for _ in sent] == [[sent[position]] for position in order]
 
 
+@pytest.mark.parametrize("sizes", [{"max_rows": 3}, {"max_rows": 8, "ample_rows": 3}])
 @on_loop
-async def test_only_a_full_batch_takes_the_last_worker(monkeypatch):
-    monkeypatch.setattr(CostModel, "record", lambda self, *_: setattr(self, "max_rows", 3))
+async def test_only_a_full_or_ample_batch_takes_the_last_worker(monkeypatch, sizes):
+    monkeypatch.setattr(CostModel, "record", lambda self, *_: vars(self).update(sizes))
     model, workers = Doubler(), WorkerPool(2)
     lane = Lane(signature(model), workers)
     async with busy(lane, model):
@@ -336,6 +338,29 @@ def test_the_batch_size_settles_on_the_fastest(seconds, least, most):
         costs.record(sizes[-1], seconds(sizes[-1]), backlog=True)
         costs.record(1, seconds(1) / 16, backlog=False)  # a lone call, on many cores
     assert least <= np.median(sizes[200:]) <= most
+
+
+def test_a_size_that_noise_made_look_slow_is_soon_tried_again():
+    costs = CostModel()
+    for number in range(100):
+        noise = 1.8 if costs.max_rows == 4 and number < 20 else 1
+        costs.record(costs.max_rows, noise * (1e-3 + 4e-4 * costs.max_rows), backlog=True)
+    assert costs.max_rows >= 16
+
+
+@pytest.mark.parametrize(
+    ("seconds", "least", "most"),
+    [
+        pytest.param(lambda rows: 2e-4 + 5e-4 * rows, 2, 8, id="rows that are much work"),
+        pytest.param(lambda rows: 2e-5 + 1e-5 * rows, 128, 512, id="rows that are little work"),
+        pytest.param(lambda rows: 1e-2 + 5e-4 * rows, 16, 64, id="a fixed cost to spread"),
+    ],
+)
+def test_an_ample_batch_is_long_and_not_mostly_fixed_cost(seconds, least, most):
+    costs = CostModel()
+    for _ in range(100):
+        costs.record(costs.max_rows, seconds(costs.max_rows), backlog=True)
+    assert least <= costs.ample_rows <= most
 
 
 @pytest.mark.parametrize(("count", "most_late"), [(1, 0.005), (40, 0.005), (2000, 0.05)])
