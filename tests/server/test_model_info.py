@@ -49,9 +49,9 @@ def test_status_is_the_same_on_both_protocols(server, path, choice, versions):
     assert answer(get(server, f"/v1/models/times{path}")) == as_json(response)
 
 
-@pytest.mark.parametrize("name", ["digits", "prices"])
+@pytest.mark.parametrize("name", ["digits", "prices", "echo"])
 def test_metadata_is_what_the_bundle_stores(server, models, name):
-    folder = DIGITS / "2" if name == "digits" else models / "prices/1"
+    folder = DIGITS / "2" if name == "digits" else models / name / "1"
     stored = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
     expected = get_model_metadata_pb2.SignatureDefMap(
         signature_def=stored.meta_graphs[0].signature_def
