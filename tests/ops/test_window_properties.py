@@ -49,6 +49,17 @@ def test_depthwise_convolution(batch, sizes, filter_shape, stride, data):
     )
 
 
+@pytest.mark.parametrize("op", ["Conv2D", "DepthwiseConv2dNative", "MaxPool", "AvgPool"])
+@pytest.mark.parametrize(("window", "stride"), [(2, 3), (2, 4), (3, 8), (1, 4)])
+def test_windows_with_gaps_between_them_start_at_the_edge(op, window, stride):
+    arguments = {"value" if op == "AvgPool" else "input": floats(2, 8, 16, 8)}
+    if "Conv" in op:
+        arguments["filter"] = const(floats(window, window, 8, 2))
+    else:
+        arguments["ksize"] = [1, window, window, 1]
+    agree(op, strides=[1, stride, stride, 1], padding="SAME", **arguments)
+
+
 @given(BATCHES, st.sampled_from([2, 3]), PADDINGS, st.data())
 def test_transposed_convolution(batch, rank, padding, data):
     sizes, strides = data.draw(integers(rank, 3, 7)), data.draw(spatial(rank, 3))

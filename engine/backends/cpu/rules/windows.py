@@ -42,7 +42,8 @@ def _geometry(g: Lowering, image: Tensor, window: Window) -> dict[str, Any]:
         attrs["dilations"] = window.dilations
     pads = window.pads_for(window.split(shape(image))[1])
     if pads is None:
-        if "dilations" in attrs:
+        # Where windows leave gaps, ONNX Runtime pads by a negative amount, and so shifts them.
+        if "dilations" in attrs or any(map(int.__lt__, window.sizes, window.strides)):
             raise Unknown
         return attrs | {"auto_pad": "SAME_UPPER"}
     # With a stride, ONNX Runtime rounds an image that is too small up to one output.
@@ -200,8 +201,6 @@ def pool(g: Lowering, node: Node) -> Value:
         pad >= size for pad, size in zip(geometry.get("pads", ()), window.sizes * 2, strict=False)
     ):
         raise Unknown
-    if "auto_pad" in geometry and any(map(int.__lt__, window.sizes, window.strides)):
-        raise Unknown  # ONNX Runtime would pad by a negative amount
     source = channels_first(g, image, window.rank, window.channels_last)
     result = g.op("MaxPool" if node.op.startswith("Max") else "AveragePool", source, **geometry)
     return channels_back(g, result, window.rank, window.channels_last)
