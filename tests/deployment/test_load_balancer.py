@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from contextlib import ExitStack, contextmanager
 
 import grpc
@@ -88,12 +89,11 @@ def test_a_rollout_and_restarts_fail_no_request(tmp_path):
 
             replicas[0].process.kill()
             replicas[0].process.wait()
+            # Its sockets take calls until the kernel has closed them, tens of milliseconds on.
+            gone = time.monotonic()
             record.flows(2)
-            lost = list(record.failures)
             record.flows(2)
-        # A client has one request in flight at a time.
-        assert len({client for client, _ in lost}) == len(lost)
-        assert record.failures == lost
+        assert [error for sent, error in record.failures if sent > gone] == []
 
 
 def test_grpc_calls_leave_a_replica_before_it_stops(tmp_path):

@@ -72,7 +72,7 @@ def publish(source, destination):
 @dataclass
 class Traffic:
     answers: list = field(default_factory=list)  # (client, export)
-    failures: list = field(default_factory=list)  # (client, error)
+    failures: list = field(default_factory=list)  # (when the request was sent, error)
     clients: int = 0
 
     def flows(self, export=None):
@@ -96,14 +96,14 @@ def traffic(url, address, clients=4):
     def run(client):
         with requests.Session() as session, grpc.insecure_channel(address, options) as channel:
             for turn in count(client):
-                row = turn % len(PIXELS)
+                row, sent = turn % len(PIXELS), time.monotonic()
                 try:
                     if client % 2:
                         record.answers.append((client, ask_grpc(channel, row)))
                     else:
                         record.answers.append((client, ask_rest(url, row, session=session)))
                 except Exception as error:
-                    record.failures.append((client, error))
+                    record.failures.append((sent, error))
                 if stop.is_set():
                     return
                 time.sleep(0.002)
