@@ -8,7 +8,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from app.rpc.transport import Handler, Rpc
-from engine.protos import POOL
+from engine.protos import POOL, add_file
 
 _HEALTH, _REFLECTION = "grpc.health.v1.Health", "grpc.reflection.v1alpha.ServerReflection"
 
@@ -57,7 +57,7 @@ class StandardServices:
         from grpc_reflection.v1alpha import reflection, reflection_pb2
 
         for module in (health_pb2, reflection_pb2):
-            POOL.AddSerializedFile(module.DESCRIPTOR.serialized_pb)
+            add_file(module.DESCRIPTOR.serialized_pb)
         return reflection.ReflectionServicer([*self._names, _HEALTH, _REFLECTION], POOL)
 
     async def _reflect(self, rpc: Rpc) -> None:

@@ -14,7 +14,7 @@ from engine.ops.array_arguments import filled, in_range, of_shape
 from engine.ops.context import Context
 from engine.ops.registry import op
 from engine.ops.string_tensors import as_bytes, items, shaped
-from engine.protos import POOL
+from engine.protos import POOL, classes_to_hold
 
 _Field = descriptor_pb2.FieldDescriptorProto
 _ON_THE_WIRE = {
@@ -30,14 +30,17 @@ class _Schema:
     fields: list[Any]
     # A class in which each of those is repeated and opaque: it shows what was really sent.
     flat: Any
+    held_classes: list[Any]
 
 
 @lru_cache(64)
 def _schema(descriptors: bytes | None, message_type: str, names: tuple[str, ...]) -> _Schema:
     pool = POOL if descriptors is None else descriptor_pool.DescriptorPool()
+    held: list[Any] = []
     try:
         for file in descriptor_pb2.FileDescriptorSet.FromString(descriptors or b"").file:
-            pool.Add(file)
+            messages = pool.AddSerializedFile(file.SerializeToString()).message_types_by_name
+            held.extend(classes_to_hold(messages.values()))
         message = pool.FindMessageTypeByName(message_type)
         fields = [message.fields_by_name.get(n) or pool.FindExtensionByName(n) for n in names]
     except (DecodeError, KeyError) as error:
@@ -51,7 +54,7 @@ def _schema(descriptors: bytes | None, message_type: str, names: tuple[str, ...]
     classes = map(
         message_factory.GetMessageClass, (message, compiled.message_types_by_name["Flat"])
     )
-    return _Schema(next(classes), fields, next(classes))
+    return _Schema(next(classes), fields, next(classes), held)
 
 
 def _descriptors(source: str, context: Context) -> bytes | None:

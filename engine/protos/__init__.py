@@ -4,6 +4,7 @@ They live in a private pool, so TensorFlow or ONNX can be imported into the same
 `tools/build_protos.py` compiles each folder's `.proto` files into its `descriptors.binpb`.
 """
 
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -11,6 +12,23 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 Message: TypeAlias = Any  # the classes are made at run time
 POOL = descriptor_pool.DescriptorPool()
+_held_classes: list[Any] = []
+
+
+def classes_to_hold(messages: Iterable[Any]) -> Iterator[Any]:
+    """The classes of these descriptors and of those nested in them. Keep them with their pool.
+
+    Protobuf refers to a class weakly, and still hands it out while the garbage collector takes it
+    apart. A thread that uses it then ends the process with a segmentation fault.
+    """
+    for message in messages:
+        yield message_factory.GetMessageClass(message)
+        yield from classes_to_hold(message.nested_types)
+
+
+def add_file(serialized: bytes) -> None:
+    file = POOL.AddSerializedFile(serialized)
+    _held_classes.extend(classes_to_hold(file.message_types_by_name.values()))
 
 
 def add_descriptors(folder: Path) -> None:
@@ -19,7 +37,7 @@ def add_descriptors(folder: Path) -> None:
         try:
             POOL.FindFileByName(file.name)
         except KeyError:
-            POOL.Add(file)
+            add_file(file.SerializeToString())
 
 
 def message_class(full_name: str) -> Any:
