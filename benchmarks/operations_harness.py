@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -123,7 +124,9 @@ async def serve(
             for _, writer in server.idle:
                 writer.close()
             process.kill()
-            process.wait()
+            if (status := process.wait()) != -signal.SIGKILL and server.start_seconds:
+                log.seek(0)
+                print(f"{log.read()[-4000:]}\nThe server ended with {status!r}.", file=sys.stderr)
 
 
 @asynccontextmanager
