@@ -5,14 +5,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from engine.backends.cpu.runtime import ELEMENT_TYPES, OPSETS
 from engine.dtypes import Array, DType
 from engine.graph.dims import Shape
 from engine.protos import Message, add_descriptors, message_class
+from engine.varint import write_varint
 
 add_descriptors(Path(__file__).parent)
-_Model = message_class("onnx.ModelProto")
-_Attribute = message_class("onnx.AttributeProto")
+_Model, _Graph, _Node, _Attribute, _Tensor = (
+    message_class(f"onnx.{name}Proto") for name in ("Model", "Graph", "Node", "Attribute", "Tensor")
+)
+_LENGTH_DELIMITED = 2  # the wire type of bytes and of messages
 _IR_VERSION = 10
 _MAX_INLINE_BYTES = 1024  # larger constants are handed over as arrays, past protobuf's limits
 
@@ -42,19 +47,26 @@ def serialise(graph: OnnxGraph) -> tuple[bytes, dict[str, Array]]:
     """The model and its large constants. Inputs are named `in0`..., and outputs `out0`..."""
     opsets = [{"domain": domain, "version": version} for domain, version in OPSETS.items()]
     model, weights = _Model(ir_version=_IR_VERSION, opset_import=opsets), dict[str, Array]()
-    _write(model.graph, graph, "", weights)
-    return model.SerializeToString(), weights
+    pieces = _field(_Model.GRAPH_FIELD_NUMBER, _graph(graph, "", weights))
+    return b"".join([model.SerializeToString(), *pieces]), weights
 
 
-def _write(graph: Message, source: OnnxGraph, scope: str, weights: dict[str, Array] | None) -> None:
-    graph.name = f"{scope}region"
+def _field(number: int, pieces: list[bytes]) -> list[bytes]:
+    """Protobuf would hold the GIL, and so every request, while it copied megabytes of weights."""
+    size = sum(map(len, pieces))
+    return [write_varint(number << 3 | _LENGTH_DELIMITED) + write_varint(size), *pieces]
+
+
+def _graph(source: OnnxGraph, scope: str, weights: dict[str, Array] | None) -> list[bytes]:
+    graph, pieces = _Graph(name=f"{scope}region"), list[bytes]()
     names: dict[Value | None, str] = {None: ""}
 
     def name_of(value: Value | None) -> str:
         if value not in names:
             names[value] = f"{scope}v{len(names)}"
             if value is not None and value.constant is not None:
-                _add_initializer(graph, names[value], value.constant, weights)
+                tensor = _tensor(names[value], value.constant, weights)
+                pieces.extend(_field(_Graph.INITIALIZER_FIELD_NUMBER, tensor))
         return names[value]
 
     for position, (value, shape) in enumerate(source.inputs):
@@ -65,14 +77,24 @@ def _write(graph: Message, source: OnnxGraph, scope: str, weights: dict[str, Arr
         _describe(graph.output.add(name=names[value]), value.dtype, None)
     for node in _needed(source.nodes, source.outputs):
         sources, targets = list(map(name_of, node.inputs)), list(map(name_of, node.outputs))
-        while not sources[-1]:  # an empty name for its bias keeps a convolution off the fast path
-            sources.pop()
-        domain, _, op = node.op.rpartition(".")
-        stored = graph.node.add(
-            domain=domain, op_type=op, name=targets[0], input=sources, output=targets
-        )
-        for name, attr in node.attrs.items():
+        pieces += _field(_Graph.NODE_FIELD_NUMBER, _node(node, sources, targets))
+    return [graph.SerializeToString(), *pieces]
+
+
+def _node(node: OnnxNode, sources: list[str], targets: list[str]) -> list[bytes]:
+    while not sources[-1]:  # an empty name for its bias keeps a convolution off the fast path
+        sources.pop()
+    domain, _, op = node.op.rpartition(".")
+    stored = _Node(domain=domain, op_type=op, name=targets[0], input=sources, output=targets)
+    pieces: list[bytes] = []
+    for name, attr in node.attrs.items():
+        if isinstance(attr, OnnxGraph):  # only the outermost graph can be handed arrays
+            head = _Attribute(name=name, type=_Attribute.GRAPH).SerializeToString()
+            body = _field(_Attribute.G_FIELD_NUMBER, _graph(attr, f"{stored.name}_", None))
+            pieces += _field(_Node.ATTRIBUTE_FIELD_NUMBER, [head, *body])
+        else:
             _add_attribute(stored, name, attr)
+    return [stored.SerializeToString(), *pieces]
 
 
 def _needed(nodes: Sequence[OnnxNode], outputs: Sequence[Value]) -> list[OnnxNode]:
@@ -97,23 +119,19 @@ def _describe(info: Message, dtype: DType, shape: Shape | None) -> None:
                 tensor_type.shape.dim.add(dim_param=repr(size))
 
 
-def _add_initializer(
-    graph: Message, name: str, array: Array, weights: dict[str, Array] | None
-) -> None:
-    tensor = graph.initializer.add(name=name, dims=array.shape)
-    tensor.data_type = ELEMENT_TYPES[array.dtype][0]
+def _tensor(name: str, array: Array, weights: dict[str, Array] | None) -> list[bytes]:
+    tensor = _Tensor(name=name, dims=array.shape, data_type=ELEMENT_TYPES[array.dtype][0])
     if weights is None or array.nbytes <= _MAX_INLINE_BYTES:
-        tensor.raw_data = array.tobytes()
-    else:
-        tensor.data_location = tensor.EXTERNAL
-        tensor.external_data.add(key="location", value="memory")
-        weights[name] = array
+        data = np.ascontiguousarray(array).tobytes()  # `tobytes` would transpose under the GIL
+        return [tensor.SerializeToString(), *_field(_Tensor.RAW_DATA_FIELD_NUMBER, [data])]
+    tensor.data_location = tensor.EXTERNAL
+    tensor.external_data.add(key="location", value="memory")
+    weights[name] = array
+    return [tensor.SerializeToString()]
 
 
 def _add_attribute(node: Message, name: str, value: Any) -> None:
-    if isinstance(value, OnnxGraph):  # only the outermost graph can be handed arrays
-        _write(node.attribute.add(name=name, type=_Attribute.GRAPH).g, value, f"{node.name}_", None)
-    elif isinstance(value, str):
+    if isinstance(value, str):
         node.attribute.add(name=name, type=_Attribute.STRING, s=value.encode())
     elif isinstance(value, float):
         node.attribute.add(name=name, type=_Attribute.FLOAT, f=value)
