@@ -9,7 +9,7 @@ from engine import dtypes, limits
 from engine.dtypes import BFLOAT16, STRING, Array, DType
 from engine.errors import InvalidInput, Unimplemented
 from engine.protos import Message
-from engine.varint import read_varints, write_varint
+from engine.varint import field_header, read_varints, write_varint
 
 _MAX_RANK = 64  # NumPy's limit
 # The repeated field that holds each dtype, and the type of that field's items.
@@ -137,8 +137,8 @@ def fill_proto(tensor: Message, array: Array, as_content: bool = False) -> None:
         tensor.tensor_content = array.tobytes()
     elif item.kind == "f":
         # A packed float field is the array's own bytes, so no Python float is ever made.
-        key = tensor.DESCRIPTOR.fields_by_name[field].number << 3 | 2
-        tensor.MergeFromString(write_varint(key) + write_varint(array.nbytes) + array.tobytes())
+        number = tensor.DESCRIPTOR.fields_by_name[field].number
+        tensor.MergeFromString(field_header(number, array.nbytes) + array.tobytes())
     else:
         flat = array.ravel().view(np.uint16) if field == "half_val" else array.ravel()
         getattr(tensor, field).extend(flat.tolist())

@@ -1,6 +1,7 @@
 """Base-128 integers, as in protobuf and LevelDB."""
 
 _MAX_BYTES = 10
+_LENGTH_DELIMITED = 2  # protobuf's wire type for bytes, messages and packed numbers
 
 
 def read_varint(data: bytes | memoryview, position: int) -> tuple[int, int]:
@@ -28,3 +29,8 @@ def write_varint(number: int) -> bytes:
         number >>= 7
     encoded.append(number)
     return bytes(encoded)
+
+
+def field_header(number: int, size: int) -> bytes:
+    """What precedes the `size` bytes of a protobuf field."""
+    return write_varint(number << 3 | _LENGTH_DELIMITED) + write_varint(size)

@@ -16,7 +16,7 @@ from engine.limits import check_allocation
 from engine.model.signature import Tensors
 from engine.protos import Message
 from engine.tensor_proto import fill_proto, filled, filled_size, stored_values
-from engine.varint import write_varint
+from engine.varint import field_header
 
 Shapes = dict[str, tuple[int, ...]]
 _PredictRequest, _PredictResponse = serving("PredictRequest"), serving("PredictResponse")
@@ -140,7 +140,7 @@ def _output_head(alias: str, dtype: DType, shape: tuple[int, ...], field: int) -
     size = math.prod(shape) * dtype.itemsize
 
     def opened(number: int, start: bytes) -> bytes:
-        return write_varint(number << 3 | 2) + write_varint(len(start) + size) + start
+        return field_header(number, len(start) + size) + start
 
     entry = _InputsEntry(key=alias)
     described = type(entry.value)(

@@ -14,7 +14,7 @@ from engine.ops.array_arguments import filled, in_range, of_shape
 from engine.ops.context import Context
 from engine.ops.registry import op
 from engine.ops.string_tensors import as_bytes, items, shaped
-from engine.protos import POOL, classes_to_hold
+from engine.protos import POOL, add_file
 
 _Field = descriptor_pb2.FieldDescriptorProto
 _ON_THE_WIRE = {
@@ -39,8 +39,7 @@ def _schema(descriptors: bytes | None, message_type: str, names: tuple[str, ...]
     held: list[Any] = []
     try:
         for file in descriptor_pb2.FileDescriptorSet.FromString(descriptors or b"").file:
-            messages = pool.AddSerializedFile(file.SerializeToString()).message_types_by_name
-            held.extend(classes_to_hold(messages.values()))
+            add_file(file.SerializeToString(), pool, held)
         message = pool.FindMessageTypeByName(message_type)
         fields = [message.fields_by_name.get(n) or pool.FindExtensionByName(n) for n in names]
     except (DecodeError, KeyError) as error:

@@ -15,20 +15,19 @@ POOL = descriptor_pool.DescriptorPool()
 _held_classes: list[Any] = []
 
 
-def classes_to_hold(messages: Iterable[Any]) -> Iterator[Any]:
-    """The classes of these descriptors and of those nested in them. Keep them with their pool.
+def add_file(serialized: bytes, pool: Any = POOL, held: list[Any] = _held_classes) -> None:
+    """The file's message classes go into `held`, which must live as long as the pool.
 
     Protobuf refers to a class weakly, and still hands it out while the garbage collector takes it
     apart. A thread that uses it then ends the process with a segmentation fault.
     """
+    held.extend(_classes(pool.AddSerializedFile(serialized).message_types_by_name.values()))
+
+
+def _classes(messages: Iterable[Any]) -> Iterator[Any]:
     for message in messages:
         yield message_factory.GetMessageClass(message)
-        yield from classes_to_hold(message.nested_types)
-
-
-def add_file(serialized: bytes) -> None:
-    file = POOL.AddSerializedFile(serialized)
-    _held_classes.extend(classes_to_hold(file.message_types_by_name.values()))
+        yield from _classes(message.nested_types)
 
 
 def add_descriptors(folder: Path) -> None:

@@ -11,13 +11,12 @@ from engine.backends.cpu.runtime import ELEMENT_TYPES, OPSETS
 from engine.dtypes import Array, DType
 from engine.graph.dims import Shape
 from engine.protos import Message, add_descriptors, message_class
-from engine.varint import write_varint
+from engine.varint import field_header
 
 add_descriptors(Path(__file__).parent)
 _Model, _Graph, _Node, _Attribute, _Tensor = (
     message_class(f"onnx.{name}Proto") for name in ("Model", "Graph", "Node", "Attribute", "Tensor")
 )
-_LENGTH_DELIMITED = 2  # the wire type of bytes and of messages
 _IR_VERSION = 10
 _MAX_INLINE_BYTES = 1024  # larger constants are handed over as arrays, past protobuf's limits
 
@@ -53,8 +52,7 @@ def serialise(graph: OnnxGraph) -> tuple[bytes, dict[str, Array]]:
 
 def _field(number: int, pieces: list[bytes]) -> list[bytes]:
     """Protobuf would hold the GIL, and so every request, while it copied megabytes of weights."""
-    size = sum(map(len, pieces))
-    return [write_varint(number << 3 | _LENGTH_DELIMITED) + write_varint(size), *pieces]
+    return [field_header(number, sum(map(len, pieces))), *pieces]
 
 
 def _graph(source: OnnxGraph, scope: str, weights: dict[str, Array] | None) -> list[bytes]:
