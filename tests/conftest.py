@@ -6,7 +6,10 @@ os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 # The oracle is TensorFlow's own CPU kernels, not oneDNN's replacements for them.
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 
+import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.native_builds import FLAGS, using
 
 settings.register_profile(
     "seeded",
@@ -17,3 +20,21 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(params=list(FLAGS))
+def native_build(request):
+    with using(request.param) as build:
+        yield build
+
+
+@pytest.fixture(params=[*FLAGS, None])
+def any_kernels(request):
+    with using(request.param) as build:
+        yield build
+
+
+@pytest.fixture
+def no_native_build():
+    with using(None):
+        yield

@@ -132,7 +132,7 @@ def tensorflow_answer(traced):
     return [np.array(r, object) if isinstance(r, bytes) else np.asarray(r) for r in results]
 
 
-def engine_signature(traced, device, declare, directory=Path(__file__).parent):
+def engine_signature(traced, device, declare, directory=Path(__file__).parent, threads=1):
     """`declare` maps an input's real shape to the one that the signature declares."""
     meta_graph = message_class("tensorflow.MetaGraphDef")()
     meta_graph.graph_def.ParseFromString(traced.graph.as_graph_def().SerializeToString())
@@ -146,7 +146,7 @@ def engine_signature(traced, device, declare, directory=Path(__file__).parent):
     for position, output in enumerate(traced.outputs):
         signature.outputs[f"out{position:03}"].name = output.name
     bundle = Bundle(directory / "saved_model.pb", meta_graph)
-    return load_bundle(bundle, Options(device=device, threads=1)).signature()
+    return load_bundle(bundle, Options(device=device, threads=threads)).signature()
 
 
 def assert_same(got, want, tolerance=None, where=""):

@@ -79,8 +79,9 @@ class Lane:
             inputs, outputs, rows, group, time.monotonic(), deadline, loop.create_future()
         )
         self.in_flight += 1
+        is_alone = self._pool.crowd.enter(request.arrival)
         try:
-            if self._may_inline and group is not None and rows <= self._costs(group).tiny_rows:
+            if self._may_inline and group is not None and self._is_quick(request, is_alone):
                 if not self._inline:
                     loop.call_soon(self._run_inline)
                 self._inline.setdefault(group, []).append(request)
@@ -94,7 +95,13 @@ class Lane:
             return await self._submit(request)
         finally:
             self.in_flight -= 1
+            self._pool.crowd.leave()
             self._expiry.discard(request)
+
+    def _is_quick(self, request: Request, is_alone: bool) -> bool:
+        """With nobody else to serve, the event loop can be spared for a little longer."""
+        costs = self._costs(request.group)
+        return request.rows <= (costs.short_rows if is_alone else costs.tiny_rows)
 
     def _submit(self, request: Request) -> Awaitable[Tensors]:
         pieces = self._pool.put(self._queue, request, self._work)
@@ -115,7 +122,7 @@ class Lane:
         return rows or 1, None
 
     def _run_inline(self) -> None:
-        """Answer, on the event loop, the tiny requests that arrived in its last turn."""
+        """Answer, on the event loop, the quick requests that arrived in its last turn."""
         gathered, self._inline = self._inline, {}
         for group, requests in gathered.items():
             if sum([request.rows for request in requests]) <= self._costs(group).short_rows:

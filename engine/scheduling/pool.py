@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable
 
 from engine.cpus import available_cpus, give_way_to_requests
+from engine.scheduling.crowd import Crowd
 from engine.scheduling.request import Queue, Request
 
 log = logging.getLogger(__name__)
@@ -19,6 +20,7 @@ class WorkerPool:
 
     def __init__(self, workers: int = 0, name: str = "worker") -> None:
         self.workers = workers or available_cpus()
+        self.crowd = Crowd()
         self._lock = threading.Lock()
         self._changed = threading.Condition(self._lock)
         self._waiting: deque[tuple[Queue, _Work]] = deque()

@@ -151,9 +151,9 @@ def weights_also_returned(q, k, v, _):
         (weights_also_returned, False),
     ],
 )
-def test_attention(onnx_ops, function, fused):
+def test_attention(any_kernels, onnx_ops, function, fused):
     lowered = onnx_ops(program(function, QUERIES, KEYS, VALUES, MASK))
-    assert ("com.microsoft.MultiHeadAttention" in lowered) == fused
+    assert any(op.endswith("Attention") for op in lowered) == fused
 
 
 def embedding(bound=0, shift=5):

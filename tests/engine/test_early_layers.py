@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 
 from engine.backends.cpu import backend
+from engine.backends.cpu.onnx_graph import _needed
 from engine.backends.cpu.profiler import time_kernels
 from tests.oracle import check, engine_signature, floats, program, trace
 
@@ -66,7 +67,7 @@ def network(function, *inputs, **expectations):
 
 
 @pytest.fixture
-def by_rows(monkeypatch, caplog):
+def by_rows(any_kernels, monkeypatch, caplog):
     """Checks a function against TensorFlow, and counts the convolutions that run row by row."""
 
     def run(function, *inputs, declare=any_batch):
@@ -79,7 +80,7 @@ def by_rows(monkeypatch, caplog):
             signature(dict(zip(signature.inputs, inputs, strict=True)))
         assert not caplog.records  # the reference kernels were not needed
         bodies = [n.attrs["body"] for graph in graphs for n in graph.nodes if n.op == "Scan"]
-        return sum(node.op == "Conv" for body in bodies for node in body.nodes)
+        return sum("Conv" in n.op for body in bodies for n in _needed(body.nodes, body.outputs))
 
     return run
 
@@ -127,9 +128,9 @@ def test_no_rows_give_no_rows():
     check(network(residual, IMAGES[:0]), [("cpu", "cpu", any_batch)])
 
 
-def test_the_profile_counts_each_kernel_once():
+def test_the_profile_counts_each_kernel_once(any_kernels):
     traced = trace(network(residual, IMAGES))
     kernels = time_kernels(lambda: engine_signature(traced, "cpu", any_batch)({"in000": IMAGES}))
     runs = {each.kernel: each.runs for each in kernels}
-    assert runs["Conv"] == 3 * len(IMAGES) + 1
+    assert runs["Convolution" if any_kernels else "Conv"] == 3 * len(IMAGES) + 1
     assert "Scan" not in runs

@@ -1,4 +1,4 @@
-"""The forms that convolutional networks are lowered to, and near misses that must not take them."""
+"""The forms that convolutional networks take on ONNX Runtime's kernels, and their near misses."""
 
 import numpy as np
 import onnxruntime
@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from engine.protos import message_class
 from tests.oracle import check, engine_signature, floats, program, trace
 
+pytestmark = pytest.mark.usefixtures("no_native_build")
 IMAGE, RGB = floats(2, 6, 8, 8), floats(2, 9, 11, 3)
 SCALE, OFFSET = floats(8, seed=1), floats(8, seed=2)
 

@@ -95,7 +95,7 @@ def no_fallback(monkeypatch):
 
 
 @pytest.mark.parametrize(("make", "masked", "states"), LAYERS)
-def test_a_keras_layer_is_one_region(make, masked, states, no_fallback):
+def test_a_keras_layer_is_one_region(make, masked, states, no_fallback, any_kernels):
     traced = traced_layer(make, masked, states)
     values = list(traced.feeds.values())
     reference = planned(traced, dynamic_time, "reference")

@@ -26,7 +26,7 @@ def padding_attrs(data, window):
 
 
 @given(BATCHES, integers(2, 5, 9), integers(2, 1, 3), integers(3, 1, 3), spatial(2, 3), st.data())
-def test_convolution(batch, sizes, window, channels, strides, data):
+def test_convolution(any_kernels, batch, sizes, window, channels, strides, data):
     groups, inputs, outputs = channels
     agree(
         "Conv2D",
@@ -39,7 +39,7 @@ def test_convolution(batch, sizes, window, channels, strides, data):
 
 
 @given(BATCHES, integers(2, 3, 8), integers(4, 1, 3), st.integers(1, 3), st.data())
-def test_depthwise_convolution(batch, sizes, filter_shape, stride, data):
+def test_depthwise_convolution(any_kernels, batch, sizes, filter_shape, stride, data):
     agree(
         "DepthwiseConv2dNative",
         input=floats(batch, *sizes, filter_shape[2]),
@@ -51,7 +51,7 @@ def test_depthwise_convolution(batch, sizes, filter_shape, stride, data):
 
 @pytest.mark.parametrize("op", ["Conv2D", "DepthwiseConv2dNative", "MaxPool", "AvgPool"])
 @pytest.mark.parametrize(("window", "stride"), [(2, 3), (2, 4), (3, 8), (1, 4)])
-def test_windows_with_gaps_between_them_start_at_the_edge(op, window, stride):
+def test_windows_with_gaps_between_them_start_at_the_edge(any_kernels, op, window, stride):
     arguments = {"value" if op == "AvgPool" else "input": floats(2, 8, 16, 8)}
     if "Conv" in op:
         arguments["filter"] = const(floats(window, window, 8, 2))
@@ -76,7 +76,7 @@ def test_transposed_convolution(batch, rank, padding, data):
 
 
 @given(BATCHES, st.sampled_from(["MaxPool", "AvgPool", "MaxPool3D", "AvgPool3D"]), st.data())
-def test_pooling(batch, op, data):
+def test_pooling(any_kernels, batch, op, data):
     rank = 3 if op.endswith("3D") else 2
     x, ksize = floats(batch, *data.draw(integers(rank, 3, 6)), 2), data.draw(spatial(rank, 4))
     attrs = (

@@ -4,21 +4,19 @@ import importlib
 import logging
 import pkgutil
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from engine.backends.cpu import rules
-from engine.backends.cpu.early_layers import early_layers
-from engine.backends.cpu.fusions import FUSIONS
 from engine.backends.cpu.lowering import Lowering
-from engine.backends.cpu.onnx_graph import OnnxGraph, serialise
+from engine.backends.cpu.native.library import best_library
+from engine.backends.cpu.onnx_graph import serialise
+from engine.backends.cpu.regions import lower_region
 from engine.backends.cpu.runtime import create_session
 from engine.backends.cpu.sharing import SharedSession
 from engine.dtypes import Array
 from engine.graph import families
 from engine.graph.ir import Graph, Node, Tensor
-from engine.graph.shapes.registry import GIVING_UP, shape
+from engine.graph.shapes.registry import GIVING_UP
 from engine.ops.registry import Runner
 
 log = logging.getLogger(__name__)
@@ -46,10 +44,10 @@ class CpuBackend:
         return True
 
     def compile(self, region: Graph, fallback: Runner) -> Runner | None:
-        graph = _lower(region, early_layers(region))
-        threads = self._threads if _is_heavy(region) else 1
+        threads, library = self._threads if _is_heavy(region) else 1, best_library()
+        graph = lower_region(region, library, threads)
         try:
-            session = create_session(*serialise(graph), threads)
+            session = create_session(*serialise(graph), threads, library)
         except Exception as error:  # ONNX Runtime's errors share no other base class
             log.warning("%d ops stay on the reference kernels: %s", len(region.nodes), error)
             return None
@@ -74,40 +72,6 @@ def _has_steps(matrices: Tensor) -> bool:
     """Whether each row of the batch is a long matrix of its own, as in a transformer."""
     steps = (matrices.shape or ())[1:-1]
     return any(not isinstance(size, int) or size >= _HEAVY_STEPS for size in steps)
-
-
-def _lower(region: Graph, by_rows: Graph | None = None) -> OnnxGraph:
-    """If it has guards, one more output is positive when the call is to be refused."""
-    lowering = Lowering(region)
-    inputs = [(lowering.raw(tensor), tensor.shape) for tensor in region.inputs]
-    inner = set(by_rows.nodes if by_rows else ())
-    for node in region.nodes:
-        if node not in inner:
-            _lower_fused(lowering, node)
-        elif by_rows and node is by_rows.nodes[0]:
-            _lower_row_by_row(lowering, by_rows)
-    results = [lowering.stored[tensor] for tensor in region.outputs]
-    if lowering.refusals:
-        results.append(lowering.op("Max", *lowering.refusals))
-    outputs = [lowering.op("Identity", value) for value in results]
-    return OnnxGraph(inputs, lowering.nodes, outputs)
-
-
-def _lower_row_by_row(g: Lowering, layers: Graph) -> None:
-    (image,), (result,), body = layers.inputs, layers.outputs, _lower(layers)
-    body = replace(body, inputs=[(body.inputs[0][0], (1, *shape(image)[1:]))])
-    rows, dtypes = g.along("Unsqueeze", image, [1]), [value.dtype for value in body.outputs]
-    results, *refusals = g.ops("Scan", [rows], dtypes, body=body, num_scan_inputs=1)
-    g.stored[result] = g.along("Squeeze", results, [1])
-    g.refusals += [g.op("ReduceMax", each, keepdims=0) for each in refusals]
-
-
-def _lower_fused(lowering: Lowering, node: Node) -> None:
-    is_taken_in = node.outputs[0] in lowering.stored  # as a bias is by its convolution
-    for fusion in () if is_taken_in else FUSIONS:
-        with suppress(*GIVING_UP):
-            return lowering.provide(node, [fusion(lowering, node)])
-    return lowering.lower(node)
 
 
 class _Region:

@@ -149,6 +149,10 @@ class Lowering:
     def slice(self, operand: Value | Tensor, axis: int, start: int, stop: int) -> Value:
         return self.op("Slice", operand, *map(self.ints, ([start], [stop], [axis])))
 
+    def reverse(self, operand: Value | Tensor, axes: Sequence[int]) -> Value:
+        backwards, start = self.ints([-1] * len(axes)), self.ints([-(2**63)] * len(axes))
+        return self.op("Slice", operand, backwards, start, self.ints(axes), backwards)
+
     def refuse_if(self, condition: Value) -> None:
         """Hand the call to the reference kernels if any element of `condition` is true."""
         self.refusals.append(self.op("ReduceMax", self.cast(condition, INT32), keepdims=0))

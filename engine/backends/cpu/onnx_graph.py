@@ -25,6 +25,7 @@ _MAX_INLINE_BYTES = 1024  # larger constants are handed over as arrays, past pro
 class Value:
     dtype: DType
     constant: Array | None = None
+    shape: Shape | None = None  # for the results of our own ops, which ONNX Runtime cannot infer
 
 
 @dataclass(eq=False, slots=True)
@@ -75,6 +76,9 @@ def _graph(source: OnnxGraph, scope: str, weights: dict[str, Array] | None) -> l
         _describe(graph.output.add(name=names[value]), value.dtype, None)
     for node in _needed(source.nodes, source.outputs):
         sources, targets = list(map(name_of, node.inputs)), list(map(name_of, node.outputs))
+        for value in node.outputs:
+            if value.shape is not None:
+                _describe(graph.value_info.add(name=names[value]), value.dtype, value.shape)
         pieces += _field(_Graph.NODE_FIELD_NUMBER, _node(node, sources, targets))
     return [graph.SerializeToString(), *pieces]
 

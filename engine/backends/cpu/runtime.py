@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from engine.backends.cpu.native.library import DOMAIN, Library
 from engine.dtypes import Array, DType
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at import; the API's switch comes too late
@@ -14,7 +15,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at import; the API's switch co
 import onnxruntime
 from onnxruntime.capi import _pybind_state
 
-OPSETS = {"": 21, "com.microsoft": 1}  # an op of the second is named with its domain
+OPSETS = {"": 21, "com.microsoft": 1, DOMAIN: 1}  # the others' ops are named with their domain
 _SPIN_MICROSECONDS = 200  # bridges the gap between two kernels; an idle server still sleeps
 _SLOWER_FUSIONS = ["SkipLayerNormFusion"]  # its kernel takes four times as long as the two apart
 _FATAL = 4  # a failed run is handed to the reference kernels, and is nothing to log
@@ -55,13 +56,17 @@ def has_kernel(op: str, dtype: DType) -> bool:
     return dtype in ELEMENT_TYPES and ELEMENT_TYPES[dtype][1] in _kernel_types().get(op, ())
 
 
-def create_session(model: bytes, weights: Mapping[str, Array], threads: int) -> Any:
+def create_session(
+    model: bytes, weights: Mapping[str, Array], threads: int, library: Library | None
+) -> Any:
     """`weights` are the model's external initializers; the session makes its own copy."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1
     options.log_severity_level = _FATAL
     options.add_session_config_entry("session.intra_op.spin_duration_us", str(_SPIN_MICROSECONDS))
+    if library:
+        options.register_custom_ops_library(library.path)
     arrays = [np.ascontiguousarray(array) for array in weights.values()]
     values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, arrays))
     if values:

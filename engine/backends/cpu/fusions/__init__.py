@@ -8,11 +8,5 @@ from engine.backends.cpu.fusions import images
 from engine.backends.cpu.fusions.attention import attention
 from engine.backends.cpu.fusions.embedding import wrapped_gather
 
-FUSIONS = (
-    attention,
-    wrapped_gather,
-    images.global_pool,
-    images.scaled_channels,
-    images.hard_sigmoid,
-    images.per_colour,
-)
+FUSIONS = (attention, wrapped_gather, images.hard_sigmoid, images.per_colour)
+BLOCKED_LAYOUT_FUSIONS = (images.global_pool, images.scaled_channels)

@@ -4,6 +4,7 @@ softmax(queries @ keys.T * scale + bias) @ values
 """
 
 import math
+from collections.abc import Callable
 
 from engine.backends.cpu.lowering import FLOAT32, Lowering
 from engine.backends.cpu.onnx_graph import Value
@@ -12,8 +13,21 @@ from engine.graph.ir import Node, Tensor
 from engine.graph.shapes.math import transposes
 from engine.graph.shapes.registry import Unknown, known, rank, shape
 
+# Takes queries, keys and values as `[batch, steps, heads * depth]`, then bias, heads and scale.
+Kernel = Callable[[list[Value], Value | None, int, float], Value]
+
 
 def attention(g: Lowering, node: Node) -> Value:
+    def kernel(inputs: list[Value], bias: Value | None, heads: int, scale: float) -> Value:
+        if bias is not None:
+            bias = g.op("Expand", bias, g.join([1, 1], g.shape_of(inputs[0], 1, 2), [1]))
+        op = "com.microsoft.MultiHeadAttention"
+        return g.op(op, *inputs, None, None, bias, num_heads=heads, scale=scale)
+
+    return match_attention(g, node, kernel)
+
+
+def match_attention(g: Lowering, node: Node, kernel: Kernel) -> Value:
     if node.op not in families.BATCH_MATMULS or any(transposes(node)):
         raise Unknown
     weights, values = node.inputs
@@ -43,15 +57,14 @@ def attention(g: Lowering, node: Node) -> Value:
         moved = g.transpose(g.at_hand(tensor), [0, steps, 1, depth])
         return g.op("Reshape", moved, g.ints([0, 0, heads * known(shape(tensor)[depth])]))
 
-    inputs: list[Value | None] = [
+    inputs = [
         by_step(queries),
         by_step(keys, 2 if transposes(product)[1] else 3),
         by_step(values),
     ]
     if bias is not None:
-        steps = g.join([1, 1], *(g.shape_of(g.at_hand(t), 2, 3) for t in (queries, values)))
-        inputs += [None, None, g.op("Expand", bias, steps)]
-    result = g.op("com.microsoft.MultiHeadAttention", *inputs, num_heads=heads, scale=scale)
+        bias = g.op("Expand", bias, g.join([1, 1, 1], g.shape_of(inputs[2], 1, 2)))
+    result = kernel(inputs, bias, heads, scale)
     by_head = g.op("Reshape", result, g.ints([0, 0, heads, known(shape(values)[3])]))
     return g.transpose(by_head, [0, 2, 1, 3])
 

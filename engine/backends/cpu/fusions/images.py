@@ -8,6 +8,7 @@ import numpy as np
 from engine.backends.cpu.lowering import FLOAT32, Lowering
 from engine.backends.cpu.onnx_graph import Value
 from engine.backends.cpu.rules.windows import FEW_CHANNELS, channels_back, channels_first
+from engine.dtypes import Array
 from engine.graph import families
 from engine.graph.ir import Node, Tensor
 from engine.graph.passes.operands import holds_only, per_channel, with_constant
@@ -43,19 +44,22 @@ def global_pool(g: Lowering, node: Node) -> Value:
     return channels_back(g, pooled, 4) if node.attrs["keep_dims"] else g.op("Flatten", pooled)
 
 
-def scaled_channels(g: Lowering, node: Node) -> Value:
+def match_scaled_channels(node: Node) -> tuple[Tensor, Array, Array]:
     """image * scale + offset: a batch norm with no convolution before it to fold into."""
     require(node.op in families.ADDS)
     product, offset = with_constant(node)
     require(product.node.op == "Mul")
     image, scale = with_constant(product.node)
     _require_feature_map(image)
-    channels = known(shape(image)[-1])
-    require(channels % _BLOCK == 0)
-    weights = g.constant(per_channel(scale, image).reshape(-1, 1, 1, 1))
-    bias = g.constant(per_channel(offset, image))
+    return image, per_channel(scale, image), per_channel(offset, image)
+
+
+def scaled_channels(g: Lowering, node: Node) -> Value:
+    image, scale, offset = match_scaled_channels(node)
+    require(len(scale) % _BLOCK == 0)
+    weights, bias = g.constant(scale.reshape(-1, 1, 1, 1)), g.constant(offset)
     source = channels_first(g, g.at_hand(image), 4)
-    return channels_back(g, g.op("Conv", source, weights, bias, group=channels), 4)
+    return channels_back(g, g.op("Conv", source, weights, bias, group=len(scale)), 4)
 
 
 def hard_sigmoid(g: Lowering, node: Node) -> Value:

@@ -69,8 +69,7 @@ def reverse(g: Lowering, node: Node) -> Value:
     axes = [axis_index(axis, rank(x)) for axis in integers(given)]
     if not axes or len(set(axes)) < len(axes) or rank(given) != 1:
         raise Unknown
-    backwards = g.ints([-1] * len(axes))
-    return g.op("Slice", x, backwards, g.ints([-_FAR] * len(axes)), g.ints(axes), backwards)
+    return g.reverse(x, axes)
 
 
 @lowers("Roll")

@@ -1,0 +1,189 @@
+// Registers the kernels as custom ops. ONNX Runtime's wheels have no headers, so the few parts of
+// its C interface that are needed are declared here. That interface only ever grows at its end.
+#include "host.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "simd.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+#define API_VERSION 17
+#define MIN_SHARED_WORK (1 << 19)
+
+enum { FLOAT32 = 1, INT64 = 7, REQUIRED = 0, OPTIONAL = 1, FAILED = 1 };
+typedef struct Status *Status;  // NULL for success
+typedef void Function(void);
+
+static Function *const *api;
+#define API(slot, result, ...) ((result(*)(__VA_ARGS__))api[slot])
+#define CreateStatus API(0, Status, int, const char *)
+#define CreateCustomOpDomain API(26, Status, const char *, void **)
+#define CustomOpDomain_Add API(27, Status, void *, const void *)
+#define AddCustomOpDomain API(28, Status, void *, void *)
+#define GetTensorMutableData API(51, Status, void *, float **)
+#define GetDimensionsCount API(61, Status, void *, int64_t *)
+#define GetDimensions API(62, Status, void *, int64_t *, size_t)
+#define GetTensorTypeAndShape API(65, Status, void *, void **)
+#define KernelContext_GetInputCount API(88, Status, void *, size_t *)
+#define KernelContext_GetInput API(90, Status, void *, size_t, void **)
+#define KernelContext_GetOutput API(91, Status, void *, size_t, const int64_t *, size_t, void **)
+#define ReleaseStatus API(93, void, Status)
+#define ReleaseTensorTypeAndShapeInfo API(99, void, void *)
+#define KernelContext_ParallelFor API(274, Status, void *, Task *, size_t, size_t, void *)
+
+static bool succeeded(Status status) {
+    if (status) ReleaseStatus(status);
+    return !status;
+}
+
+static bool read_input(void *context, size_t index, Tensor *tensor) {
+    void *value, *info;
+    if (!succeeded(KernelContext_GetInput(context, index, &value))) return false;
+    if (!value) return true;
+    if (!succeeded(GetTensorTypeAndShape(value, &info))) return false;
+    bool is_read = succeeded(GetDimensionsCount(info, &tensor->rank)) && tensor->rank <= MAX_RANK &&
+                   succeeded(GetDimensions(info, tensor->sizes, tensor->rank)) &&
+                   succeeded(GetTensorMutableData(value, &tensor->data));
+    ReleaseTensorTypeAndShapeInfo(info);
+    if (!is_read) return false;
+    tensor->count = 1;
+    for (int axis = 0; axis < tensor->rank; axis++) tensor->count *= tensor->sizes[axis];
+    return tensor->count > 0;
+}
+
+float *make_output(Call *call, int index, int64_t rank, const int64_t *sizes) {
+    void *value;
+    float *data;
+    bool is_made = succeeded(KernelContext_GetOutput(call->context, index, sizes, rank, &value)) &&
+                   value && succeeded(GetTensorMutableData(value, &data));
+    return is_made ? data : NULL;
+}
+
+static pthread_key_t scratch_key;  // frees a thread's space when it ends
+
+float *scratch(Call *call, int64_t floats) {
+    static _Thread_local int64_t held;
+    float *space = pthread_getspecific(scratch_key);
+    if (floats > held) {
+        free(space);
+        space = aligned_alloc(sizeof(Vector), padded(floats) * sizeof(float));
+        held = space ? floats : 0;
+        pthread_setspecific(scratch_key, space);
+    }
+    if (!space) call->refused = true;
+    return space;
+}
+
+int64_t threads_for(const Call *call, int64_t work) {
+    return MOST(1, LEAST(call->threads, work / MIN_SHARED_WORK));
+}
+
+void run_tasks(Call *call, int64_t threads, Task *task, void *job, int64_t count) {
+    if (threads == 1 || count == 1)
+        for (int64_t index = 0; index < count; index++) task(job, index);
+    else if (!succeeded(KernelContext_ParallelFor(call->context, task, count, 0, job)))
+        call->refused = true;
+}
+
+typedef struct Op Op;
+struct Op {
+    // OrtCustomOp, as far as API_VERSION has it.
+    uint32_t version;
+    Function *create_v1;
+    const char *(*get_name)(const Op *);
+    const char *(*get_provider)(const Op *);
+    int (*get_input_type)(const Op *, size_t);
+    size_t (*get_input_count)(const Op *);
+    int (*get_output_type)(const Op *, size_t);
+    size_t (*get_output_count)(const Op *);
+    Function *compute_v1;
+    void (*destroy)(void *);
+    int (*get_input_kind)(const Op *, size_t);
+    int (*get_output_kind)(const Op *, size_t);
+    int (*get_input_memory)(const Op *, size_t);
+    Function *variadic[4];
+    Status (*create)(const Op *, const void *, const void *, const void **);
+    Status (*compute)(const Op *, void *);
+    Function *infer_shapes, *get_first_version, *get_last_version;
+
+    const char *name;
+    Kernel *kernel;
+    size_t outputs;
+};
+
+static const char *get_name(const Op *op) { return op->name; }
+static const char *get_provider(const Op *op) { return NULL; }
+static int get_input_type(const Op *op, size_t index) { return index ? FLOAT32 : INT64; }
+static size_t get_input_count(const Op *op) { return 1 + MAX_INPUTS; }
+static int get_output_type(const Op *op, size_t index) { return FLOAT32; }
+static size_t get_output_count(const Op *op) { return op->outputs; }
+static void destroy(void *kernel) {}
+static int get_input_kind(const Op *op, size_t index) { return index ? OPTIONAL : REQUIRED; }
+static int get_output_kind(const Op *op, size_t index) { return REQUIRED; }
+static int get_input_memory(const Op *op, size_t index) { return 0; }
+
+// Kernels keep no state, so each op is its own instance.
+static Status create(const Op *op, const void *api, const void *info, const void **kernel) {
+    *kernel = op;
+    return NULL;
+}
+
+static bool read_call(Call *call) {
+    size_t count;
+    Tensor settings;
+    if (!succeeded(KernelContext_GetInputCount(call->context, &count))) return false;
+    for (size_t index = 0; index < count; index++)
+        if (!read_input(call->context, index, index ? &call->inputs[index - 1] : &settings))
+            return false;
+    call->threads = *(int64_t *)settings.data;
+    call->settings = (int64_t *)settings.data + 1;
+    return true;
+}
+
+static Status compute(const Op *op, void *context) {
+    Call call = {.context = context};
+    bool is_done = read_call(&call) && op->kernel(&call) && !call.refused;
+    return is_done ? NULL : CreateStatus(FAILED, "the native kernel refuses these inputs");
+}
+
+#define OP(name, kernel, outputs)                                                           \
+    {API_VERSION, NULL, get_name, get_provider, get_input_type, get_input_count,            \
+     get_output_type, get_output_count, NULL, destroy, get_input_kind, get_output_kind,     \
+     get_input_memory, {NULL}, create, compute, NULL, NULL, NULL, name, kernel, outputs}
+
+static const Op OPS[] = {
+    OP("Attention", attention, 1), OP("Convolution", convolution, 1), OP("Dense", dense, 1),
+    OP("Depthwise", depthwise, 1), OP("Pool", pool, 1),               OP("Recurrent", recurrent, 4),
+    OP("Winograd", winograd, 1),   OP("Bottleneck", bottleneck, 1),
+};
+
+static void *domain;  // outlives every session
+static Status set_up(Function *const *table) {
+    void *made;
+    api = table;
+    if (pthread_key_create(&scratch_key, free)) return CreateStatus(FAILED, "no thread key is left");
+    Status status = CreateCustomOpDomain("savedserve", &made);
+    for (size_t index = 0; !status && index < sizeof OPS / sizeof *OPS; index++)
+        status = CustomOpDomain_Add(made, &OPS[index]);
+    if (!status) domain = made;
+    return status;
+}
+
+typedef struct {
+    Function *const *(*get_api)(uint32_t version);
+} ApiBase;
+
+EXPORTED Status RegisterCustomOps(void *options, const ApiBase *base) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    Status status = domain ? NULL : set_up(base->get_api(API_VERSION));
+    pthread_mutex_unlock(&lock);
+    return status ? status : AddCustomOpDomain(options, domain);
+}
+
+// 0 if this processor cannot run this build.
+EXPORTED __attribute__((target("no-avx"))) int savedserve_lanes(void) {
+    bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    return has_avx2 && (LANES == 8 || __builtin_cpu_supports("avx512f")) ? LANES : 0;
+}

@@ -1,0 +1,40 @@
+// What a kernel gets from ONNX Runtime: tensors, threads and memory.
+#pragma once
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define MAX_RANK 8  // as in library.py
+#define MAX_INPUTS 8
+
+typedef struct {
+    float *data;  // NULL if the input is left out
+    int64_t rank, count, sizes[MAX_RANK];
+} Tensor;
+
+// An op's first input is `threads`, then its own settings, all int64. The others are float32.
+typedef struct {
+    void *context;
+    int64_t threads;
+    const void *settings;
+    Tensor inputs[MAX_INPUTS];
+    atomic_bool refused;
+} Call;
+
+// A kernel checks every size that a request can choose. It returns false, or a task of it sets
+// `refused`, to hand the call to the reference kernels.
+typedef bool Kernel(Call *call);
+Kernel attention, bottleneck, convolution, dense, depthwise, pool, recurrent, winograd;
+
+// NULL if memory is short.
+float *make_output(Call *call, int index, int64_t rank, const int64_t *sizes);
+
+// Space that is this thread's own until it asks again. NULL, and the call refused, if there is none.
+float *scratch(Call *call, int64_t floats);
+
+// The threads that this many multiply-adds are worth.
+int64_t threads_for(const Call *call, int64_t work);
+
+typedef void Task(void *job, size_t index);
+void run_tasks(Call *call, int64_t threads, Task *task, void *job, int64_t count);

@@ -1,0 +1,36 @@
+"""Lays weights out as the kernels read them."""
+
+import numpy as np
+
+from engine.backends.cpu.native.library import Library
+from engine.dtypes import Array
+
+_POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])  # and infinity, as in winograd.c
+
+
+def padded(array: Array, library: Library) -> Array:
+    """With zeros that fill the last axis to whole vectors."""
+    spare = -array.shape[-1] % library.lanes
+    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, spare)]) if spare else array
+
+
+def panels(matrix: Array, library: Library) -> Array:
+    """Of a matrix whose columns are its last axis, and whose rows are all the others."""
+    *rows, columns = matrix.shape
+    whole = columns - columns % library.panel
+    rest = padded(matrix[..., whole:], library)
+    packed = np.empty(matrix[..., :whole].size + rest.size, np.float32)
+    source = np.moveaxis(matrix[..., :whole].reshape(*rows, -1, library.panel), -2, 0)
+    packed[: source.size].reshape(source.shape)[...] = source
+    packed[source.size :].reshape(rest.shape)[...] = rest
+    return packed
+
+
+def winograd_filter(kernel: Array, library: Library) -> Array:
+    """A 3x3 filter's values at each pair of points, with the interpolation's divisors."""
+    gaps = _POINTS[:, None] - _POINTS + np.eye(len(_POINTS))
+    line = np.vstack([np.vander(_POINTS, 3, increasing=True) / gaps.prod(1)[:, None], [0, 0, 1]])
+    grid, planes = np.kron(line, line), np.empty((36, *kernel.shape[2:]), np.float32)
+    for channel in range(kernel.shape[2]):  # in float64, which would be large all at once
+        planes[:, channel] = grid @ kernel[:, :, channel].reshape(9, -1)
+    return panels(planes, library)

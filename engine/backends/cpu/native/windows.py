@@ -1,0 +1,68 @@
+"""Convolutions and pools, on images with their channels last."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from engine.backends.cpu.lowering import FLOAT32
+from engine.graph import families
+from engine.graph.ir import Node
+from engine.graph.shapes.registry import GIVING_UP, constant, known, rank, require, shape
+from engine.graph.window import window_of
+
+_SAME = (-1, -1)
+_MAX_DEPTHWISE_HEIGHT = 64  # as in depthwise.c
+_WINOGRAD_MIN_CHANNELS = 32  # with fewer, the transforms cost what the products save
+_WINOGRAD_MIN_PIXELS = 100  # with fewer, so does fetching a filter of four times the size
+_WINOGRAD_MAX_WEIGHTS = 9 * 256 * 256  # larger filters would add too much memory
+_FEW_VALUES = 64
+
+
+def takes_all_windows(nodes: Iterable[Node]) -> bool:
+    """Mixed with ONNX Runtime's convolutions, ours would cost a change of layout at each turn."""
+    try:
+        for node in nodes:
+            require(node.op not in families.TRANSPOSED_CONVOLUTIONS)
+            if node.op in families.CONVOLUTIONS | families.POOLS:
+                window_settings(node)
+    except GIVING_UP:
+        return False
+    return True
+
+
+def window_settings(node: Node) -> list[int]:
+    """WindowSettings of window.h, after the activation."""
+    window, image = window_of(node), node.inputs[0]
+    require(window.channels_last and window.rank == rank(image) == 4 and image.dtype == FLOAT32)
+    channels, outputs = known(shape(image)[-1]), known(shape(node.outputs[0])[-1])
+    if node.op in families.CONVOLUTIONS:
+        require(constant(node.inputs[1]).shape[2] == channels and outputs)
+    if node.op == "DepthwiseConv2dNative":
+        # It skips the padding, where TensorFlow may multiply a weight by zero.
+        require(channels == outputs and window.sizes[0] <= _MAX_DEPTHWISE_HEIGHT)
+        require(np.isfinite(constant(node.inputs[1])).all())
+    pads = window.pads or (_SAME, _SAME)
+    axes = zip(
+        window.sizes, window.strides, window.dilations, *zip(*pads, strict=True), strict=True
+    )
+    return [channels, outputs, *(number for axis in axes for number in axis)]
+
+
+def is_pointwise(node: Node) -> bool:
+    window = window_of(node)
+    return window.sizes == window.strides == (1, 1) and window.pads in (None, ((0, 0), (0, 0)))
+
+
+def suits_winograd(node: Node) -> bool:
+    window, kernel, sizes = window_of(node), constant(node.inputs[1]), shape(node.outputs[0])[1:3]
+    pixels = math.prod(size if isinstance(size, int) else _WINOGRAD_MIN_PIXELS for size in sizes)
+    return (
+        (window.sizes, window.strides, window.dilations) == ((3, 3), (1, 1), (1, 1))
+        and min(kernel.shape[2:]) >= _WINOGRAD_MIN_CHANNELS
+        and kernel.size <= _WINOGRAD_MAX_WEIGHTS
+        and pixels >= _WINOGRAD_MIN_PIXELS
+        and not any(isinstance(size, int) and size < 4 for size in sizes)
+        # A filter that was not trained, such as one that counts a mask, may rely on exact sums.
+        and len(np.unique(kernel.flat[:: 1 + kernel.size // 4096])) > _FEW_VALUES
+    )

@@ -1,0 +1,43 @@
+"""Adds our ops, and their weights, to a region's ONNX graph."""
+
+from collections.abc import Callable, Sequence
+
+from engine.backends.cpu.lowering import FLOAT32, Lowering, Operand
+from engine.backends.cpu.native import packing
+from engine.backends.cpu.native.library import DOMAIN, Library
+from engine.backends.cpu.onnx_graph import OnnxNode, Value
+from engine.dtypes import Array
+from engine.graph.dims import Shape
+from engine.graph.ir import Tensor
+from engine.graph.shapes.registry import constant
+
+_MAX_TABLE_BYTES = 128 << 20
+
+
+class Writer:
+    def __init__(self, g: Lowering, library: Library, threads: int) -> None:
+        self.g, self.library, self._threads = g, library, threads
+        self.table_bytes_left = _MAX_TABLE_BYTES  # for products that are worked out at the load
+        self._weights: dict[tuple[Tensor, str], Value] = {}
+
+    def op(
+        self,
+        op: str,
+        settings: Sequence[int],
+        inputs: Sequence[Operand],
+        shapes: Sequence[Shape | None],
+    ) -> list[Value]:
+        values = [None if operand is None else self.g.value(operand) for operand in inputs]
+        outputs = [Value(FLOAT32, shape=sizes) for sizes in shapes]
+        head = self.g.ints([self._threads, *settings])
+        self.g.nodes.append(OnnxNode(f"{DOMAIN}.{op}", [head, *values], outputs, {}))
+        return outputs
+
+    def padded(self, array: Array | None) -> Value | None:
+        return None if array is None else self.g.constant(packing.padded(array, self.library))
+
+    def packed(self, tensor: Tensor, form: str, pack: Callable[[Array, Library], Array]) -> Value:
+        """Weights that several layers share are stored once."""
+        if (tensor, form) not in self._weights:
+            self._weights[tensor, form] = self.g.constant(pack(constant(tensor), self.library))
+        return self._weights[tensor, form]
