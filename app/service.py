@@ -21,7 +21,7 @@ from engine.scheduling import Lane
 
 T = TypeVar("T")
 LARGE_BYTES = 256 << 10  # decoding or encoding more than this would hold up the event loop
-# Parsers hold the GIL, so more threads would only keep it from the loop and the workers.
+# Most parsers hold the GIL, so more threads would only keep it from the loop and the workers.
 _CODEC_THREADS = ThreadPoolExecutor(min(available_cpus() // 2, 2) or 1, "codec")
 
 

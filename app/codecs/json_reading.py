@@ -7,7 +7,8 @@ from typing import Any
 import orjson
 
 from app.codecs.json_blocks import parse_with_blocks
-from app.codecs.json_slices import parse_in_slices
+from app.codecs.json_long_lists import LONG_BYTES, parse_long_lists
+from app.codecs.json_numbers import compiled_reader
 from engine.errors import InvalidInput
 
 _BLOCKS_FROM_BYTES = 8 << 10  # below this, making a Python object of every number is faster
@@ -18,7 +19,8 @@ _DECODER = json.JSONDecoder()
 
 def parse_tensor_body(body: bytes) -> dict[str, Any]:
     """Long lists of numbers may come back as Blocks, and integers beyond 64 bits as floats."""
-    if len(body) >= _SLICES_FROM_BYTES and (document := parse_in_slices(body)) is not None:
+    is_long = len(body) >= (LONG_BYTES if compiled_reader() else _SLICES_FROM_BYTES)
+    if is_long and (document := parse_long_lists(body)) is not None:
         return document
     if len(body) >= _BLOCKS_FROM_BYTES and (document := parse_with_blocks(body)) is not None:
         return document

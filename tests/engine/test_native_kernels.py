@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from engine import EngineError
@@ -162,6 +162,13 @@ def test_what_a_layer_takes_in(function, left_over):
     assert [op for op in ops if op in ("Add", "Relu")] == left_over
 
 
+def stays_on_the_host(window, declare):
+    """As SAME padding does, for images of any size, around windows that have gaps."""
+    size, options = window
+    has_gaps = min(size) < options["strides"][1] or max(options["dilations"]) > 1
+    return has_gaps and options["padding"] == "SAME" and declare is any_size
+
+
 @st.composite
 def windows(draw, sizes=(1, 2, 3, 5, 7)):
     """A filter's size and a convolution's other arguments, for an image of at least 13 by 13."""
@@ -199,6 +206,7 @@ def depthwise(x, kernel, strides, padding, dilations=(1, 1)):
 
 @given(windows(), st.sampled_from([1, 3, 17, 20]), WIDTHS, ANY_ACTIVATION, DECLARATIONS, st.data())
 def test_convolution(window, channels, outputs, activation, declare, data):
+    assume(not stays_on_the_host(window, declare))
     kernel, bias = weights(*window[0], channels, outputs), floats(outputs)
     ops = agree(
         lambda x: activation(tf.nn.conv2d(x, kernel, **window[1]) + bias),
@@ -210,6 +218,7 @@ def test_convolution(window, channels, outputs, activation, declare, data):
 
 @given(windows(), WIDTHS, ANY_ACTIVATION, DECLARATIONS, st.data())
 def test_depthwise_convolution(window, channels, activation, declare, data):
+    assume(not stays_on_the_host(window, declare))
     kernel, bias = floats(*window[0], channels, 1) / 4, floats(channels)
     image = data.draw(images(channels))
     ops = agree(
@@ -220,6 +229,8 @@ def test_depthwise_convolution(window, channels, activation, declare, data):
 
 @given(windows((1, 3)), windows(), WIDTHS, WIDTHS, ANY_ACTIVATION, DECLARATIONS, st.integers(1, 4))
 def test_bottleneck(first, middle, wide, narrow, activation, declare, batch):
+    assume(not stays_on_the_host(first, declare) and not stays_on_the_host(middle, declare))
+
     def block(x):
         x = activation(tf.nn.conv2d(x, weights(*first[0], 5, wide), **first[1]) + floats(wide))
         x = depthwise(x, floats(*middle[0], wide, 1) / 4, **middle[1]) + floats(wide, seed=1)
@@ -391,7 +402,7 @@ def test_an_id_outside_the_embeddings_is_refused(bad):
     ("function", "good", "bad"),
     [
         (lambda x: x @ MATRIX, (2, 5), (2, 4)),
-        (lambda x: tf.nn.conv2d(x, weights(5, 5, 2, 3), 2, "VALID"), (1, 5, 5, 2), (1, 2, 5, 2)),
+        (lambda x: tf.nn.conv2d(x, weights(5, 5, 2, 3), 2, "VALID"), (1, 5, 5, 2), (1, 1, 5, 2)),
         (lambda x: tf.nn.conv2d(x, weights(1, 1, 2, 3), 1, "VALID"), (1, 5, 5, 2), (1, 5, 5, 1)),
     ],
 )

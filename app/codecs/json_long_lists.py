@@ -1,8 +1,4 @@
-"""Parses a body that is mostly a few very long lists of numbers, a slice at a time.
-
-simdjson holds the GIL until it is done. Between slices the event loop and the workers get their
-turn, and the parser's working memory is that of one slice, not several times the body.
-"""
+"""Parses a body that is mostly a few very long lists of numbers, which are read apart."""
 
 import json
 import math
@@ -11,18 +7,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import orjson
-import simdjson
 
-from app.codecs.json_blocks import MAX_RANK, NOT_PUNCTUATION, Block, regular_punctuation
+from app.codecs.json_blocks import MAX_RANK, Block, regular_punctuation
+from app.codecs.json_numbers import DTYPES, read_numbers
 from engine.dtypes import Array
 
-SLICE_BYTES = 128 << 10
+LONG_BYTES = 128 << 10
 _LISTS_PER_REST = 16  # what is outside the lists goes to a parser that is so many times slower
 _BYTES_PER_STRING = 4096
 _LIST_MEMBER = re.compile(rb"[ \t\r\n]*:[ \t\r\n]*(?=\[)")
-_DTYPES = {"i": np.int64, "u": np.uint64, "d": np.float64}
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,15 +29,15 @@ class _Text:
     values: Array  # int64 if all fit
 
     def as_buffer(self, of_type: str) -> Array:
-        if of_type == "d" or self.values.dtype == _DTYPES[of_type]:
-            return self.values.astype(_DTYPES[of_type], copy=False)
-        return _read(self.body, self.start, self.end, of_type)[0]
+        if of_type == "d" or self.values.dtype == DTYPES[of_type]:
+            return self.values.astype(DTYPES[of_type], copy=False)
+        return read_numbers(self.body, self.start, self.end, of_type)[0]
 
     def as_list(self) -> Any:
         return orjson.loads(memoryview(self.body)[self.start : self.end])
 
 
-def parse_in_slices(body: bytes) -> dict[str, Any] | None:
+def parse_long_lists(body: bytes) -> dict[str, Any] | None:
     """None if the body is for another parser, which will also say what is wrong with it."""
     if b"\\" in body:  # so quotes come in pairs, and no key can be the marker below
         return None
@@ -74,7 +68,7 @@ def _long_lists(body: bytes) -> Iterator[tuple[int, int]]:
             return
         opening = body.find(b'"', after)
         limit = len(body) if opening < 0 else opening
-        if limit - after > SLICE_BYTES and (member := _LIST_MEMBER.match(body, after)):
+        if limit - after > LONG_BYTES and (member := _LIST_MEMBER.match(body, after)):
             brace = body.find(b"}", after, limit)
             if end := body.rfind(b"]", after, limit if brace < 0 else brace) + 1:
                 yield member.end(), end
@@ -82,31 +76,14 @@ def _long_lists(body: bytes) -> Iterator[tuple[int, int]]:
 
 def _block(body: bytes, start: int, end: int) -> Block:
     try:
-        values, punctuation = _read(body, start, end, "i")
+        values, punctuation = read_numbers(body, start, end, "i")
     except (TypeError, ValueError):
-        values, punctuation = _read(body, start, end, "d")
+        values, punctuation = read_numbers(body, start, end, "d")
     shape = _first_shape(punctuation)
-    # Beside a cut, a missing number is no error to the parser, so the count must agree too.
+    # A missing number is no error to the reader, so the count must agree too.
     if regular_punctuation(shape) != punctuation or math.prod(shape) != values.size:
         raise ValueError("the list is ragged")
     return Block(_Text(body, start, end, values), shape)
-
-
-def _read(body: bytes, start: int, end: int, code: str) -> tuple[Array, bytes]:
-    """The numbers and the punctuation. A slice ends at a comma, and gets the brackets it lacks."""
-    parser: Any = simdjson.Parser()
-    values, marks, depth = [], [], 0
-    while start < end:
-        comma = body.find(b",", start + SLICE_BYTES, end)
-        piece, opened = body[start : end if comma < 0 else comma], depth
-        marks.append(piece.translate(None, NOT_PUNCTUATION))
-        depth += marks[-1].count(b"[") - marks[-1].count(b"]")
-        if depth < 1 and comma >= 0:
-            raise ValueError("the list ends early")
-        whole = b"".join([b"[" * opened, piece, b"]" * depth])
-        values.append(np.frombuffer(parser.parse(whole).as_buffer(of_type=code), _DTYPES[code]))
-        start += len(piece) + 1
-    return np.concatenate(values), b",".join(marks)
 
 
 def _first_shape(punctuation: bytes) -> tuple[int, ...]:
