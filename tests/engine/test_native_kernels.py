@@ -85,7 +85,8 @@ def agree(function, *inputs, declare=any_batch, tolerance=2e-5, falls_back=False
         return function(*tensors)
 
     traced = trace(program(build, *inputs))
-    wanted = tensorflow_answer(traced)
+    with patch(f"{__name__}.dilated", spread_out):
+        wanted = tensorflow_answer(trace(program(build, *inputs)))
     for threads in (1, 3):
         with watching() as (ops, handed_back):
             signature = engine_signature(traced, "cpu", declare, threads=threads)
@@ -189,15 +190,23 @@ def images(channels):
     return sizes.map(lambda size: floats(*size, channels))
 
 
-def depthwise(x, kernel, strides, padding, dilations=(1, 1)):
-    explicit = not isinstance(padding, str)
-    # TensorFlow's own kernel ignores dilations, so the filter is spread out for it.
+def dilated(kernel, dilations):
+    return {"filter": kernel, "dilations": [1, *dilations, 1]}
+
+
+def spread_out(kernel, dilations):
+    """The same filter for TensorFlow, whose own depthwise kernel ignores dilations."""
     size = [(n - 1) * d + 1 for n, d in zip(kernel.shape[:2], dilations, strict=True)]
     spread = np.zeros((*size, *kernel.shape[2:]), "float32")
     spread[:: dilations[0], :: dilations[1]] = kernel
+    return {"filter": spread}
+
+
+def depthwise(x, kernel, strides, padding, dilations=(1, 1)):
+    explicit = not isinstance(padding, str)
     return tf.raw_ops.DepthwiseConv2dNative(
         input=x,
-        filter=spread,
+        **dilated(kernel, dilations),
         strides=strides,
         padding="EXPLICIT" if explicit else padding,
         explicit_paddings=np.ravel(padding).tolist() if explicit else [],
@@ -366,6 +375,7 @@ def text_model(kind, units, **options):
     )[0]
 
 
+@pytest.mark.filterwarnings("ignore:.*with a mask attached")
 @pytest.mark.parametrize("has_room", [True, False])
 @pytest.mark.parametrize(
     ("kind", "units", "batch", "options"),

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from engine import InvalidInput, Signature, TensorSpec
 from engine.errors import DeadlineExceeded, EngineError, Unavailable
-from engine.scheduling import BatchingParameters, Lane, QueueLimits, WorkerPool
+from engine.scheduling import BatchingParameters, Lane, QueueLimits, WorkerPool, crowd
 from engine.scheduling.adaptive_queue import AdaptiveQueue
 from engine.scheduling.cost import CostModel
 from engine.scheduling.expiry import Expiry
@@ -233,6 +233,34 @@ async def test_only_a_cost_that_shapes_bound_may_run_on_the_loop(
     model.threads.clear()
     assert await answers([send(lane, 1), send(lane, -1), send(lane, 2)]) == [[2], InvalidInput, [4]]
     assert (set(model.threads) == {threading.current_thread()}) == on_the_loop
+
+
+@pytest.mark.parametrize(("seconds", "alone_on_the_loop"), [(6e-4, True), (2e-3, False)])
+@on_loop
+async def test_a_short_call_runs_on_the_loop_only_while_nobody_else_is_served(
+    pool, monkeypatch, seconds, alone_on_the_loop
+):
+    record = CostModel.record
+    monkeypatch.setattr(
+        CostModel, "record", lambda self, rows, *_: record(self, rows, seconds, False)
+    )
+    monkeypatch.setattr(crowd, "_QUIET_SECONDS", 3600)
+    model, other = Doubler(), Doubler()
+    lane = Lane(signature(model, bounded=True), pool)
+
+    async def runs_on_the_loop():
+        assert await answers([send(lane, 1)]) == [[2]]
+        return model.threads[-1] is threading.current_thread()
+
+    assert not await runs_on_the_loop()  # its cost is not known yet
+    assert await runs_on_the_loop() == alone_on_the_loop
+    async with busy(Lane(signature(other), pool), other):
+        overlapping = send(lane, 1)
+    await overlapping
+    assert model.threads[-1] is not threading.current_thread()
+    assert not await runs_on_the_loop()
+    monkeypatch.setattr(crowd, "_QUIET_SECONDS", 0)
+    assert await runs_on_the_loop() == alone_on_the_loop
 
 
 @pytest.mark.parametrize(
