@@ -16,8 +16,9 @@ HEALTHCHECK --interval=10s --timeout=5s --start-period=5m CMD ["/usr/bin/savedse
 ENTRYPOINT ["/usr/bin/tf_serving_entrypoint.sh"]
 
 FROM ${BASE} AS build
+RUN apt-get update && apt-get install -y --no-install-recommends g++
 WORKDIR /source
-COPY pyproject.toml constraints.txt README.md ./
+COPY pyproject.toml setup.py constraints.txt README.md ./
 COPY app app
 COPY engine engine
 RUN python3 -m venv /opt/savedserve \

@@ -22,7 +22,7 @@ SLICE_BYTES = 128 << 10
 @cache
 def compiled_reader() -> ctypes.CDLL | None:
     spec = find_spec(f"{__package__}.number_lists")
-    return spec and ctypes.CDLL(spec.origin)
+    return ctypes.CDLL(spec.origin) if spec else None
 
 
 def read_numbers(body: bytes, start: int, end: int, code: str) -> tuple[Array, bytes]:

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import assume, given
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
 from engine import EngineError
@@ -34,6 +34,7 @@ ACTIVATIONS = {
     "relu6": lambda x: tf.nn.relu6(x),
     "tanh": tf.tanh,
     "swish": lambda x: x * tf.sigmoid(x),
+    "hard_swish": lambda x: x * (tf.nn.relu6(x + 3) * (1 / 6)),
     "gelu": tf.nn.gelu,
     "gelu_tanh": lambda x: tf.nn.gelu(x, approximate=True),
 }
@@ -105,6 +106,8 @@ def agree(function, *inputs, declare=any_batch, tolerance=2e-5, falls_back=False
     ANY_ACTIVATION,
     st.booleans(),
 )
+@example(1, 2100, 100, tf.tanh, False)
+@example(2, 1025, 144, tf.nn.relu, True)
 def test_dense(rows, depth, columns, activation, flipped):
     matrix, bias = weights(depth, columns), floats(columns)
 
@@ -155,6 +158,8 @@ def also_returned(x):
         (lambda x: tf.nn.relu(tf.tanh(x @ MATRIX)), ["Relu"]),
         (lambda x: (y := x @ MATRIX) + y, ["Add"]),
         (also_returned, ["Relu"]),
+        (lambda x: (y := x @ MATRIX) * (tf.nn.relu6(y + 2) * (1 / 6)), ["Add"]),
+        (lambda x: (y := x @ MATRIX) * (tf.nn.relu6(y + 3) * 0.2), ["Add"]),
     ],
 )
 def test_what_a_layer_takes_in(function, left_over):
@@ -316,6 +321,24 @@ def test_pool(window, channels, kind, declare, data):
     image = data.draw(images(channels))
     ops = agree(lambda x: pool(x, size, strides, padding), image, declare=declare)
     assert "MaxPool" not in ops and "AveragePool" not in ops
+
+
+@pytest.mark.parametrize("keepdims", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "axes", "is_ours"),
+    [
+        ((3, 7, 7, 16), [1, 2], True),
+        ((2, 90, 101, 75), [-2, 1], True),
+        ((2, 64, 33), 1, True),
+        ((2, 3, 4, 5, 17), [1, 2, 3], True),
+        ((2, 7, 7, 16), [1], False),
+        ((2, 7, 7, 16), [2, 3], False),
+        ((2, 7, 16), [0], False),
+    ],
+)
+def test_mean(shape, axes, is_ours, keepdims):
+    ops = agree(lambda x: tf.reduce_mean(x, axes, keepdims), floats(*shape), declare=any_size)
+    assert ("Mean" in ops) == is_ours
 
 
 def test_a_batch_norm_with_no_convolution_before_it():

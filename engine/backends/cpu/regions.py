@@ -29,8 +29,9 @@ class _Target:
 
     def lower(self, region: Graph, by_rows: Graph | None = None) -> OnnxGraph:
         g = Lowering(region)
-        writer = self.library and Writer(g, self.library, self.threads)
-        native = writer and NativeRules(writer, self.native_windows)
+        native = None
+        if self.library:
+            native = NativeRules(Writer(g, self.library, self.threads), self.native_windows)
         inputs = [(g.raw(tensor), tensor.shape) for tensor in region.inputs]
         inner = set(by_rows.nodes if by_rows else ())
         for node in region.nodes:

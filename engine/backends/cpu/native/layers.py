@@ -15,6 +15,7 @@ from engine.dtypes import Array
 from engine.graph import dims, families
 from engine.graph.dims import Shape
 from engine.graph.ir import Node, Tensor
+from engine.graph.passes.operands import holds_only
 from engine.graph.shapes.registry import Unknown, known, require, shape
 
 _LARGE_MAP = 1 << 17  # floats
@@ -75,9 +76,20 @@ def _activated(g: Lowering, node: Node) -> tuple[Tensor, Activation, int]:
         return node.inputs[0], Activation["GeluTanh" if node.attrs["approximate"] else "Gelu"], 1
     require(node.op == "Mul")
     for x, gate in (node.inputs, node.inputs[::-1]):
-        if gate.node.op == "Sigmoid" and gate.node.inputs[0] is x and len(g.consumers(gate)) == 1:
+        if _argument(g, gate, "Sigmoid") is x:
             return x, Activation.Swish, 2
+        clipped = _argument(g, gate, "Mul", 1 / 6)
+        if _argument(g, _argument(g, clipped, "Relu6"), "AddV2", 3) is x:
+            return x, Activation.HardSwish, 2
     raise Unknown
+
+
+def _argument(g: Lowering, result: Tensor | None, op: str, number: float = 0) -> Tensor | None:
+    """The `x` of a result that is `op(x)`, or `op(x, number)`, and has one use."""
+    if result is None or result.node.op != op or len(g.consumers(result)) != 1:
+        return None
+    x, *others = sorted(result.node.inputs, key=lambda tensor: tensor.is_constant)
+    return x if all(each.shape == () and holds_only(each, number) for each in others) else None
 
 
 def _with_sum(g: Lowering, layers: dict[Tensor, Layer], node: Node) -> Layer:

@@ -1,17 +1,21 @@
 """Finds the build of the kernels that this processor can run."""
 
 import ctypes
+import logging
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache
 from importlib.util import find_spec
 
+log = logging.getLogger(__name__)
 BUILDS = ("avx512", "avx2")  # the fastest first
 DOMAIN = "savedserve"
 MAX_RANK = 8
 # By the names of TensorFlow's ops and of recurrent cells, in the order of activations.h.
 Activation = IntEnum(
-    "Activation", "Affine Relu Relu6 HardSigmoid Sigmoid Tanh Softsign Swish Gelu GeluTanh", start=0
+    "Activation",
+    "Affine Relu Relu6 HardSigmoid Sigmoid Tanh Softsign Swish HardSwish Gelu GeluTanh",
+    start=0,
 )
 
 
@@ -37,6 +41,13 @@ def open_build(name: str) -> Library | None:
     return Library(name, spec.origin, lanes) if lanes else None
 
 
+@cache
 def best_library() -> Library | None:
-    """None if the install had no C compiler, or the processor lacks AVX2."""
-    return next(filter(None, map(open_build, BUILDS)), None)
+    if library := next(filter(None, map(open_build, BUILDS)), None):
+        log.info("The CPU back end uses its own %s kernels", library.name)
+    else:
+        log.info(
+            "The CPU back end uses only ONNX Runtime's kernels: its own, which are faster, "
+            "need x86-64 Linux with AVX2, and a C compiler when it is installed"
+        )
+    return library

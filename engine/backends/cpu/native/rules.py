@@ -14,8 +14,8 @@ from engine.backends.cpu.native.writer import Writer
 from engine.backends.cpu.onnx_graph import Value
 from engine.graph import families
 from engine.graph.ir import Node, Tensor
-from engine.graph.shapes.math import transposes
-from engine.graph.shapes.registry import Unknown, constant, rank, require, shape
+from engine.graph.shapes.math import reduced_axes, transposes
+from engine.graph.shapes.registry import Unknown, constant, integers, known, rank, require, shape
 
 
 class NativeRules:
@@ -30,6 +30,8 @@ class NativeRules:
             self._g.provide(node, recurrent(self._writer, node))
         elif node.op in families.POOLS:
             self._g.provide(node, [self._pool(node)])
+        elif node.op == "Mean":
+            self._g.provide(node, [self._mean(node)])
         elif node.op in families.BATCH_MATMULS and not node.inputs[1].is_constant:
             self._g.provide(node, [match_attention(self._g, node, self._attention)])
         else:
@@ -110,6 +112,14 @@ class NativeRules:
         require(self._takes_windows)
         settings = [Activation.Affine, *window_settings(node), node.op == "AvgPool"]
         return self._writer.op("Pool", settings, node.inputs, [shape(node.outputs[0])])[0]
+
+    def _mean(self, node: Node) -> Value:
+        x, axes = node.inputs
+        require(self._takes_windows and x.dtype == FLOAT32 and 3 <= rank(x) <= MAX_RANK)
+        require(rank(axes) <= 1 and len(integers(axes)) == rank(x) - 2)
+        require(sorted(reduced_axes(node)) == list(range(1, rank(x) - 1)))
+        require(known(shape(x)[-1]) >= self._writer.library.lanes)
+        return self._writer.op("Mean", [node.attrs["keep_dims"]], [x], [shape(node.outputs[0])])[0]
 
     def _attention(
         self, inputs: list[Value], bias: Value | None, heads: int, scale: float

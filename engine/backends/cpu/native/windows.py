@@ -12,6 +12,7 @@ from engine.graph.shapes.registry import GIVING_UP, constant, known, rank, requi
 from engine.graph.window import window_of
 
 _SAME = (-1, -1)
+_MAX_EXTENT = 1 << 14  # of a size, step or padding, so that no offset overflows
 _MAX_DEPTHWISE_HEIGHT = 64  # as in depthwise.c
 _WINOGRAD_MIN_CHANNELS = 32  # with fewer, the transforms cost what the products save
 _WINOGRAD_MIN_PIXELS = 100  # with fewer, so does fetching a filter of four times the size
@@ -46,7 +47,9 @@ def window_settings(node: Node) -> list[int]:
     axes = zip(
         window.sizes, window.strides, window.dilations, *zip(*pads, strict=True), strict=True
     )
-    return [channels, outputs, *(number for axis in axes for number in axis)]
+    numbers = [number for axis in axes for number in axis]
+    require(max(numbers) <= _MAX_EXTENT)
+    return [channels, outputs, *numbers]
 
 
 def is_pointwise(node: Node) -> bool:

@@ -4,6 +4,7 @@ INLINE Vector magnitude(Vector x) { return (Vector)((Integers)x & INT32_MAX); }
 INLINE Vector sigmoid(Vector x) { return 1 / (1 + exponential(-x)); }
 INLINE Vector softsign(Vector x) { return x / (1 + magnitude(x)); }
 INLINE Vector swish(Vector x) { return x / (1 + exponential(-x)); }
+INLINE Vector hard_swish(Vector x) { return x * (clamp(x + 3, 0, 6) * (1.f / 6)); }
 
 INLINE Vector hyperbolic_tangent(Vector x) {
     Vector power, rest = split_exponential(smaller(splat(20), x + x), &power);
@@ -47,6 +48,7 @@ void activate(float *values, int64_t count, Activation kind) {
     case TANH: EACH(hyperbolic_tangent(x));
     case SOFTSIGN: EACH(softsign(x));
     case SWISH: EACH(swish(x));
+    case HARD_SWISH: EACH(hard_swish(x));
     case GELU: EACH(gelu(x));
     case GELU_TANH: EACH(gelu_tanh(x));
     default: EACH(clamp(x, bounds.low, bounds.high));

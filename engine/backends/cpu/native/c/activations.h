@@ -6,7 +6,7 @@
 
 // In the order of `Activation` in library.py. Those up to HARD_SIGMOID only clamp.
 typedef enum {
-    AFFINE, RELU, RELU6, HARD_SIGMOID, SIGMOID, TANH, SOFTSIGN, SWISH, GELU, GELU_TANH
+    AFFINE, RELU, RELU6, HARD_SIGMOID, SIGMOID, TANH, SOFTSIGN, SWISH, HARD_SWISH, GELU, GELU_TANH
 } Activation;
 
 typedef struct {

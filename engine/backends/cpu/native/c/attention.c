@@ -25,7 +25,8 @@ static void pack_keys(const float *keys, int64_t step, int64_t count, int64_t de
     }
 }
 
-static void pack_values(const float *values, int64_t step, int64_t count, int64_t depth, float *to) {
+static void pack_values(const float *values, int64_t step, int64_t count, int64_t depth,
+                        float *to) {
     for (int64_t first = 0; first < depth; first += PANEL)
         for (int64_t key = 0; key < count; key++)
             for (int64_t d = first; d < LEAST(depth, first + PANEL); d += LANES, to += LANES)
@@ -83,7 +84,8 @@ static void attend(void *shared, size_t index) {
         for (int64_t i = 0; i < count; i++)
             sums[i] = exponentiate(scores + i * width, keys, job->scale,
                                    bias_row(job->bias, row, head, first + i));
-        multiply(&(Product){count, keys, value_depth, scores, width, value_panels, out, value_step});
+        multiply(
+            &(Product){count, keys, value_depth, scores, width, value_panels, out, value_step});
         for (int64_t i = 0; i < count; i++, out += value_step)
             for (int64_t d = 0; d < value_depth; d += LANES)
                 store_some(out + d, load_some(out + d, value_depth - d) / sums[i], value_depth - d);

@@ -48,7 +48,8 @@ bool bottleneck(Call *call) {
     for (int i = 0; i < 3; i++) {
         Window *w = windows[i];
         if (!place_window(call, &settings[i], &map, w)) return false;
-        map = (Tensor){.rank = 4, .sizes = {w->batch, w->y.outputs, w->x.outputs, w->layer.columns}};
+        map = (Tensor){.rank = 4,
+                       .sizes = {w->batch, w->y.outputs, w->x.outputs, w->layer.columns}};
     }
     if (!start_layer(call, &job.last.layer, 4, map.sizes)) return false;
     job.first.layer.right = call->inputs[FIRST_WEIGHTS].data;

@@ -35,7 +35,8 @@ INLINE void convolve_run(const Window *w, const Line *line, int64_t x, int64_t c
             bool may_be_outside = at < size / 2 || at >= span - size / 2;
             if (may_be_outside && !is_inside(&w->x, left + at)) continue;
             Vector input = load_some(source, count);
-            __asm__("" : "+v"(input), "+r"(source));  // or it is loaded for each use, by many pointers
+            // Without this, the compiler loads it for each use, through many pointers.
+            __asm__("" : "+v"(input), "+r"(source));
             UNROLLED for (int tap = 0; tap < size; tap++)
                 if (at >= tap && (at - tap) % stride == 0 && (at - tap) / stride < run)
                     sums[(at - tap) / stride] += input * weights[tap];

@@ -155,14 +155,14 @@ static Status compute(const Op *op, void *context) {
 static const Op OPS[] = {
     OP("Attention", attention, 1), OP("Convolution", convolution, 1), OP("Dense", dense, 1),
     OP("Depthwise", depthwise, 1), OP("Pool", pool, 1),               OP("Recurrent", recurrent, 4),
-    OP("Winograd", winograd, 1),   OP("Bottleneck", bottleneck, 1),
+    OP("Winograd", winograd, 1),   OP("Bottleneck", bottleneck, 1),   OP("Mean", mean, 1),
 };
 
 static void *domain;  // outlives every session
 static Status set_up(Function *const *table) {
     void *made;
     api = table;
-    if (pthread_key_create(&scratch_key, free)) return CreateStatus(FAILED, "no thread key is left");
+    if (pthread_key_create(&scratch_key, free)) return CreateStatus(FAILED, "no thread key left");
     Status status = CreateCustomOpDomain("savedserve", &made);
     for (size_t index = 0; !status && index < sizeof OPS / sizeof *OPS; index++)
         status = CustomOpDomain_Add(made, &OPS[index]);

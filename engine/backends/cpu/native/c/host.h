@@ -25,12 +25,12 @@ typedef struct {
 // A kernel checks every size that a request can choose. It returns false, or a task of it sets
 // `refused`, to hand the call to the reference kernels.
 typedef bool Kernel(Call *call);
-Kernel attention, bottleneck, convolution, dense, depthwise, pool, recurrent, winograd;
+Kernel attention, bottleneck, convolution, dense, depthwise, mean, pool, recurrent, winograd;
 
 // NULL if memory is short.
 float *make_output(Call *call, int index, int64_t rank, const int64_t *sizes);
 
-// Space that is this thread's own until it asks again. NULL, and the call refused, if there is none.
+// Space that is this thread's own until it asks again. If there is none, it refuses the call.
 float *scratch(Call *call, int64_t floats);
 
 // The threads that this many multiply-adds are worth.

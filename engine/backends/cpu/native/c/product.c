@@ -7,19 +7,25 @@
 #define FEW_ROWS (8 * TILE_ROWS)
 #define MANY_ROWS (36 * TILE_ROWS)
 
+// One or two rows have too few sums to keep a narrow panel busy, so they take two side by side.
+#define MAX_VECTORS 4
+#define PAIRED_ROWS (TILE_VECTORS < MAX_VECTORS ? 2 : 0)
+
 // The weights that come next. Fetched while these are used, they cost no wait for memory.
 typedef struct {
     const char *next;
     int64_t step;
+    int64_t panel_step;  // to the second panel of a pair
 } Lookahead;
 
 #define EACH_SUM UNROLLED for (int r = 0; r < rows; r++) UNROLLED for (int v = 0; v < vectors; v++)
 
 INLINE void tile(const Product *p, int64_t row, Lookahead *ahead, int rows, int vectors) {
-    Vector sums[TILE_ROWS][TILE_VECTORS];
+    Vector sums[TILE_ROWS][MAX_VECTORS];
     const float *left = p->left + row * p->left_step, *right = p->right;
     const int64_t left_step = p->left_step, out_step = p->out_step, step = ahead->step;
     const float *addend = p->addend ? p->addend + row * out_step : NULL;
+    const int64_t panel_step = ahead->panel_step;
     const char *next = ahead->next;
     float *out = p->out + row * out_step;
 
@@ -36,15 +42,16 @@ INLINE void tile(const Product *p, int64_t row, Lookahead *ahead, int rows, int 
             }
         }
         do {
-            Vector weights[TILE_VECTORS];
-            UNROLLED for (int v = 0; v < vectors; v++) weights[v] = load(right + v * LANES);
+            Vector weights[MAX_VECTORS];
+            UNROLLED for (int v = 0; v < vectors; v++)
+                weights[v] = load(right + v / TILE_VECTORS * panel_step + v % TILE_VECTORS * LANES);
             EACH_SUM sums[r][v] = multiply_add(splat(left[r * left_step]), weights[v], sums[r][v]);
             if (rows > 2) {
                 __builtin_prefetch(next, 0, 2);
                 if (vectors > 2) __builtin_prefetch(next + LINE, 0, 2);
                 next += step;
             }
-            right += vectors * LANES;
+            right += LEAST(vectors, TILE_VECTORS) * LANES;
         } while (++left < pause);
     }
     ahead->next = next;
@@ -71,39 +78,44 @@ typedef void Tile(const Product *, int64_t, Lookahead *);
 #if TILE_VECTORS == 4
 #define SHAPES(each) HEIGHTS(each, 1) HEIGHTS(each, 2) HEIGHTS(each, 3) HEIGHTS(each, 4)
 #else
-#define SHAPES(each) HEIGHTS(each, 1) HEIGHTS(each, 2)
+#define SHAPES(each) HEIGHTS(each, 1) HEIGHTS(each, 2) each(1, 4) each(2, 4)
 #endif
 SHAPES(TILE)
 static Tile *const TILES[] = {SHAPES(TILE_NAME)};
 
-static void multiply_panel(const Product *p) {
+static void multiply_panel(const Product *p, int64_t panel_step) {
     int64_t width = padded(p->columns), tiles = divide_up(p->rows, TILE_ROWS);
     int64_t height = p->rows / tiles, taller = p->rows % tiles;
     Lookahead ahead = {(const char *)(p->right + p->depth * width),
-                       LEAST(2 * LINE, divide_up(width * sizeof(float), tiles))};
-    Tile *const *by_height = TILES + (width / LANES - 1) * TILE_ROWS;
-    for (int64_t row = 0; row < p->rows;) {
-        int64_t end = row + height + (taller-- > 0);
-        by_height[end - row - 1](p, row, &ahead);
-        for (; row < end; row++)
-            activate_curved(p->out + row * p->out_step, p->columns, p->activation);
+                       LEAST(2 * LINE, divide_up(width * sizeof(float), tiles)), panel_step};
+    // The tiles for pairs of panels come last.
+    Tile *const *by_height = TILES + LEAST(width / LANES - 1, TILE_VECTORS) * TILE_ROWS;
+    for (int64_t row = 0, rows; row < p->rows; row += rows) {
+        rows = height + (taller-- > 0);
+        by_height[rows - 1](p, row, &ahead);
     }
 }
 
 void multiply(const Product *p) {
     int64_t depth = divide_up(p->depth, divide_up(p->depth, MAX_DEPTH));
-    for (int64_t column = 0; column < p->columns; column += PANEL) {
-        Product part = columns_of(*p, column, PANEL);
+    for (int64_t column = 0, width; column < p->columns; column += width) {
+        width = p->rows <= PAIRED_ROWS && column + 2 * PANEL <= p->columns ? 2 * PANEL : PANEL;
+        Product part = columns_of(*p, column, width);
         for (int64_t done = 0; done < p->depth; done += depth) {
             part.depth = LEAST(depth, p->depth - done);
             part.activation = done + depth < p->depth ? AFFINE : p->activation;
-            multiply_panel(&part);
+            multiply_panel(&part, p->depth * PANEL);
             part.left += depth;
-            part.right += depth * padded(part.columns);
+            part.right += depth * LEAST(PANEL, padded(part.columns));
             part.bias = NULL;
             part.addend = part.out;
         }
     }
+    if (p->out_step == p->columns)
+        activate_curved(p->out, p->rows * p->columns, p->activation);
+    else
+        for (int64_t row = 0; row < p->rows; row++)
+            activate_curved(p->out + row * p->out_step, p->columns, p->activation);
 }
 
 Product rows_of(Product p, int64_t first, int64_t count) {

@@ -113,9 +113,10 @@ static void take_inputs(const Loop *l, int64_t time, int64_t steps, float *given
     const Tensor *in = l->call->inputs;
     const int64_t first = time * l->batch, rows = steps * l->batch, total = l->total;
     if (in[STEPS].rank == 2) {
-        for (int64_t row = 0; row < rows; row++)
-            memcpy(given + row * total, in[KERNEL].data + (int64_t)in[STEPS].data[first + row] * total,
-                   total * sizeof(float));
+        for (int64_t row = 0; row < rows; row++) {
+            int64_t id = in[STEPS].data[first + row];
+            memcpy(given + row * total, in[KERNEL].data + id * total, total * sizeof(float));
+        }
         return;
     }
     const int64_t features = l->settings->features;
@@ -136,7 +137,8 @@ bool recurrent(Call *call) {
     const int64_t steps = in[STEPS].sizes[0], batch = in[STEPS].sizes[1], units = s->units;
     const bool has_ids = in[KERNEL].rank == 2;
     if (in[STEPS].rank != (has_ids ? 2 : 3)) return false;
-    if (has_ids ? !ids_fit(&in[STEPS], &in[KERNEL]) : in[STEPS].sizes[2] != s->features) return false;
+    if (has_ids ? !ids_fit(&in[STEPS], &in[KERNEL]) : in[STEPS].sizes[2] != s->features)
+        return false;
     if (!has_shape(&in[FIRST_H], batch, units) || !has_shape(&in[FIRST_C], batch, units) ||
         !has_shape(&in[MASK], steps, batch))
         return false;
