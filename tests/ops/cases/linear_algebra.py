@@ -53,10 +53,20 @@ def full_svd(x):
     return s, tf.abs(u), tf.abs(v)
 
 
+def same_lower_triangles(got, want):
+    """Where a factorisation fails, TensorFlow leaves the rest uninitialised."""
+    assert_same(got[0], np.tril(want[0]))
+
+
 PHASE = {"compare": up_to_phase}
 CASES = [
     in_every_dtype("Cholesky", hermitian),
-    case("Cholesky", input=np.float32([np.eye(2), -np.eye(2)]), id="not positive definite"),
+    case(
+        "Cholesky",
+        input=np.float32([np.eye(2), -np.eye(2)]),
+        id="not positive definite",
+        compare=same_lower_triangles,
+    ),
     case("Cholesky", input=floats(2, 3), fails=True, id="not square"),
     *(in_every_dtype(op, general(2, 3, 3)) for op in ("MatrixDeterminant", "LogMatrixDeterminant")),
     case("LogMatrixDeterminant", input=SINGULAR, id="singular"),
