@@ -21,7 +21,7 @@ _MIN_BLOCK_VALUES = 65  # so that no list of sizes is one
 _BYTES_PER_NODE = 256  # a document with more to walk than this is faster through orjson
 _MAX_KEYS = 512  # looking a key up is linear
 MAX_RANK = 64
-_BUFFERS = {"i": ("i", np.int64), "u": ("u", np.uint64)}
+DTYPES = {"i": np.int64, "u": np.uint64, "d": np.float64}  # by simdjson's codes
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,9 +33,9 @@ class Block:
 
     def numbers(self, kind: str) -> Array | None:
         """The values, flat, as the widest dtype of that kind. None if some value does not fit."""
-        code, dtype = _BUFFERS.get(kind, ("d", np.float64))
+        code = kind if kind in DTYPES else "d"
         try:
-            values: Array = np.frombuffer(self.node.as_buffer(of_type=code), dtype)
+            values: Array = np.frombuffer(self.node.as_buffer(of_type=code), DTYPES[code])
         except (TypeError, ValueError):
             return None
         # `[]` and `[1]` have the same punctuation.

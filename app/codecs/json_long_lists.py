@@ -9,8 +9,8 @@ from typing import Any
 
 import orjson
 
-from app.codecs.json_blocks import MAX_RANK, Block, regular_punctuation
-from app.codecs.json_numbers import DTYPES, read_numbers
+from app.codecs.json_blocks import DTYPES, MAX_RANK, Block, regular_punctuation
+from app.codecs.json_numbers import read_numbers
 from engine.dtypes import Array
 
 LONG_BYTES = 128 << 10

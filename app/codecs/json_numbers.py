@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 import simdjson
 
-from app.codecs.json_blocks import NOT_PUNCTUATION
+from app.codecs.json_blocks import DTYPES, NOT_PUNCTUATION
 from engine.dtypes import Array
 
-DTYPES = {"i": np.int64, "u": np.uint64, "d": np.float64}
 SLICE_BYTES = 128 << 10
 
 
