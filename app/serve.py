@@ -11,6 +11,7 @@ from pathlib import Path
 
 from app import logs
 from app.about import version_line
+from app.open_files import raise_open_file_limit
 from app.settings import SettingsError, read_settings
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,7 @@ def main(arguments: list[str]) -> int:
         log.error("%s", error)
         return 2
     _configure_native_libraries()
+    raise_open_file_limit()
     # The event loop gives up the GIL at every system call, and must get it back from a load soon.
     sys.setswitchinterval(0.0005)
     # A collection holds up every request, so the young ones are small and the older ones rare.

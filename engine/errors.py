@@ -45,6 +45,10 @@ class DeadlineExceeded(EngineError):
     code = "DEADLINE_EXCEEDED"
 
 
+class Cancelled(EngineError):
+    code = "CANCELLED"
+
+
 class LoadError(EngineError):
     """The bundle is corrupt or incomplete. Loading the same files again cannot succeed."""
 

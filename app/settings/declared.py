@@ -44,6 +44,9 @@ class Settings:
     allow_version_labels_for_unavailable_models: bool = setting(
         False, "Let a new label point at a version that is not loaded yet."
     )
+    ready_needs_all_models: bool = setting(
+        True, "Readiness waits for every model that was wanted at the start. Off: for any one."
+    )
 
     # Running a model
     saved_model_tags: str = setting(
@@ -110,6 +113,9 @@ class Settings:
         "When gRPC clients are asked to reconnect, so that they find new replicas. 0: never.",
         most=2_000_000,
     )
+    rest_keep_alive_seconds: float = setting(
+        75.0, "How long an idle REST connection stays open.", least=0.1
+    )
     rest_api_enable_cors_support: bool = setting(False, "Let pages of any origin call `/v1/`.")
     enable_serialization_as_tensor_content: bool = setting(
         False, "Put gRPC Predict's outputs in `tensor_content`, not in the typed fields."
@@ -125,6 +131,9 @@ class Settings:
     use_alts_credentials: bool = setting(False, "Secure gRPC with Google Cloud's ALTS.")
     api_keys_file: str = setting("", "Keys, one a line. Every call but the probes then needs one.")
     admin_keys_file: str = setting("", "Keys that may also reload the model config.")
+    allow_remote_reload: bool = setting(
+        False, "Without admin keys, take config reloads from other hosts and through proxies too."
+    )
 
     # Limits
     rest_api_timeout_in_ms: int = setting(
@@ -138,6 +147,9 @@ class Settings:
     )
     max_buffered_bytes: int = setting(
         512 << 20, "What all large requests together may hold, from first byte to answer.", least=1
+    )
+    max_connections: int = setting(
+        10_000, "Open connections on each port. Fewer if the limit on open files is low.", least=1
     )
     max_header_bytes: int = setting(
         64 << 10, "The largest URL and headers of a REST request, together.", least=1024
@@ -162,6 +174,9 @@ class Settings:
     )
     max_unknown_model_labels: int = setting(
         100, "Names of absent models that get their own metric label."
+    )
+    max_request_log_bytes: int = setting(
+        1 << 30, "What the request logs of one `filename_prefix` may hold together.", least=1
     )
 
     # Operations
