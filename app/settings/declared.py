@@ -114,7 +114,9 @@ class Settings:
         most=2_000_000,
     )
     rest_keep_alive_seconds: float = setting(
-        75.0, "How long an idle REST connection stays open.", least=0.1
+        650.0,
+        "How long an idle REST connection stays open. Keep it above the load balancer's time.",
+        least=0.1,
     )
     rest_api_enable_cors_support: bool = setting(False, "Let pages of any origin call `/v1/`.")
     enable_serialization_as_tensor_content: bool = setting(
