@@ -59,6 +59,7 @@ async def run(settings: Settings) -> int:
 
     log.info("Shutting down")
     service.ready = False
+    service.draining = True
     following.cancel()
     await asyncio.gather(*(listener.announce_shutdown() for listener in listeners))
     await asyncio.sleep(settings.shutdown_delay_seconds)

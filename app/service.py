@@ -29,6 +29,7 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.ready = False
+        self.draining = False  # shutting down, so connections are not kept alive
         self.keys = Keys(settings) if settings.api_keys_file or settings.admin_keys_file else None
         self.buffers = Buffers(settings.max_buffered_bytes)
         monitoring = settings.monitoring_config_file
