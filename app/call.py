@@ -9,7 +9,17 @@ from engine.errors import InvalidInput
 class Call:
     """Filled in as the request goes; the metrics read it at the end."""
 
-    __slots__ = ("api", "deadline", "held", "model", "protocol", "signature", "started", "version")
+    __slots__ = (
+        "api",
+        "deadline",
+        "held",
+        "is_admin",
+        "model",
+        "protocol",
+        "signature",
+        "started",
+        "version",
+    )
 
     def __init__(self, protocol: str, api: str = "") -> None:
         self.protocol, self.api = protocol, api
@@ -18,6 +28,7 @@ class Call:
         self.version: int | str = ""  # these two only once they are known to exist
         self.signature = ""
         self.held = 0  # bytes that count against max_buffered_bytes
+        self.is_admin = False  # the client gave a key from admin_keys_file
 
 
 def version_number(text: str) -> int | None:

@@ -24,20 +24,22 @@ class Keys:
             if path and not digests:
                 raise InvalidInput(f"{path} holds no key. Put one on each line.")
 
-    def check(self, authorization: bytes, api_key: bytes, *, admin: bool = False) -> None:
-        """Takes the values of the two headers that can carry a key."""
-        if not (admin or self._files[0]):
-            return
+    def check(self, authorization: bytes, api_key: bytes, *, admin: bool = False) -> bool:
+        """Takes the two headers that can carry a key, and says whether it is an admin's."""
+        is_needed = admin or self._files[0]
+        if not (is_needed or authorization or api_key):
+            return False
         scheme, _, token = authorization.partition(b" ")
         key = api_key or (token.strip() if scheme.lower() == b"bearer" else b"")
         digest = sha256(key).digest()
         if _is_among(digest, self._admins):
-            return
-        if not _is_among(digest, self._users):
+            return True
+        if is_needed and not _is_among(digest, self._users):
             fault = "The key is not valid." if key else "This call needs a key."
             raise Unauthenticated(f"{fault} Send 'Authorization: Bearer KEY' or 'X-API-Key: KEY'.")
         if admin:
             raise PermissionDenied("This call needs a key from admin_keys_file.")
+        return False
 
     async def follow(self) -> None:
         """Take up changes to the files. An emptied file admits nobody."""

@@ -55,7 +55,8 @@ class Front:
             if route := find(exchange.method, path):
                 call.api, call.model = route.api, route.model
             if self._keys and not (route and route.is_open):
-                self._keys.check(given.get(b"authorization", b""), given.get(b"x-api-key", b""))
+                sent = given.get(b"authorization", b""), given.get(b"x-api-key", b"")
+                call.is_admin = self._keys.check(*sent)
             body = await read_body(exchange, service, call)
             if self._timeout > 0:
                 call.deadline = monotonic() + self._timeout

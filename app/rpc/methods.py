@@ -65,7 +65,7 @@ def _handler(service: Service, arrivals: Arrivals, declared: Any, method: Method
         try:
             if keys:
                 sent = [given.get(name, "").encode() for name in ("authorization", "x-api-key")]
-                keys.check(*sent, admin=method.is_admin)
+                call.is_admin = keys.check(*sent, admin=method.is_admin)
             if arrivals.gate:
                 await arrivals.wait_at_gate()
             reading[rpc.task] = call.started
