@@ -58,10 +58,11 @@ class LoadError(EngineError):
 class UnsupportedOps(LoadError):
     code = "UNIMPLEMENTED"
 
-    def __init__(self, ops: Iterable[str]) -> None:
+    def __init__(self, ops: Iterable[str], signature: str | None = None) -> None:
         self.ops = sorted(set(ops))
+        subject = "The model" if signature is None else f"Signature {signature!r}"
         super().__init__(
-            f"The model needs ops that savedserve lacks: {', '.join(self.ops)}. To run it on "
+            f"{subject} needs ops that savedserve lacks: {', '.join(self.ops)}. To run it on "
             "TensorFlow instead, install savedserve[tensorflow] and pass --runtime=tensorflow, or "
             'set runtime = "tensorflow" under [models.NAME] in the settings file. TensorFlow does '
             "not confine a model, so do this only for one that you trust."

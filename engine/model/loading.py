@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -36,14 +36,18 @@ class Model:
     directory: Path
     signatures: Mapping[str, Signature]
     signature_defs: Mapping[str, bytes]  # every stored SignatureDef, serialised
+    # The signatures that need ops which we lack. They are not among `signatures`.
+    disabled: Mapping[str, UnsupportedOps] = field(default_factory=dict)
 
     def signature(self, name: str = "") -> Signature:
+        name = name or DEFAULT_SIGNATURE
         try:
-            return self.signatures[name or DEFAULT_SIGNATURE]
+            return self.signatures[name]
         except KeyError:
+            if name in self.disabled:
+                raise UnsupportedOps(self.disabled[name].ops, name) from None
             raise InvalidInput(
-                f"The model has no signature {name or DEFAULT_SIGNATURE!r}, "
-                f"only {list(self.signatures)}."
+                f"The model has no signature {name!r}, only {list(self.signatures)}."
             ) from None
 
     def predict(
@@ -70,12 +74,12 @@ def load_bundle(bundle: Bundle, options: Options) -> Model:
     with _blaming(bundle):
         importer = Importer(bundle.meta_graph.graph_def)
         imported = {name: _import(importer, definitions[name]) for name in definitions}
+        initialiser = Initialiser(bundle, importer)
+        disabled = _disabled(imported, initialiser)
+        definitions = {name: definitions[name] for name in definitions if name not in disabled}
         twins = _first_twins(definitions, imported)
         compiled = list(dict.fromkeys(twins.values()))
         graphs = [imported[name] for name in compiled]
-        initialiser = Initialiser(bundle, importer)
-        if missing := missing_ops([*graphs, *initialiser.graphs]):
-            raise UnsupportedOps(missing)
         initialiser.run(context)
         written = written_resources(graphs, context)
         environment = Environment(context, written)
@@ -96,7 +100,18 @@ def load_bundle(bundle: Bundle, options: Options) -> Model:
         for name, definition in definitions.items()
     }
     stored = bundle.meta_graph.signature_def
-    return Model(bundle.directory, signatures, {n: stored[n].SerializeToString() for n in stored})
+    serialised = {name: stored[name].SerializeToString() for name in stored}
+    return Model(bundle.directory, signatures, serialised, disabled)
+
+
+def _disabled(graphs: Mapping[str, Graph], initialiser: Initialiser) -> dict[str, UnsupportedOps]:
+    """Raises UnsupportedOps if they include the default signature, or every one."""
+    needed = {name: missing_ops([graph, *initialiser.graphs]) for name, graph in graphs.items()}
+    disabled = {name: UnsupportedOps(ops, name) for name, ops in needed.items() if ops}
+    is_useless = DEFAULT_SIGNATURE in disabled or len(disabled) == len(graphs)
+    if is_useless and (missing := missing_ops([*graphs.values(), *initialiser.graphs])):
+        raise UnsupportedOps(missing)
+    return disabled
 
 
 def _first_twins(definitions: Mapping[str, Message], graphs: Mapping[str, Graph]) -> dict[str, str]:
