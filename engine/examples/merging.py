@@ -1,28 +1,35 @@
-"""Decodes many serialized messages in one protobuf call, with no Python code run per message.
+"""Decodes many serialized messages in a few protobuf calls, with no Python code run per value.
 
-The messages are merged into one (see `merged.proto`) with a marker after each, and the markers'
-places in the merged list tell which values came from which message.
+The messages are merged into one (see `merged.proto`), which gives flat lists. Each message has a
+length of its own, so it can add to those lists but not touch what another added. What is left is
+to tell where each message's share ends, by means that its content cannot sway.
 """
 
+import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 
 import numpy as np
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, EncodeError
 
 from engine.dtypes import STRING, Array
 from engine.protos import Message, message_class
 
 _Records = message_class("savedserve.merged.Records")
 _Examples = message_class("savedserve.merged.Examples")
+_OUTLINES = {
+    "features": message_class("savedserve.merged.Outlines.Features"),
+    "feature_lists": message_class("savedserve.merged.Outlines.FeatureLists"),
+}
 _FeatureLists = message_class("savedserve.merged.FeatureLists")
 _Features = message_class("savedserve.merged.Features")
 
-# Data may hold these too: that is slower, but gives the same answer.
-BYTES_MARKER = b"\xff\xfe\xc0\xf8"
-FLOAT_MARKER = 0x7F9C_5E21  # the bits of a signalling NaN
-INT64_MARKER = -0x6B1D_93A7_42C8_F015
+# Data may hold these too: that gives the same answer, but slows its whole batch. So they are secret.
+BYTES_MARKER = b"\xff" + secrets.token_bytes(6) + b"\xff"
+FLOAT_MARKER = 0x7F80_0001 | secrets.randbits(22)  # the bits of a signalling NaN
+INT64_MARKER = -(1 << 62) - secrets.randbits(62)
 _LISTS = ("bytes_list", "float_list", "int64_list")
 
 
@@ -36,102 +43,111 @@ class _Mismatch(DecodeError):
     """Well-formed protobuf, but not what was asked for."""
 
 
+class _Ambiguous(DecodeError):
+    """A record holds the marker."""
+
+
+# The items of all records in order, as one array for each of an item's parts. Then where each
+# record's items start, and where the last one's end.
+Decoded = tuple[list[Array], Array]
+
+
 @dataclass(frozen=True)
 class Decoder:
-    """Turns records into their items, which have one or more parts each."""
+    decode: Callable[[list[bytes]], Decoded]
 
-    decode: Callable[[bytes], list[Array]]  # from framed records to one array for each part
-    marker: bytes  # a record that holds one item
-    marker_value: Array  # every part of that item
-
-    def __call__(self, records: list[bytes]) -> tuple[list[Array], Array]:
-        """All items in order, and where each record's items start, and the last one's end."""
-        if len(records) == 1:
-            return self._one_by_one(records)
-        marked = [self.marker] * (2 * len(records))
-        marked[::2] = records
+    def __call__(self, records: list[bytes]) -> Decoded:
         try:
-            parts = self._merged(marked)
+            return self.decode(records)
         except DecodeError:
-            return self._one_by_one(records)
-        is_item = parts[0] != self.marker_value
-        (ends,) = (~is_item).nonzero()
-        if len(ends) != len(records) or any(
-            (part[ends] != self.marker_value).any() for part in parts[1:]
-        ):
-            return self._one_by_one(records)
-        splits = np.zeros(len(records) + 1, np.int64)
-        np.subtract(ends, np.arange(len(records)), out=splits[1:])
-        return [part[is_item] for part in parts], splits
-
-    def _merged(self, records: list[bytes]) -> list[Array]:
-        return self.decode(_Records(record=records).SerializeToString())
-
-    def _one_by_one(self, records: list[bytes]) -> tuple[list[Array], Array]:
-        decoded = []
-        for position, record in enumerate(records):
-            try:
-                decoded.append(self._merged([record]))
-            except DecodeError as error:
-                problem = str(error) if isinstance(error, _Mismatch) else "is malformed"
-                raise BadRecord(position, problem) from error
-        if len(decoded) == 1:
-            return decoded[0], np.array([0, len(decoded[0][0])])
+            decoded = list(map(self._alone, range(len(records)), records))
         splits = np.cumsum([0, *(len(parts[0]) for parts in decoded)])
         return [np.concatenate(part) for part in zip(*decoded, strict=True)], splits
+
+    def _alone(self, position: int, record: bytes) -> list[Array]:
+        try:
+            return self.decode([record])[0]
+        except DecodeError as error:
+            problem = str(error) if isinstance(error, _Mismatch) else "is malformed"
+            raise BadRecord(position, problem) from error
+
+
+def _framed(records: list[bytes]) -> bytes:
+    return _Records(record=records).SerializeToString()
+
+
+def _between_markers(
+    read: Callable[[bytes], Array], marker: bytes, marker_value: Array, records: list[bytes]
+) -> Decoded:
+    """`marker` is a record of one item. None can be lost, so a forged one is one too many."""
+    if len(records) == 1:
+        items = read(_framed(records))
+        return [items], np.array([0, len(items)])
+    marked = [marker] * (2 * len(records))
+    marked[::2] = records
+    items = read(_framed(marked))
+    is_item = items != marker_value
+    (ends,) = (~is_item).nonzero()
+    if len(ends) != len(records):
+        raise _Ambiguous
+    splits = np.zeros(len(records) + 1, np.int64)
+    np.subtract(ends, np.arange(len(records)), out=splits[1:])
+    return [items[is_item]], splits
 
 
 def _strings(repeated: Message) -> Array:
     return np.fromiter(repeated[:], STRING, len(repeated))
 
 
-def _entries(field: str, framed: bytes) -> list[Array]:
+def _entries(field: str, records: list[bytes]) -> Decoded:
+    """Every entry has a key and a value. With no more of them than entries, none has two."""
+    framed = _framed(records)
+    outlines = _OUTLINES[field].FromString(framed)
+    try:
+        outlines.SerializeToString()  # the quickest test of required fields
+    except EncodeError:
+        raise _Mismatch("has an entry that lacks its key or its value") from None
+    counts = [len(record.map.entries) for record in outlines.record]
+    splits = np.array([0, *accumulate(counts)])
     entries = getattr(_Examples.FromString(framed).record, field).entries
-    if len(entries.key) != len(entries.value):
-        raise _Mismatch("has an entry that lacks its key or its value")
-    return [_strings(entries.key), _strings(entries.value)]
+    if not len(entries.key) == len(entries.value) == splits[-1]:
+        raise _Mismatch("has an entry with more than one key or value")
+    return [_strings(entries.key), _strings(entries.value)], splits
 
 
-def _steps(framed: bytes) -> list[Array]:
-    return [_strings(_FeatureLists.FromString(framed).record.record)]
+def _steps(framed: bytes) -> Array:
+    return _strings(_FeatureLists.FromString(framed).record.record)
 
 
-def _values(wanted: str, framed: bytes) -> list[Array]:
+def _values(wanted: str, framed: bytes) -> Array:
     feature = _Features.FromString(framed).record
     for kind in _LISTS:
         if kind != wanted and feature.HasField(kind):
             raise _Mismatch(f"has its values in {kind}, but the model reads {wanted}")
     held = getattr(feature, wanted)
     if wanted == "bytes_list":
-        return [_strings(held.value)]
+        return _strings(held.value)
     if wanted == "int64_list":
-        return [np.fromiter(held.value[:], np.int64, len(held.value))]
+        return np.fromiter(held.value[:], np.int64, len(held.value))
     held.DiscardUnknownFields()
     packed, count = held.SerializeToString(), len(held.value)  # ends with the array's own bytes
-    return [np.frombuffer(packed, np.uint32, count, len(packed) - 4 * count)]
-
-
-def _entry_decoder(field: str) -> Decoder:
-    entries = {"key": [BYTES_MARKER], "value": [BYTES_MARKER]}
-    marker = _Examples.Example(**{field: {"entries": entries}}).SerializeToString()
-    return Decoder(partial(_entries, field), marker, np.array(BYTES_MARKER, STRING))
+    return np.frombuffer(packed, np.uint32, count, len(packed) - 4 * count)
 
 
 def _value_decoder(kind: str, value: Array) -> Decoder:
     marker = _Features.Feature(**{kind: {"value": [value.item()]}}).SerializeToString()
-    return Decoder(partial(_values, kind), marker, value)
+    return Decoder(partial(_between_markers, partial(_values, kind), marker, value))
 
 
+_BYTES = np.array(BYTES_MARKER, STRING)
 # Examples to keys and serialized Features; SequenceExamples to keys and serialized FeatureLists.
-FEATURES = _entry_decoder("features")
-FEATURE_LISTS = _entry_decoder("feature_lists")
+FEATURES = Decoder(partial(_entries, "features"))
+FEATURE_LISTS = Decoder(partial(_entries, "feature_lists"))
 # FeatureLists to serialized Features.
-STEPS = Decoder(
-    _steps, _Records(record=[BYTES_MARKER]).SerializeToString(), np.array(BYTES_MARKER, STRING)
-)
+STEPS = Decoder(partial(_between_markers, _steps, _framed([BYTES_MARKER]), _BYTES))
 # Features to values. Floats come as their bits.
 VALUES = {
-    STRING: _value_decoder("bytes_list", np.array(BYTES_MARKER, STRING)),
+    STRING: _value_decoder("bytes_list", _BYTES),
     np.dtype(np.float32): _value_decoder("float_list", np.array(FLOAT_MARKER, np.uint32)),
     np.dtype(np.int64): _value_decoder("int64_list", np.array(INT64_MARKER, np.int64)),
 }
