@@ -4,23 +4,16 @@ import math
 import os
 import sys
 from contextlib import suppress
-from pathlib import Path
 
-_CGROUP = Path("/sys/fs/cgroup")
-# Each group of files holds a quota and its period: cgroup v2, then v1.
-_QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
+from engine import cgroups
+
 _NICER_BY = 5  # a third of the usual share of a contested core: a flood cannot starve the models
 
 
-def available_cpus(cgroup: Path = _CGROUP) -> int:
+def available_cpus() -> int:
     """The cores that we may run on, or the container's CPU quota if that is less."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    for names in _QUOTA_FILES:
-        with suppress(OSError, ValueError):  # no such file, or the quota is "max"
-            quota, period = map(int, " ".join((cgroup / n).read_text() for n in names).split())
-            if quota > 0:
-                return min(cores or 1, math.ceil(quota / period))
-    return cores or 1
+    return math.ceil(min(cores or 1, cgroups.cpu_quota()))
 
 
 def give_way_to_requests() -> None:

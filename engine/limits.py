@@ -8,6 +8,7 @@ from contextvars import ContextVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from engine import memory
 from engine.errors import Cancelled, DeadlineExceeded, InvalidInput
 
 # Shapes come from requests, so a few bytes can ask for any amount of memory.
@@ -46,6 +47,7 @@ def check_allocation(shape: Iterable[int], dtype: DTypeLike) -> tuple[int, ...]:
             f"A tensor of shape {list(sizes)} needs {needed} bytes, but max_tensor_bytes "
             f"is {max_tensor_bytes}."
         )
+    memory.check_room(needed)
     return sizes
 
 

@@ -65,14 +65,18 @@ class Case:
     # Replaces the comparison of values where TensorFlow's are not repeatable: compare(got, want).
     compare: Callable | None = None
     directory: Path = Path(__file__).parent  # where the graph may read files
+    falls_back: bool = False  # the values are ones that the CPU back end leaves to NumPy
     producer: int | None = None  # an older GraphDef version, for ops that were since retired
 
 
-def case(op, /, *, id="", fails=False, tolerance=None, compare=None, producer=None, **arguments):
+def case(op, /, *, id="", **arguments):
+    names = ("fails", "tolerance", "compare", "falls_back", "producer")
+    expectations = {name: arguments.pop(name) for name in names if name in arguments}
+
     def build(tensor):
         return getattr(tf.raw_ops, op)(**{key: tensor(v) for key, v in arguments.items()})
 
-    return Case(f"{op} {id}".strip(), (op,), build, fails, tolerance, compare, producer=producer)
+    return Case(f"{op} {id}".strip(), (op,), build, **expectations)
 
 
 def program(function, *inputs, ops=(), id="", **expectations):
@@ -191,6 +195,7 @@ def check(case, variants=VARIANTS):
             continue
         signature = engine_signature(traced, device, declare, case.directory)
         results = list(signature(inputs).values())
+        _check_fallbacks(case, signature, [*inputs.values(), *wanted], name)
         if case.compare:
             case.compare(results, wanted)
             continue
@@ -198,6 +203,14 @@ def check(case, variants=VARIANTS):
             assert_same(got, want, case.tolerance, f"{name}, output {position}")
         if signature.unbatchable_reason is None:
             _check_rows(signature, inputs, wanted, case.tolerance)
+
+
+def _check_fallbacks(case, signature, arrays, variant):
+    """Else the reference kernels would pass every test for the CPU back end."""
+    allowed = {"empty", "inputs"} if case.falls_back else set()
+    allowed |= set() if all(array.size for array in arrays) else {"empty"}
+    counts = signature.placement.cpu_fallbacks
+    assert counts.keys() <= allowed, f"{variant} fell back: {dict(counts)}"
 
 
 def _check_rows(signature, inputs, wanted, tolerance):

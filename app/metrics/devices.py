@@ -1,4 +1,4 @@
-"""Where each signature runs, and what has left the GPU."""
+"""Where each signature runs, and what has left a back end."""
 
 from collections.abc import Iterator, Mapping
 
@@ -24,6 +24,11 @@ def device_metrics(signatures: Mapping[tuple[str, str, str], Signature]) -> Iter
         "Work that left a GPU, at load or in a call.",
         labels=(*_LABELS, "reason"),
     )
+    cpu_fallbacks = CounterMetricFamily(
+        "savedserve_cpu_fallbacks",
+        "Work that the reference kernels took over from the CPU back end.",
+        labels=(*_LABELS, "reason"),
+    )
     for labels, signature in signatures.items():
         placement = signature.placement
         for device in placement.gpus() or ["cpu" if signature.plan else "tensorflow"]:
@@ -32,4 +37,6 @@ def device_metrics(signatures: Mapping[tuple[str, str, str], Signature]) -> Iter
             calls.add_metric(labels, placement.gpu_calls)
         for reason, count in dict(placement.fallbacks).items():
             fallbacks.add_metric((*labels, reason), count)
-    yield from (devices, calls, fallbacks)
+        for cause, count in dict(placement.cpu_fallbacks).items():
+            cpu_fallbacks.add_metric((*labels, cause), count)
+    yield from (devices, calls, fallbacks, cpu_fallbacks)

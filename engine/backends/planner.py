@@ -10,7 +10,7 @@ from engine.backends.partition import cut, partition
 from engine.backends.plan import HOST, Plan, Step
 from engine.graph.ir import Graph, Node
 from engine.ops.context import Context
-from engine.ops.registry import Runner, bind
+from engine.ops.registry import Effect, Runner, bind
 
 
 def make_plan(graph: Graph, backends: Sequence[Backend], context: Context) -> Plan:
@@ -33,7 +33,7 @@ def _steps(graph: Graph, backends: Sequence[Backend], context: Context) -> list[
         return [_host_step(node, backends, context) for node in graph.nodes]
     backend, *others = backends
     steps = []
-    parts = partition(graph, backend.claims)
+    parts = _parts(graph, backend)
     stretches = _unclaimed_stretches(graph, parts) if others else {}
     passed_on = {node for stretch in stretches.values() for node in stretch.nodes}
     for part in parts:
@@ -47,6 +47,16 @@ def _steps(graph: Graph, backends: Sequence[Backend], context: Context) -> list[
         else:
             steps += _steps(part, others, context)
     return steps
+
+
+def _parts(graph: Graph, backend: Backend) -> list[Node | Graph]:
+    claimed = {n for n in graph.nodes if n.effect is Effect.NONE and backend.claims(n)}
+    while True:
+        parts = partition(graph, claimed.__contains__)
+        declined = [n for part in parts if isinstance(part, Graph) for n in backend.declines(part)]
+        if not declined:
+            return parts
+        claimed.difference_update(declined)
 
 
 def _unclaimed_stretches(graph: Graph, parts: Sequence[Node | Graph]) -> dict[Node, Graph]:

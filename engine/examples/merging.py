@@ -26,7 +26,7 @@ _OUTLINES = {
 _FeatureLists = message_class("savedserve.merged.FeatureLists")
 _Features = message_class("savedserve.merged.Features")
 
-# Data may hold these too: that gives the same answer, but slows its whole batch. So they are secret.
+# Data that holds one gets the same answer, but slows its whole batch. So they are secret.
 BYTES_MARKER = b"\xff" + secrets.token_bytes(6) + b"\xff"
 FLOAT_MARKER = 0x7F80_0001 | secrets.randbits(22)  # the bits of a signalling NaN
 INT64_MARKER = -(1 << 62) - secrets.randbits(62)

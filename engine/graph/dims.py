@@ -26,13 +26,16 @@ class Measure(enum.Enum):
 
 
 class Symbol:
-    __slots__ = ("__weakref__", "measure", "operands", "serial", "signed", "terms", "unless_zero")
+    __slots__ = (
+        "__weakref__", "formula", "measure", "operands", "serial", "signed", "terms", "unless_zero",
+    )  # fmt: skip
 
     def __init__(self, operands: frozenset[Symbol] = frozenset(), signed: bool = False) -> None:
         self.serial = next(_serial)
         self.operands = operands  # the underived symbols that determine this one, if any do
         self.signed = signed  # it may be negative: a tensor's element, not its size
         self.measure: Measure | None = None
+        self.formula: tuple[Hashable, tuple[Dim, ...]] | None = None  # what `derived` was given
         self.terms: tuple[Dim, ...] = ()  # of a sum
         self.unless_zero: tuple[Dim, Dim] | None = None  # it is the second, unless the first is 0
 
@@ -120,6 +123,7 @@ def as_size(dim: Dim) -> Dim:
 def derived(function: Hashable, *operands: Dim, signed: bool = False) -> Size:
     """The result of some `function` of `operands`, about which nothing else is known."""
     fresh = Symbol(frozenset().union(*map(roots, operands)), signed)
+    fresh.formula = function, operands
     return Size(1, (_derived.setdefault((function, operands), fresh),))
 
 

@@ -30,8 +30,14 @@ class _Executor:
     """Picks the plan for a call."""
 
     def __init__(
-        self, fast: Runner, general: Graph, context: Context, state_lock: "threading.Lock | None"
+        self,
+        fast: Runner,
+        general: Graph,
+        context: Context,
+        state_lock: "threading.Lock | None",
+        placement: Placement,
     ) -> None:
+        self._placement = placement
         self._fast, self._stateful = fast, state_lock is not None
         self._lock: AbstractContextManager[Any] = state_lock or nullcontext()
         self._general = lru_cache(_CACHED_OUTPUT_FILTERS)(
@@ -50,7 +56,10 @@ class _Executor:
                     return [results[position] for position in positions]
                 except InvalidInput:
                     pass  # the op that failed may serve only outputs that were not asked for
-            return self._general(positions)(*inputs)
+            results = self._general(positions)(*inputs)
+        if not declared:
+            self._placement.left_cpu("undeclared_shape", "an input's shape is not the declared one")
+        return results
 
 
 def compile_signature(
@@ -70,8 +79,9 @@ def compile_signature(
     fast = optimise(general, declared, environment)
     stateful = bool(general.effect & (Effect.READS | Effect.WRITES))
     unbatchable_reason = rows.why_unbatchable(fast, list(outputs), environment)
-    context, backends = environment.context, host_backends(options)
+    context = environment.context
     placement = Placement(f"Signature {name!r} of {str(context.directory)!r}")
+    backends = host_backends(options, placement)
     signature = partial(
         Signature,
         name=name,
@@ -86,7 +96,7 @@ def compile_signature(
     )
 
     def executor(run: Runner) -> _Executor:
-        return _Executor(run, general, context, state_lock if stateful else None)
+        return _Executor(run, general, context, state_lock if stateful else None, placement)
 
     if gpu := gpu_backend(options, placement, stateful):
         plan = make_plan(fast, [gpu, *backends], context)

@@ -17,6 +17,7 @@ from engine.graph.fingerprint import fingerprint
 from engine.graph.importer import Importer
 from engine.graph.ir import Graph
 from engine.graph.passes import optimise
+from engine.graph.passes.reciprocal import multiply_by_reciprocals
 from engine.model.compiling import compile_signature
 from engine.model.initialise import Initialiser, missing_ops, written_resources
 from engine.model.options import Options
@@ -83,6 +84,7 @@ def load_bundle(bundle: Bundle, options: Options) -> Model:
         initialiser.run(context)
         written = written_resources(graphs, context)
         environment = Environment(context, written)
+        graphs = list(map(multiply_by_reciprocals, graphs))
         graphs = [optimise(graph, graph.inputs, environment) for graph in graphs]
         initialiser.check_bound(graphs, written)
     # Graphs now hold what they use. The rest, such as an optimiser's slots, can go.

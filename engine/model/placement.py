@@ -27,10 +27,10 @@ _TRIAL_ROWS = (4, 1)  # `auto` compares speeds on the first
 _TRIAL_SECONDS = 60.0  # a loop may never end on inputs that nobody meant it for
 
 
-def host_backends(options: Options) -> list[Backend]:
+def host_backends(options: Options, placement: Placement) -> list[Backend]:
     if options.device == "reference":
         return []
-    return [CpuBackend(options.threads or available_cpus())]
+    return [CpuBackend(options.threads or available_cpus(), placement)]
 
 
 @cache

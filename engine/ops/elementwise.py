@@ -227,7 +227,8 @@ def clip_by_value(x: Array, low: Array, high: Array) -> Array:
             f"The bounds have shapes {low.shape} and {high.shape}, but each must be a scalar or "
             f"have the input's shape {x.shape}."
         )
-    return np.maximum(np.minimum(x, high), low)
+    below = np.where(high < x, high, x)  # a bound of NaN is no bound
+    return np.where(below < low, low, below)
 
 
 @op("Cross")

@@ -56,7 +56,8 @@ def _scaled_erfc(x: Array) -> Array:
 
 
 def _erfc(x: Array) -> Array:
-    tail = _scaled_erfc(np.abs(x)) * np.exp(-x * x)
+    # The exponential magnifies the rounding of a float32 square.
+    tail = _scaled_erfc(np.abs(x)) * np.exp(-np.square(x, dtype=np.float64)).astype(x.dtype)
     return np.copysign(tail, x) + np.signbit(x) * x.dtype.type(2)
 
 

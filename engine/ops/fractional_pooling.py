@@ -11,6 +11,7 @@ from engine.errors import InvalidInput
 from engine.ops.array_arguments import of_rank
 from engine.ops.context import Context
 from engine.ops.distributions import shuffled
+from engine.ops.operands import finite_extremes
 from engine.ops.philox import Philox, to_uniform
 from engine.ops.random_ops import NodeGenerator
 from engine.ops.registry import Effect, op
@@ -70,8 +71,10 @@ def fractional_pool(
     if combine is np.add:
         is_real = images.dtype.kind == "f"
         images = images / cells if is_real else np.sign(images) * (np.abs(images) // cells)
+    else:
+        images = np.fmax(images, finite_extremes(images.dtype)[0])
     return [images, *borders]
 
 
-op("FractionalMaxPool", effect=Effect.RANDOM)(partial(fractional_pool, np.maximum))
+op("FractionalMaxPool", effect=Effect.RANDOM)(partial(fractional_pool, np.fmax))
 op("FractionalAvgPool", effect=Effect.RANDOM)(partial(fractional_pool, np.add))

@@ -1,5 +1,7 @@
 """Checks and conversions that the numeric kernels share."""
 
+import math
+
 import ml_dtypes
 import numpy as np
 
@@ -8,6 +10,8 @@ from engine.dtypes import BFLOAT16, Array, DType, is_float
 from engine.errors import InvalidInput
 
 _HALVES = (np.dtype(np.float16), BFLOAT16)
+
+_SHORT_SUM = 512
 
 
 def widen(x: Array) -> Array:
@@ -72,3 +76,11 @@ def check_square(matrices: Array) -> int:
     if matrices.ndim < 2 or matrices.shape[-1] != matrices.shape[-2]:
         raise InvalidInput(f"The matrices must be square, but have shape {matrices.shape}.")
     return matrices.shape[-1]
+
+
+def total(x: Array, axes: tuple[int, ...], keep_dims: bool = False) -> Array:
+    """A sum that does not drift. Along any axis but the last, NumPy adds one value at a time."""
+    x = widen(x)
+    is_long = x.dtype.kind in "fc" and math.prod(x.shape[axis] for axis in axes) > _SHORT_SUM
+    wide = np.promote_types(x.dtype, np.float64) if is_long else None
+    return np.asarray(x.sum(axes, wide, keepdims=keep_dims))

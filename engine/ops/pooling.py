@@ -52,7 +52,7 @@ def max_pool(
     lowest, images = _lowest(images.dtype), widen(images)
     result = filled(_pooled_shape(images, windows), lowest, images.dtype)
     for _, cells in windows.taps(padded(images, windows.all_margins, lowest)):
-        np.maximum(result, cells, out=result)
+        np.fmax(result, cells, out=result)  # NaN is never the largest
     return in_layout(result, data_format)
 
 
@@ -174,7 +174,7 @@ def max_pool_gradient(
     maxima, gradients = (_pooled(x, images, windows, sliding) for x in (maxima, gradients))
     source = padded(images, windows.all_margins, _lowest(images.dtype))
     if images.ndim == 4:
-        maxima = reduce(np.maximum, (cells for _, cells in windows.taps(source)))
+        maxima = reduce(np.fmax, (cells for _, cells in windows.taps(source)))
     result, unclaimed = np.zeros_like(source), np.ones(maxima.shape, bool)
     for (_, cells), (_, targets) in zip(windows.taps(source), windows.taps(result), strict=True):
         if images.ndim == 4:

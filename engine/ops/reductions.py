@@ -7,7 +7,7 @@ import numpy as np
 from engine.dtypes import Array, DType
 from engine.errors import InvalidInput
 from engine.limits import check_allocation
-from engine.ops.operands import extremes, int_scalar, positive_axis, widen
+from engine.ops.operands import extremes, int_scalar, positive_axis, total, widen
 from engine.ops.registry import op
 
 
@@ -22,8 +22,7 @@ def _axes(x: Array, axis: Array) -> tuple[int, ...]:
 
 @op("Sum")
 def reduce_sum(x: Array, axis: Array, *, keep_dims: bool) -> Array:
-    x = widen(x)
-    return np.sum(x, _axes(x, axis), x.dtype, keepdims=keep_dims)
+    return total(x, _axes(x, axis), keep_dims).astype(x.dtype, copy=False)
 
 
 @op("Prod")
@@ -35,11 +34,11 @@ def reduce_prod(x: Array, axis: Array, *, keep_dims: bool) -> Array:
 @op("Mean")
 def reduce_mean(x: Array, axis: Array, *, keep_dims: bool) -> Array:
     axes = _axes(x, axis)
-    total = widen(x).sum(axes, keepdims=keep_dims)  # integers add up in 64 bits
+    summed = total(x, axes, keep_dims)  # integers add up in 64 bits
     count = math.prod(x.shape[one] for one in axes)
     if x.dtype.kind in "iu":
-        return ((total - np.fmod(total, count)) // count).astype(x.dtype)
-    return total / count if count or x.dtype.kind != "c" else total
+        return ((summed - np.fmod(summed, count)) // count).astype(x.dtype)
+    return summed / count if count or x.dtype.kind != "c" else summed
 
 
 @op("Max")
@@ -65,8 +64,8 @@ def reduce_any(x: Array, axis: Array, *, keep_dims: bool) -> Array:
 @op("EuclideanNorm")
 def euclidean_norm(x: Array, axis: Array, *, keep_dims: bool) -> Array:
     wide = widen(x)
-    total = reduce_sum(np.asarray(wide * wide.conj()), axis, keep_dims=keep_dims)
-    return np.sqrt(total.astype(np.float64) if x.dtype.kind in "iu" else total).astype(x.dtype)
+    summed = reduce_sum(np.asarray(wide * wide.conj()), axis, keep_dims=keep_dims)
+    return np.sqrt(summed.astype(np.float64) if x.dtype.kind in "iu" else summed).astype(x.dtype)
 
 
 def _arg_axis(x: Array, dimension: Array, output_type: DType) -> int:

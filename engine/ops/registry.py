@@ -11,6 +11,7 @@ has none. Outputs are converted to the op's dtypes. Inputs are shared and must n
 import enum
 import inspect
 import json
+import logging
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -25,6 +26,10 @@ from engine.errors import EngineError, InvalidInput, ResourceExhausted
 from engine.ops.context import Context
 from engine.savedmodel.op_defs import Attrs, OpDef, op_def
 
+log = logging.getLogger(__name__)
+
+# How NumPy rejects shapes, indices and numbers that do not fit. Any other exception is our bug.
+NUMPY_REFUSALS = (ValueError, IndexError, OverflowError)
 Runner = Callable[..., Sequence[Any]]  # flat inputs by position -> flat outputs
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -140,8 +145,12 @@ def bind(
             raise
         except MemoryError as error:
             raise ResourceExhausted(f"Out of memory: {error} ({where})") from error
-        except (ValueError, IndexError, TypeError, ArithmeticError) as error:
-            # NumPy's way of rejecting shapes and values that do not fit the op.
+        except NUMPY_REFUSALS as error:
             raise InvalidInput(f"{str(error).strip()} ({where})") from error
+        except Exception as error:
+            log.exception("The kernel of %s failed", where)
+            raise EngineError(
+                f"Internal error ({type(error).__name__}); the server's log has details. ({where})"
+            ) from error
 
     return run

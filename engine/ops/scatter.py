@@ -5,10 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from engine.dtypes import Array
+from engine.dtypes import Array, is_float
 from engine.errors import InvalidInput
 from engine.ops.array_arguments import in_range, of_least_rank, of_rank, of_shape, vector, zeros
 from engine.ops.gather import flat_positions
+from engine.ops.operands import extremes
 from engine.ops.registry import Effect, op
 from engine.ops.variables import Variable
 
@@ -35,6 +36,10 @@ def _write(combine: np.ufunc | None, target: Array, rows: Array, updates: Array)
         np.abs(target, out=target)
         np.floor_divide.at(target, rows, np.abs(updates))
         target *= signs
+    elif combine in (np.minimum, np.maximum) and is_float(target.dtype):
+        # A NaN that is there stays, but one among the updates is passed over.
+        neutral = extremes(target.dtype)[combine is np.minimum]
+        combine.at(target, rows, np.where(np.isnan(updates), neutral, updates).astype(target.dtype))
     else:
         combine.at(target, rows, updates)
 

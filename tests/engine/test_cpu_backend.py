@@ -1,6 +1,5 @@
 """Where ONNX Runtime's kernels differ from TensorFlow's, and the patterns that it fuses."""
 
-import logging
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -46,7 +45,7 @@ def named(**functions):
     ),
 )
 def test_values_that_are_not_finite(function):
-    check(program(function, ODD))
+    check(program(function, ODD, falls_back=True))
 
 
 @pytest.mark.parametrize(
@@ -69,7 +68,7 @@ def test_values_that_are_not_finite(function):
     ),
 )
 def test_integers_beyond_float_precision(function):
-    check(program(function, HUGE))
+    check(program(function, HUGE, falls_back=True))
 
 
 @pytest.mark.parametrize(
@@ -97,7 +96,7 @@ def test_layer_norm_far_from_zero(shape, after_a_sum):
 
 
 @pytest.fixture
-def onnx_ops(monkeypatch, caplog):
+def onnx_ops(monkeypatch):
     """Runs a case, and returns the ONNX ops that it was lowered to. No fallback may be needed."""
 
     def run(case):
@@ -111,11 +110,9 @@ def onnx_ops(monkeypatch, caplog):
         check(case)
         traced = trace(case)
         monkeypatch.setattr(backend, "serialise", recording)
-        caplog.clear()
-        with caplog.at_level(logging.DEBUG, "engine.backends"):
-            signature = engine_signature(traced, "cpu", lambda shape: (None, *shape[1:]))
-            signature(dict(zip(signature.inputs, traced.feeds.values(), strict=True)))
-        assert not caplog.records
+        signature = engine_signature(traced, "cpu", lambda shape: (None, *shape[1:]))
+        signature(dict(zip(signature.inputs, traced.feeds.values(), strict=True)))
+        assert not signature.placement.cpu_fallbacks
         assert [step.backend for step in signature.plan.steps] == ["cpu"]
         return lowered
 

@@ -1,6 +1,5 @@
 """Our own CPU kernels against TensorFlow: each build, on one thread and on several."""
 
-import logging
 from contextlib import contextmanager
 from unittest.mock import patch
 
@@ -14,7 +13,7 @@ from hypothesis import strategies as st
 from engine import EngineError
 from engine.backends.cpu import backend
 from engine.backends.cpu.native import layers, writer
-from engine.backends.cpu.onnx_graph import _needed
+from engine.backends.cpu.onnx_graph import needed_nodes
 from tests.oracle import (
     assert_same,
     engine_signature,
@@ -58,11 +57,11 @@ def weights(*shape, seed=0):
 
 @contextmanager
 def watching():
-    """Collects the ops that sessions are made of, and the calls that they hand back."""
-    ops, handed_back, serialise = [], [], backend.serialise
+    """Collects the ops that sessions are made of."""
+    ops, serialise = [], backend.serialise
 
     def collect(graph):
-        for node in _needed(graph.nodes, graph.outputs):
+        for node in needed_nodes(graph.nodes, graph.outputs):
             ops.append(node.op.removeprefix("savedserve."))
             if node.op == "Scan":
                 collect(node.attrs["body"])
@@ -71,10 +70,8 @@ def watching():
     with (
         patch.object(backend, "serialise", lambda graph: serialise(collect(graph))),
         patch.object(backend, "_is_heavy", lambda region: True),
-        patch.object(backend.log, "isEnabledFor", lambda level: level >= logging.DEBUG),
-        patch.object(backend.log, "handle", handed_back.append),
     ):
-        yield ops, handed_back
+        yield ops
 
 
 def agree(function, *inputs, declare=any_batch, tolerance=2e-5, falls_back=False):
@@ -89,13 +86,12 @@ def agree(function, *inputs, declare=any_batch, tolerance=2e-5, falls_back=False
     with patch(f"{__name__}.dilated", spread_out):
         wanted = tensorflow_answer(trace(program(build, *inputs)))
     for threads in (1, 3):
-        with watching() as (ops, handed_back):
+        with watching() as ops:
             signature = engine_signature(traced, "cpu", declare, threads=threads)
-            handed_back.clear()
             results = signature(dict(zip(signature.inputs, inputs, strict=True))).values()
         for got, want in zip(results, wanted, strict=True):
             assert_same(got, want, tolerance)
-        assert bool(handed_back) == falls_back
+        assert bool(signature.placement.cpu_fallbacks) == falls_back
     return [op for op in ops if op != "Identity"]
 
 
@@ -303,7 +299,7 @@ def test_winograd_on_images_smaller_than_planned_for(size):
 def test_a_number_that_is_not_finite_reaches_only_its_neighbours(function, odd):
     image = floats(1, 12, 12, 32)
     image[0, 5, 6, 7] = odd
-    agree(function, image, falls_back=True)
+    agree(function, image)
 
 
 def test_a_filter_that_counts_gives_exact_sums():
@@ -331,14 +327,16 @@ def test_pool(window, channels, kind, declare, data):
         ((2, 90, 101, 75), [-2, 1], True),
         ((2, 64, 33), 1, True),
         ((2, 3, 4, 5, 17), [1, 2, 3], True),
-        ((2, 7, 7, 16), [1], False),
-        ((2, 7, 7, 16), [2, 3], False),
-        ((2, 7, 16), [0], False),
+        ((2, 7, 7, 16), [1], True),
+        ((2, 7, 7, 16), [2, 3], True),
+        ((2, 7, 16), [0], True),
+        ((2, 7, 7, 16), [0, 2], False),
+        ((2, 7, 16), [2], False),
     ],
 )
 def test_mean(shape, axes, is_ours, keepdims):
     ops = agree(lambda x: tf.reduce_mean(x, axes, keepdims), floats(*shape), declare=any_size)
-    assert ("Mean" in ops) == is_ours
+    assert ("Sum" in ops) == is_ours
 
 
 def test_a_batch_norm_with_no_convolution_before_it():

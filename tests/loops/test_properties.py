@@ -63,7 +63,8 @@ def test_list_programs(changes, shape):
         )
         return [lists.stack(held, tf.constant(shape[1:], tf.int32)) for held in versions]
 
-    oracle.check(program(build, floats(*shape), floats(*shape[1:], seed=1)), oracle.VARIANTS[::3])
+    inputs = floats(*shape), floats(*shape[1:], seed=1)
+    oracle.check(program(build, *inputs, falls_back=True), oracle.VARIANTS[::3])
 
 
 NESTS = st.recursive(

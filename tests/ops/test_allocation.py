@@ -7,66 +7,17 @@ import contextlib
 import functools
 import time
 import tracemalloc
-from collections import defaultdict
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from engine import EngineError, limits
-from engine.ops.registry import KERNELS
-from tests import oracle
-from tests.ops.test_cases import CASES
+from engine.ops.registry import KERNELS, NUMPY_REFUSALS
+from tests.ops.recorded_calls import arrays_in, calls_of, cases_by_op, resized, with_arrays
 
 LIMIT = 1 << 18
 ALLOWED = 40 * LIMIT  # working copies, in wider dtypes, of a tensor at the limit
 HUGE, LONG = 20_000_000, 3000
-CASES_PER_OP = 2
-
-
-def cases_by_op():
-    chosen = defaultdict(list)
-    for case in (param.values[0] for param in CASES):
-        for op in case.ops if not case.fails else ():
-            chosen[op].append(case)
-    return {op: cases[:: -(-len(cases) // CASES_PER_OP)] for op, cases in sorted(chosen.items())}
-
-
-def first_call(op, case, monkeypatch):
-    kernel, calls = KERNELS[op], []
-
-    @functools.wraps(kernel.function)
-    def recording(*inputs, **attrs):
-        calls.append((inputs, attrs))
-        return kernel.function(*inputs, **attrs)
-
-    traced = oracle.trace(case)
-    with monkeypatch.context() as patch:
-        patch.setitem(KERNELS, op, replace(kernel, function=recording))
-        signature = oracle.engine_signature(traced, "reference", lambda _: None, case.directory)
-        signature({f"in{i:03}": array for i, array in enumerate(traced.feeds.values())})
-    return calls[:1]
-
-
-def arrays_in(inputs):
-    flat = [x for group in inputs for x in (group if isinstance(group, list) else [group])]
-    return [x for x in flat if isinstance(x, np.ndarray)]
-
-
-def with_arrays(inputs, change):
-    if isinstance(inputs, list | tuple):
-        return [with_arrays(x, change) for x in inputs]
-    return change(inputs) if isinstance(inputs, np.ndarray) else inputs
-
-
-def resized(x, sizes):
-    """`sizes` maps axes to new sizes. The values repeat."""
-    shape = [sizes.get(axis, size) for axis, size in enumerate(x.shape)]
-    if not all(shape):
-        return np.empty(shape, x.dtype)
-    for axis, size in sizes.items() if x.size and x.ndim else ():
-        x = x.take(range(size), axis, mode="wrap")
-    return x
 
 
 def swollen_numbers(x):
@@ -105,8 +56,7 @@ def peak_of(function, inputs, attrs):
     token = limits.deadline.set(time.monotonic() + 0.02)
     tracemalloc.start()
     try:
-        refusals = (EngineError, ValueError, IndexError, TypeError, ArithmeticError)
-        with np.errstate(all="ignore"), contextlib.suppress(*refusals):
+        with np.errstate(all="ignore"), contextlib.suppress(EngineError, *NUMPY_REFUSALS):
             function(*inputs, **attrs)
         return tracemalloc.get_traced_memory()[1]
     finally:
@@ -115,11 +65,9 @@ def peak_of(function, inputs, attrs):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    ("op", "cases"), [pytest.param(*i, id=i[0]) for i in cases_by_op().items()]
-)
-def test_a_kernel_stays_within_the_limit(op, cases, monkeypatch):
-    calls = [call for case in cases if op in KERNELS for call in first_call(op, case, monkeypatch)]
+@pytest.mark.parametrize("op", cases_by_op())
+def test_a_kernel_stays_within_the_limit(op, monkeypatch):
+    calls = calls_of(op)
     monkeypatch.setattr(limits, "max_tensor_bytes", LIMIT)
     for inputs, attrs in calls:
         for varied in variations(inputs):

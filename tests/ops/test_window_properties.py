@@ -34,6 +34,7 @@ def test_convolution(any_kernels, batch, sizes, window, channels, strides, data)
         filter=const(floats(*window, inputs, groups * outputs)),
         strides=strides,
         dilations=data.draw(spatial(2, 2)),
+        falls_back=groups > 1,  # where the channels are not declared
         **padding_attrs(data, window),
     )
 

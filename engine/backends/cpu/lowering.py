@@ -1,5 +1,6 @@
 """Lowers nodes to ONNX. A rule raises Unknown for whatever it cannot match TensorFlow on."""
 
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +10,9 @@ from numpy.typing import DTypeLike
 
 from engine.backends.cpu.onnx_graph import OnnxNode, Value
 from engine.backends.cpu.runtime import ELEMENT_TYPES, has_kernel
+from engine.backends.cpu.size_check import Allocation, Requirement
 from engine.dtypes import DType
+from engine.graph.dims import Shape
 from engine.graph.ir import Graph, Node, Tensor
 from engine.graph.shapes.registry import Unknown, registrar, shape
 
@@ -28,6 +31,8 @@ class Lowering:
         self.nodes: list[OnnxNode] = []
         self.stored: dict[Tensor, Value] = {}  # in each tensor's own dtype
         self.refusals: list[Value] = []
+        self.requirements: list[Requirement] = []
+        self.working: list[Allocation] = []  # large tensors that are none of the nodes' outputs
         self._consumers: dict[Tensor, list[Node | None]] = defaultdict(list)
         if region:
             for node in region.nodes:
@@ -154,8 +159,23 @@ class Lowering:
         return self.op("Slice", operand, backwards, start, self.ints(axes), backwards)
 
     def refuse_if(self, condition: Value) -> None:
-        """Hand the call to the reference kernels if any element of `condition` is true."""
+        """Hand the call to the reference kernels if any element of `condition` is true.
+
+        The run goes on first, so this is only for what leaves every shape as it was inferred.
+        """
         self.refusals.append(self.op("ReduceMax", self.cast(condition, INT32), keepdims=0))
+
+    def stop_if(self, condition: Value, integers: Value) -> Value:
+        """`integers`, unless any element of `condition` is true: then the run fails here."""
+        index = self.op("ReduceMax", self.cast(condition, INT32), keepdims=0)
+        return self.op("Add", integers, self.op("Gather", self.like([0], integers), index))
+
+    def require_shapes(self, holds: Callable[..., bool], *shapes: Shape) -> None:
+        """Checked before the run. Each size must be a number, or a size of some tensor."""
+        if not all(isinstance(size, int) for sizes in shapes for size in sizes):
+            self.requirements.append(Requirement(holds, shapes))
+        elif not holds(*shapes):
+            raise Unknown
 
     def require_equal(self, left: Value, right: Value) -> None:
         self.refuse_if(self.op("Not", self.test("Equal", left, right)))
@@ -172,4 +192,4 @@ class Lowering:
         if len(first) != len(second):
             raise Unknown
         if first != second:
-            self.require_equal(self.shape_of(left, 0, axes), self.shape_of(right, 0, axes))
+            self.require_shapes(operator.eq, first, second)

@@ -1,6 +1,6 @@
 """An ONNX graph under construction, and its serialisation."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ _Model, _Graph, _Node, _Attribute, _Tensor = (
     message_class(f"onnx.{name}Proto") for name in ("Model", "Graph", "Node", "Attribute", "Tensor")
 )
 _IR_VERSION = 10
+_MAX_SHARED_BYTES = 64  # equal ones get one name, so that equal nodes can be merged
 _MAX_INLINE_BYTES = 1024  # larger constants are handed over as arrays, past protobuf's limits
 
 
@@ -26,6 +27,10 @@ class Value:
     dtype: DType
     constant: Array | None = None
     shape: Shape | None = None  # for the results of our own ops, which ONNX Runtime cannot infer
+
+
+# An input of one element, which our own kernels watch: they give up once it is not zero.
+STOP, STOP_NAME = Value(np.dtype(np.float32)), "stop"
 
 
 @dataclass(eq=False, slots=True)
@@ -41,6 +46,7 @@ class OnnxGraph:
     inputs: Sequence[tuple[Value, Shape | None]]
     nodes: Sequence[OnnxNode]
     outputs: Sequence[Value]
+    has_stop: bool = False
 
 
 def serialise(graph: OnnxGraph) -> tuple[bytes, dict[str, Array]]:
@@ -58,26 +64,33 @@ def _field(number: int, pieces: list[bytes]) -> list[bytes]:
 
 def _graph(source: OnnxGraph, scope: str, weights: dict[str, Array] | None) -> list[bytes]:
     graph, pieces = _Graph(name=f"{scope}region"), list[bytes]()
-    names: dict[Value | None, str] = {None: ""}
+    names: dict[Value | None, str] = {None: "", STOP: STOP_NAME}
+    small: dict[Hashable, str] = {}
 
     def name_of(value: Value | None) -> str:
         if value not in names:
-            names[value] = f"{scope}v{len(names)}"
-            if value is not None and value.constant is not None:
-                tensor = _tensor(names[value], value.constant, weights)
-                pieces.extend(_field(_Graph.INITIALIZER_FIELD_NUMBER, tensor))
+            names[value] = name = f"{scope}v{len(names)}"
+            if value is not None and (array := value.constant) is not None:
+                if array.nbytes <= _MAX_SHARED_BYTES:
+                    key = array.dtype, array.shape, array.tobytes()
+                    names[value] = small.setdefault(key, name)
+                if names[value] == name:
+                    tensor = _tensor(name, array, weights)
+                    pieces.extend(_field(_Graph.INITIALIZER_FIELD_NUMBER, tensor))
         return names[value]
 
     for position, (value, shape) in enumerate(source.inputs):
         names[value] = f"{scope}in{position}"
         _describe(graph.input.add(name=names[value]), value.dtype, shape)
+    if source.has_stop:
+        _describe(graph.input.add(name=STOP_NAME), STOP.dtype, (1,))
     for position, value in enumerate(source.outputs):
         names[value] = f"{scope}out{position}"
-        _describe(graph.output.add(name=names[value]), value.dtype, None)
-    for node in _needed(source.nodes, source.outputs):
+        _describe(graph.output.add(name=names[value]), value.dtype, value.shape)
+    for node in needed_nodes(source.nodes, source.outputs):
         sources, targets = list(map(name_of, node.inputs)), list(map(name_of, node.outputs))
         for value in node.outputs:
-            if value.shape is not None:
+            if value.shape is not None and value not in source.outputs:
                 _describe(graph.value_info.add(name=names[value]), value.dtype, value.shape)
         pieces += _field(_Graph.NODE_FIELD_NUMBER, _node(node, sources, targets))
     return [graph.SerializeToString(), *pieces]
@@ -99,7 +112,7 @@ def _node(node: OnnxNode, sources: list[str], targets: list[str]) -> list[bytes]
     return [stored.SerializeToString(), *pieces]
 
 
-def _needed(nodes: Sequence[OnnxNode], outputs: Sequence[Value]) -> list[OnnxNode]:
+def needed_nodes(nodes: Sequence[OnnxNode], outputs: Sequence[Value]) -> list[OnnxNode]:
     used: set[Value | None] = set(outputs)
     kept = []
     for node in reversed(nodes):

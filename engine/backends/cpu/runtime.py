@@ -17,7 +17,20 @@ from onnxruntime.capi import _pybind_state
 
 OPSETS = {"": 21, "com.microsoft": 1, DOMAIN: 1}  # the others' ops are named with their domain
 _SPIN_MICROSECONDS = 200  # bridges the gap between two kernels; an idle server still sleeps
-_SLOWER_FUSIONS = ["SkipLayerNormFusion"]  # its kernel takes four times as long as the two apart
+# ONNX Runtime's rewrites match loosely, and move scales and divisions. It takes only a list of
+# those to leave out, so a test names the ones that remain, and fails on any other.
+_DISABLED_REWRITES = """
+    AttentionFusion BiasDropoutFusion BiasGeluFusion BiasSkipLayerNormFusion BiasSoftmaxFusion
+    ConstantSharing DoubleQDQPairsRemover DynamicQuantizeMatMulFusion EmbedLayerNormFusion
+    FastGeluFusion FreeDimensionOverrideTransformer GatherSliceToSplitFusion GatherToSliceFusion
+    GeluFusionL1 GeluFusionL2 GroupQueryAttentionFusion GroupQueryAttentionPreNormFusion
+    LayerNormFusionL1 LayerNormFusionL2 Level1_RuleBasedTransformer Level2_RuleBasedTransformer
+    MatMulActivationFusion MatMulIntegerToFloatFusion MatMulNBitsFusion MatMulScaleFusion
+    NhwcTransformer QDQFinalCleanupTransformer QDQPropagationTransformer QDQS8ToU8Transformer
+    QDQSelectorActionTransformer QuickGeluFusion ReshapeFusion SimplifiedLayerNormFusion
+    SkipLayerNormFusion SliceConcatToSpaceToDepthFusion SwiGluFusion WeightBiasQuantization
+    WhereDummyDq FuseFp16InitializerToFp32NodeTransformer
+""".split()  # noqa: SIM905
 _FATAL = 4  # a failed run is handed to the reference kernels, and is nothing to log
 # ONNX's number and name for each dtype that a region may hold.
 ELEMENT_TYPES: dict[DType, tuple[int, str]] = {
@@ -63,6 +76,7 @@ def create_session(
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1
+    options.enable_mem_pattern = False  # it keeps a plan for every shape that it ever saw
     options.log_severity_level = _FATAL
     options.add_session_config_entry("session.intra_op.spin_duration_us", str(_SPIN_MICROSECONDS))
     if library:
@@ -76,7 +90,7 @@ def create_session(
         options,
         providers=["CPUExecutionProvider"],
         enable_fallback=False,
-        disabled_optimizers=_SLOWER_FUSIONS,
+        disabled_optimizers=_DISABLED_REWRITES,
     )
     session._model_bytes = None  # it would keep them, with the weights that are inline
     return session

@@ -19,17 +19,17 @@ class SharedSession:
         self._session = session
         self._first, self._pool_threads = threading.Lock(), threading.Semaphore(threads - 1)
 
-    def run(self, outputs: Sequence[str], inputs: dict[str, Array]) -> list[Array]:
+    def run(self, outputs: Sequence[str], inputs: dict[str, Array], options: Any) -> list[Array]:
         if self._first.acquire(blocking=False):
             try:
-                return self._session.run(outputs, inputs)
+                return self._session.run(outputs, inputs, options)
             finally:
                 self._first.release()
         if not self._pool_threads.acquire(blocking=False):
-            return self._session.run(outputs, inputs)
+            return self._session.run(outputs, inputs, options)
         answers: SimpleQueue[tuple[list[Array], str]] = SimpleQueue()
         try:
-            self._session.run_async(outputs, inputs, _deliver, answers)
+            self._session.run_async(outputs, inputs, _deliver, answers, options)
             results, error = answers.get()
         finally:
             self._pool_threads.release()

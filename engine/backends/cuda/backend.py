@@ -1,6 +1,6 @@
 """The CUDA back end, for one signature."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 
 from engine.backends.base import Placement
@@ -38,6 +38,9 @@ class CudaBackend:
             node.inputs[position] in self._from_shapes
             for position in steering_positions(node, rule)
         )
+
+    def declines(self, region: Graph) -> Collection[Node]:
+        return ()
 
     def compile(self, region: Graph, fallback: Runner) -> Runner | None:
         if all(map(self._from_shapes.decide, region.nodes)):

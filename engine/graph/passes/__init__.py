@@ -12,7 +12,7 @@ from engine.graph.passes.gelu import fuse_gelu
 from engine.graph.passes.layer_norm import fuse_layer_norm
 from engine.graph.passes.no_ops import drop_no_ops
 from engine.graph.passes.padding import fold_padding
-from engine.graph.passes.reciprocal import multiply_by_reciprocal
+from engine.graph.passes.positions import count_in_integers
 from engine.graph.passes.recurrent import drop_idle_dropout, fuse_recurrent, skip_list
 from engine.graph.passes.simplify import specialise
 from engine.graph.passes.strides import hoist_strides
@@ -21,15 +21,8 @@ from engine.graph.passes.unused import drop_unused
 # The rules of one stage share a walk over the graph; the first that applies to a node wins.
 _STAGES: Sequence[Sequence[Rule]] = (
     (expand_batch_norm, einsum_to_matmul, fuse_gelu, fuse_layer_norm),
-    (drop_idle_dropout, fuse_recurrent, skip_list, drop_no_ops),
-    (
-        fold_affine,
-        fold_padding,
-        skip_sparse_reshape,
-        skip_unique,
-        fuse_embedding_bag,
-        multiply_by_reciprocal,
-    ),
+    (drop_idle_dropout, fuse_recurrent, skip_list, drop_no_ops, count_in_integers),
+    (fold_affine, fold_padding, skip_sparse_reshape, skip_unique, fuse_embedding_bag),
 )
 
 

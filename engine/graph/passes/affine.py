@@ -11,7 +11,7 @@ from engine.graph.build import Builder
 from engine.graph.ir import Node, Tensor
 from engine.graph.passes.operands import per_channel, with_constant
 from engine.graph.shapes.math import transposes
-from engine.graph.shapes.registry import Unknown, constant, rank
+from engine.graph.shapes.registry import Unknown, constant, rank, require
 from engine.graph.window import window_of
 
 _PRODUCTS = families.BATCH_MATMULS | {"MatMul"}
@@ -21,15 +21,15 @@ _LINEAR = _PRODUCTS | families.CONVOLUTIONS | {"_LayerNorm"}
 def fold_affine(node: Node, builder: Builder) -> Tensor | None:
     if node.op in families.ADDS or node.op == "Mul":
         source, operand = with_constant(node)
-    elif node.op in ("Sub", "RealDiv"):
+    elif node.op == "Sub":
         source, operand = node.inputs[0], constant(node.inputs[1])
     else:
         return None
     if source.dtype not in (np.float32, np.float64) or builder.uses[source] > 1:
         return None
     with np.errstate(all="ignore"):
-        if node.op in ("Mul", "RealDiv"):
-            return _scaled(source, operand if node.op == "Mul" else 1 / operand, builder)
+        if node.op == "Mul":
+            return _scaled(source, operand, builder)
         return _shifted(source, -operand if node.op == "Sub" else operand, builder)
 
 
@@ -69,6 +69,18 @@ def _shifted(source: Tensor, shift: Array, builder: Builder) -> Tensor:
     return builder.call("_LayerNorm", value, gamma, beta, **linear.node.attrs)
 
 
+def _may_sum_exactly(weights: Array) -> bool:
+    """Weights such as 1 and 0.25 count or average, and a `floor` may follow the scale."""
+    sample = weights.flat[:: 1 + weights.size // 256] * 256
+    return bool((sample == np.round(sample)).all() and (weights * 256 % 1 == 0).all())
+
+
+def _stays_normal(weights: Array, scale: Array) -> bool:
+    """A subnormal weight has lost digits, which a large input would have brought back."""
+    least = np.abs(scale[scale != 0]).min(initial=1)
+    return bool(least * max(weights.max(), -weights.min()) > np.finfo(weights.dtype).tiny * 2**40)
+
+
 def _scaled(source: Tensor, factor: Array, builder: Builder) -> Tensor:
     linear, bias = _split_bias(source, builder)
     node, column = linear.node, _column(factor, linear)
@@ -77,6 +89,9 @@ def _scaled(source: Tensor, factor: Array, builder: Builder) -> Tensor:
         scale = scale.reshape(constant(node.inputs[1]).shape[-2:])
     elif node.op in _PRODUCTS and transposes(node)[1]:
         scale = scale[:, None]
+    weights = constant(node.inputs[1])
+    require(node.op == "_LayerNorm" or not _may_sum_exactly(weights))
+    require(_stays_normal(weights, scale))
     # A layer norm's beta is scaled along with its gamma.
     scaled = [_finite(constant(tensor) * scale, builder) for tensor in node.inputs[1:]]
     result = builder.call(node.op, node.inputs[0], *scaled, **node.attrs)

@@ -100,7 +100,9 @@ def _gru(h: Tensor, new_h: Tensor) -> Iterator[Cell]:
         if old is h and rest.node.op == "Sub" and rest.node.inputs[1] is update:
             require(_is_scalar(rest.node.inputs[0], 1))
             activation, argument = _activated(candidate)
-            reset, linear, bias_under_reset = next(_resets(h, argument))
+            if (found := next(_resets(h, argument), None)) is None:
+                continue
+            reset, linear, bias_under_reset = found
             gates = [_gate(update), _gate(reset), Gate(activation, linear)]
             (shared,) = {gate.activation for gate in gates[:2]}
             yield Cell("GRU", gates, (shared, activation), None, bias_under_reset)

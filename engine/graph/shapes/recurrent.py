@@ -21,5 +21,10 @@ def batch_sizes(node: Node) -> set[Dim]:
 def recurrent(node: Node) -> list[Shape | None]:
     """Batch sizes that differ are broadcast, but only as far as there are steps."""
     sizes, units = batch_sizes(node), shape(node.inputs[2])[0]
-    batches = [next(iter(sizes)) if len(sizes) == 1 else dims.unknown() for _ in node.outputs]
-    return [(shape(node.inputs[0])[0], batches[0], units), *((b, units) for b in batches[1:])]
+    steps, axes = shape(node.inputs[0])[0], batch_axes(node)
+    given = [shape(node.inputs[position])[axis] for position, axis in axes.items()]
+    batches = [
+        given[0] if len(sizes) == 1 else dims.derived("last batch", steps, first, *given)
+        for first in given[: len(node.outputs)]
+    ]
+    return [(steps, batches[0], units), *((batch, units) for batch in batches[1:])]

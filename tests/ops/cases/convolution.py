@@ -25,7 +25,7 @@ CASES = [
     conv(strides=[1, 2, 3, 1], padding="VALID", id="strided"),
     conv(dilations=[1, 2, 3, 1], id="dilated"),
     conv(**EXPLICIT, id="explicit"),
-    conv(filter=const(floats(3, 3, 2, 6)), id="grouped"),
+    conv(filter=const(floats(3, 3, 2, 6)), id="grouped", falls_back=True),  # on any channels
     conv(filter=floats(1, 1, 4, 5), id="fed filter"),
     conv(input=floats(0, 6, 7, 4), id="no rows"),
     conv(input=floats(1, 2, 7, 4), padding="VALID", id="empty output"),

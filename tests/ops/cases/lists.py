@@ -162,10 +162,16 @@ CASES = [
         ("unset", lambda n: pop(reserved(n), [2]), I32(2)),
         ("bad: empty", lambda x: pop(listed(x)), X[:0]),
     ),
+    program(
+        lambda x: stack(resize(listed(x), 1)),
+        X,
+        ops=["TensorListResize"],
+        id="to its first item",
+        falls_back=True,
+    ),
     *cases(
         "TensorListResize",
         ("shrunk, then grown", lambda x, n: stack(resize(resize(listed(x), n), 5)), X, I32(2)),
-        ("to its first item", lambda x: stack(resize(listed(x), 1)), X),
         ("from nothing", lambda x: stack(resize(listed(x, [2, 3]), 1)), X[:0]),
         ("bad size", lambda x, n: stack(resize(listed(x), n)), X, I32(-1)),
     ),

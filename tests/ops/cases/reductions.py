@@ -20,7 +20,7 @@ CASES = [
         in_every_dtype(op, lambda t: [values(2, 0, dtype=t)], axis=1, id="empty")
         for op in REDUCTIONS
     ),
-    *(case(op, input=NAN, axis=1, keep_dims=True, id="NaN") for op in REDUCTIONS),
+    *(case(op, input=NAN, axis=1, keep_dims=True, id="NaN", falls_back=True) for op in REDUCTIONS),
     *(case(op, input=X, axis=ints(0), id="no axes") for op in REDUCTIONS),
     *(case(op, input=X > -1, axis=np.int64([1])) for op in ("All", "Any")),
     case("Mean", input=np.int8([[100, 100, 101], [-1, -1, 0]]), axis=1, id="wide sum"),
@@ -30,7 +30,7 @@ CASES = [
     case("Sum", input=np.float32(1), axis=np.int32(0), fails=True, id="scalar"),
     *(in_every_dtype(op, small, dimension=1) for op in ("ArgMax", "ArgMin")),
     *(
-        case(op, input=NAN, dimension=-1, output_type=tf.int32, id="NaN")
+        case(op, input=NAN, dimension=-1, output_type=tf.int32, id="NaN", falls_back=True)
         for op in ("ArgMax", "ArgMin")
     ),
     case("ArgMax", input=floats(2, 0), dimension=np.int32(1), fails=True, id="empty axis"),

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from engine.backends.cpu.lowering import FLOAT32, Lowering
 from engine.backends.cpu.onnx_graph import Value
+from engine.backends.cpu.size_check import Allocation
 from engine.graph import families
 from engine.graph.ir import Node, Tensor
 from engine.graph.shapes.math import transposes
@@ -21,6 +22,7 @@ def attention(g: Lowering, node: Node) -> Value:
     def kernel(inputs: list[Value], bias: Value | None, heads: int, scale: float) -> Value:
         if bias is not None:
             bias = g.op("Expand", bias, g.join([1, 1], g.shape_of(inputs[0], 1, 2), [1]))
+        g.working.append(Allocation(shape(node.inputs[0]), FLOAT32))
         op = "com.microsoft.MultiHeadAttention"
         return g.op(op, *inputs, None, None, bias, num_heads=heads, scale=scale)
 
@@ -44,12 +46,13 @@ def match_attention(g: Lowering, node: Node, kernel: Kernel) -> Value:
     queries, keys = product.inputs
     heads = known(shape(queries)[1])
     for tensor in (queries, keys, values, weights):
-        # The kernel does not broadcast. It fails on batch sizes that differ only at run time.
         batch = shape(tensor)[0]
         if tensor.dtype != FLOAT32 or rank(tensor) != 4 or shape(tensor)[1] != heads:
             raise Unknown
         if (batch == 1) != (shape(queries)[0] == 1):
             raise Unknown
+
+    batches = tuple(shape(tensor)[0] for tensor in (queries, keys, values, weights))
 
     def by_step(tensor: Tensor, steps: int = 2) -> Value:
         """As `[batch, steps, heads * depth]`, which usually undoes the model's own transpose."""
@@ -64,6 +67,7 @@ def match_attention(g: Lowering, node: Node, kernel: Kernel) -> Value:
     ]
     if bias is not None:
         bias = g.op("Expand", bias, g.join([1, 1, 1], g.shape_of(inputs[2], 1, 2)))
+    g.require_shapes(lambda sizes: len(set(sizes)) == 1, batches)  # the kernel does not broadcast
     result = kernel(inputs, bias, heads, scale)
     by_head = g.op("Reshape", result, g.ints([0, 0, heads, known(shape(values)[3])]))
     return g.transpose(by_head, [0, 2, 1, 3])

@@ -7,11 +7,12 @@ import numpy as np
 
 from engine.backends.cpu.lowering import FLOAT32, Lowering
 from engine.backends.cpu.onnx_graph import Value
+from engine.backends.cpu.rules.reductions import is_long
 from engine.backends.cpu.rules.windows import FEW_CHANNELS, channels_back, channels_first
 from engine.dtypes import Array
 from engine.graph import families
 from engine.graph.ir import Node, Tensor
-from engine.graph.passes.operands import holds_only, per_channel, with_constant
+from engine.graph.passes.operands import per_channel, with_constant
 from engine.graph.shapes.math import reduced_axes
 from engine.graph.shapes.registry import integers, known, rank, require, shape
 from engine.graph.window import window_of
@@ -40,7 +41,11 @@ def global_pool(g: Lowering, node: Node) -> Value:
     require(node.op == "Mean" and rank(node.inputs[1]) == 1 and len(integers(node.inputs[1])) == 2)
     require(sorted(reduced_axes(node)) == [1, 2])
     _require_feature_map(node.inputs[0])
-    pooled = g.op("GlobalAveragePool", channels_first(g, node.inputs[0], 4))
+    source, (height, width) = channels_first(g, node.inputs[0], 4), shape(node.inputs[0])[1:3]
+    if is_long([height, width]):
+        require(not is_long([height]) and not is_long([width]))
+        source = g.op("AveragePool", source, kernel_shape=[1, width])
+    pooled = g.op("GlobalAveragePool", source)
     return channels_back(g, pooled, 4) if node.attrs["keep_dims"] else g.op("Flatten", pooled)
 
 
@@ -63,16 +68,11 @@ def scaled_channels(g: Lowering, node: Node) -> Value:
 
 
 def hard_sigmoid(g: Lowering, node: Node) -> Value:
-    """relu6(x + 3) * (1 / 6), where the 3 may have gone into a bias."""
+    """relu6(x) * (1 / 6)"""
     require(node.op == "Mul" and node.dtypes[0] == FLOAT32)
     clipped, factor = with_constant(node)
     require(clipped.node.op == "Relu6" and not factor.ndim and factor == np.float32(1 / 6))
-    (x,), offset = clipped.node.inputs, 0.0
-    if x.node.op in families.ADDS and not rank(added := x.node.inputs[1]) and holds_only(added, 3):
-        unshifted = x.node.inputs[0]
-        if g.stored.get(unshifted) is not g.stored.get(x):  # or a convolution has added it
-            x, offset = unshifted, 0.5
-    return g.op("HardSigmoid", g.at_hand(x), alpha=1 / 6, beta=offset)
+    return g.op("HardSigmoid", g.at_hand(clipped.node.inputs[0]), alpha=1 / 6, beta=0.0)
 
 
 def per_colour(g: Lowering, node: Node) -> Value:

@@ -32,6 +32,7 @@ class Layer:
     addend: Value | None = None
     activation: Activation = Activation.Affine
     views: tuple[OnnxNode, ...] = ()  # reshapes of the result
+    extras: tuple[Value, ...] = ()  # further inputs of the op
     before: tuple["Layer", ...] = ()  # layers that the same op runs first, from their own source
 
 
@@ -40,7 +41,7 @@ def extended(g: Lowering, layers: dict[Tensor, Layer], node: Node) -> Layer:
     require(node.dtypes == (FLOAT32,))
     if node.op in families.ADDS:
         return _with_sum(g, layers, node)
-    source, activation, uses = _activated(g, node)
+    source, activation, uses = activated(g, node)
     layer = _open_layer(g, layers, source, uses)
     return replace(layer, activation=activation)
 
@@ -68,9 +69,9 @@ def _open_layer(g: Lowering, layers: dict[Tensor, Layer], tensor: Tensor, uses: 
     return layers[tensor]
 
 
-def _activated(g: Lowering, node: Node) -> tuple[Tensor, Activation, int]:
+def activated(g: Lowering, node: Node) -> tuple[Tensor, Activation, int]:
     """The argument of an activation, and how many of its nodes use that."""
-    if node.op in ("Relu", "Relu6", "Tanh"):
+    if node.op in ("Relu", "Relu6", "Sigmoid", "Tanh"):
         return node.inputs[0], Activation[node.op], 1
     if node.op == "_Gelu":
         return node.inputs[0], Activation["GeluTanh" if node.attrs["approximate"] else "Gelu"], 1

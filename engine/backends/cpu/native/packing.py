@@ -34,3 +34,8 @@ def winograd_filter(kernel: Array, library: Library) -> Array:
     for channel in range(kernel.shape[2]):  # in float64, which would be large all at once
         planes[:, channel] = grid @ kernel[:, :, channel].reshape(9, -1)
     return panels(planes, library)
+
+
+def channel_weights(kernel: Array, library: Library) -> Array:
+    """How much each input channel can matter. A floor lets a huge value show on any of them."""
+    return padded(np.abs(kernel).max((0, 1, 3)).clip(1e-6), library)

@@ -7,6 +7,7 @@ from engine.backends.cpu.native import packing
 from engine.backends.cpu.native.library import Activation
 from engine.backends.cpu.native.writer import Writer
 from engine.backends.cpu.onnx_graph import Value
+from engine.backends.cpu.rules.recurrent import require_one_batch
 from engine.dtypes import Array
 from engine.graph.ir import Node, Tensor
 from engine.graph.shapes.arrays import gather_axes
@@ -19,6 +20,7 @@ def recurrent(writer: Writer, node: Node) -> list[Value]:
     g, attrs = writer.g, node.attrs
     steps, *weights = node.inputs[:4]
     require(steps.dtype == FLOAT32 and all(constant(matrix).size for matrix in weights))
+    require_one_batch(g, node)
     states: list[Operand] = list(node.inputs[4:])
     mask = g.cast(node.inputs[-1], FLOAT32) if attrs["masked_output"] and states.pop() else None
     units, is_gru = len(constant(weights[1])), attrs["cell"] == "GRU"

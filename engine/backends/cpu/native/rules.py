@@ -1,21 +1,24 @@
 """Lowers to our own kernels what they can run. A rule declines by raising Unknown."""
 
 from dataclasses import replace
+from functools import partial
 
 from engine.backends.cpu.fusions.attention import match_attention
 from engine.backends.cpu.fusions.images import match_scaled_channels
 from engine.backends.cpu.lowering import FLOAT32, Operand
 from engine.backends.cpu.native import packing
-from engine.backends.cpu.native.layers import Layer, as_bottleneck, extended
+from engine.backends.cpu.native.layers import Layer, activated, as_bottleneck, extended
 from engine.backends.cpu.native.library import MAX_RANK, Activation
 from engine.backends.cpu.native.recurrent import recurrent
 from engine.backends.cpu.native.windows import is_pointwise, suits_winograd, window_settings
 from engine.backends.cpu.native.writer import Writer
 from engine.backends.cpu.onnx_graph import Value
+from engine.backends.cpu.rules.images import new_sizes
+from engine.backends.cpu.rules.reductions import SUM_LANES, is_long
 from engine.graph import families
 from engine.graph.ir import Node, Tensor
 from engine.graph.shapes.math import reduced_axes, transposes
-from engine.graph.shapes.registry import Unknown, constant, integers, known, rank, require, shape
+from engine.graph.shapes.registry import Unknown, constant, integers, rank, require, shape
 
 
 class NativeRules:
@@ -30,19 +33,28 @@ class NativeRules:
             self._g.provide(node, recurrent(self._writer, node))
         elif node.op in families.POOLS:
             self._g.provide(node, [self._pool(node)])
-        elif node.op == "Mean":
-            self._g.provide(node, [self._mean(node)])
+        elif node.op in ("Sum", "Mean"):
+            self._g.provide(node, [self._sum(node)])
+        elif node.op == "Softmax":
+            self._g.provide(node, [self._softmax(node)])
+        elif node.op == "ResizeBilinear":
+            self._g.provide(node, [self._resize(node)])
         elif node.op in families.BATCH_MATMULS and not node.inputs[1].is_constant:
             self._g.provide(node, [match_attention(self._g, node, self._attention)])
         else:
-            layer = self._layer(node)
+            try:
+                layer = self._layer(node)
+            except Unknown:
+                return self._g.provide(node, [self._activation(node)])
             self._g.provide(node, [self._run(layer)])
             self._layers[node.outputs[0]] = layer
+        return None
 
     def _run(self, layer: Layer) -> Value:
         chain, padded = [*layer.before, layer], self._writer.padded
         settings = [number for each in chain for number in (each.activation, *each.settings)]
         inputs: list[Operand] = [chain[0].source, layer.weights, padded(layer.bias), layer.addend]
+        inputs += layer.extras
         inputs += [value for each in layer.before for value in (each.weights, padded(each.bias))]
         (result,) = self._writer.op(layer.op, settings, inputs, [layer.shape])
         for view in layer.views:
@@ -85,17 +97,17 @@ class NativeRules:
     def _convolution(self, node: Node) -> Layer:
         require(self._takes_windows)
         image, kernel = node.inputs
+        packed, extras = partial(self._writer.packed, kernel), tuple[Value, ...]()
         if node.op == "DepthwiseConv2dNative":
             op = "Depthwise"
-            weights = self._writer.packed(kernel, op, lambda k, how: packing.padded(k[..., 0], how))
+            weights = packed(op, lambda k, how: packing.padded(k[..., 0], how))
         elif suits_winograd(node):
-            op, weights = (
-                "Winograd",
-                self._writer.packed(kernel, "Winograd", packing.winograd_filter),
-            )
+            op, weights = "Winograd", packed("Winograd", packing.winograd_filter)
+            extras = packed("panels", packing.panels), packed("channels", packing.channel_weights)
         else:
-            op, weights = "Convolution", self._writer.packed(kernel, "panels", packing.panels)
-        layer = Layer(op, window_settings(node), image, weights, shape(node.outputs[0]))
+            op, weights = "Convolution", packed("panels", packing.panels)
+        settings, sizes = window_settings(node), shape(node.outputs[0])
+        layer = Layer(op, settings, image, weights, sizes, extras=extras)
         if op == "Convolution" and is_pointwise(node):
             return as_bottleneck(self._g, self._layers, node, layer)
         return layer
@@ -113,13 +125,34 @@ class NativeRules:
         settings = [Activation.Affine, *window_settings(node), node.op == "AvgPool"]
         return self._writer.op("Pool", settings, node.inputs, [shape(node.outputs[0])])[0]
 
-    def _mean(self, node: Node) -> Value:
-        x, axes = node.inputs
-        require(self._takes_windows and x.dtype == FLOAT32 and 3 <= rank(x) <= MAX_RANK)
-        require(rank(axes) <= 1 and len(integers(axes)) == rank(x) - 2)
-        require(sorted(reduced_axes(node)) == list(range(1, rank(x) - 1)))
-        require(known(shape(x)[-1]) >= self._writer.library.lanes)
-        return self._writer.op("Mean", [node.attrs["keep_dims"]], [x], [shape(node.outputs[0])])[0]
+    def _activation(self, node: Node) -> Value:
+        require(node.dtypes == (FLOAT32,) and rank(node.outputs[0]) <= MAX_RANK)
+        require(self._takes_windows or rank(node.outputs[0]) < 4)
+        x, activation, _ = activated(self._g, node)
+        require(activation > Activation.HardSigmoid and shape(x) == shape(node.outputs[0]))
+        return self._writer.op("Activation", [activation], [self._g.at_hand(x)], [shape(x)])[0]
+
+    def _resize(self, node: Node) -> Value:
+        g, attrs = self._g, node.attrs
+        inputs = [g.cast(node.inputs[0], FLOAT32), g.cast(new_sizes(g, node), FLOAT32)]
+        settings = [attrs["align_corners"], attrs["half_pixel_centers"]]
+        return self._writer.op("Resize", settings, inputs, [shape(node.outputs[0])])[0]
+
+    def _sum(self, node: Node) -> Value:
+        (x, given), axes = node.inputs, reduced_axes(node)
+        require(x.dtype == FLOAT32 and rank(x) <= MAX_RANK and (self._takes_windows or rank(x) < 4))
+        require(rank(given) <= 1 and len(integers(given)) == len(axes) == axes[-1] + 1 - axes[0])
+        is_pooling = axes[0] == 1 and axes[-1] == rank(x) - 2
+        require(is_pooling or is_long([shape(x)[axis] for axis in axes]))
+        settings = [axes[0], axes[-1] + 1, node.attrs["keep_dims"], node.op == "Mean"]
+        return self._writer.op("Sum", settings, [x], [shape(node.outputs[0])])[0]
+
+    def _softmax(self, node: Node) -> Value:
+        (x,), g = node.inputs, self._g
+        require(x.dtype == FLOAT32 and rank(x) <= MAX_RANK and is_long(shape(x)[-1:], SUM_LANES))
+        rough, sizes = g.op("Softmax", x, axis=-1), (*shape(x)[:-1], 1)
+        (total,) = self._writer.op("Sum", [rank(x) - 1, rank(x), True, False], [rough], [sizes])
+        return g.op("Div", rough, total)
 
     def _attention(
         self, inputs: list[Value], bias: Value | None, heads: int, scale: float

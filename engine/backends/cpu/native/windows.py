@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from engine.backends.cpu.lowering import FLOAT32
+from engine.dtypes import Array
 from engine.graph import families
 from engine.graph.ir import Node
 from engine.graph.shapes.registry import GIVING_UP, constant, known, rank, require, shape
@@ -17,6 +18,7 @@ _MAX_DEPTHWISE_HEIGHT = 64  # as in depthwise.c
 _WINOGRAD_MIN_CHANNELS = 32  # with fewer, the transforms cost what the products save
 _WINOGRAD_MIN_PIXELS = 100  # with fewer, so does fetching a filter of four times the size
 _WINOGRAD_MAX_WEIGHTS = 9 * 256 * 256  # larger filters would add too much memory
+_WINOGRAD_LARGEST_WEIGHT = 1e20
 _FEW_VALUES = 64
 
 
@@ -68,4 +70,13 @@ def suits_winograd(node: Node) -> bool:
         and not any(isinstance(size, int) and size < 4 for size in sizes)
         # A filter that was not trained, such as one that counts a mask, may rely on exact sums.
         and len(np.unique(kernel.flat[:: 1 + kernel.size // 4096])) > _FEW_VALUES
+        and np.abs(kernel).max() < _WINOGRAD_LARGEST_WEIGHT
+        and _reads_whole_window(kernel)
     )
+
+
+def _reads_whole_window(kernel: Array) -> bool:
+    """A masked or pruned filter has outputs that must not feel the rounding of what they skip."""
+    used = kernel != 0
+    live = 9 * used.any((0, 1, 3)).sum() * used.any((0, 1, 2)).sum()
+    return bool(used.sum() >= 0.99 * live)

@@ -15,8 +15,8 @@ _MAX_TABLE_BYTES = 128 << 20
 
 
 class Writer:
-    def __init__(self, g: Lowering, library: Library, threads: int) -> None:
-        self.g, self.library, self._threads = g, library, threads
+    def __init__(self, g: Lowering, library: Library, threads: int, stop: Value | None) -> None:
+        self.g, self.library, self._threads, self._stop = g, library, threads, stop
         self.table_bytes_left = _MAX_TABLE_BYTES  # for products that are worked out at the load
         self._weights: dict[tuple[Tensor, str], Value] = {}
 
@@ -30,7 +30,7 @@ class Writer:
         values = [None if operand is None else self.g.value(operand) for operand in inputs]
         outputs = [Value(FLOAT32, shape=sizes) for sizes in shapes]
         head = self.g.ints([self._threads, *settings])
-        self.g.nodes.append(OnnxNode(f"{DOMAIN}.{op}", [head, *values], outputs, {}))
+        self.g.nodes.append(OnnxNode(f"{DOMAIN}.{op}", [head, self._stop, *values], outputs, {}))
         return outputs
 
     def padded(self, array: Array | None) -> Value | None:

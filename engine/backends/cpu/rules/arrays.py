@@ -1,7 +1,5 @@
 """Ops that make and move elements."""
 
-import math
-
 import numpy as np
 
 from engine import limits
@@ -30,7 +28,8 @@ def size_vector(g: Lowering, tensor: Tensor, length: int | None = None) -> Value
 
 
 def require_bounded(result: Tensor, *sizes: Tensor) -> None:
-    """Sizes that a request's values choose stay on the host, which checks before it allocates."""
+    """Sizes that a request's values choose stay on the host. So does a tensor that is always too
+    large, which ONNX Runtime might make at the load."""
     for tensor in sizes:
         if not tensor.is_constant and (
             tensor.content is None or not all(map(dims.stems_from_shapes, tensor.content.flat))
@@ -100,7 +99,7 @@ def concat(g: Lowering, node: Node) -> Value:
 
 def _equal_parts(g: Lowering, x: Tensor, axis: int, count: int) -> list[Value]:
     if dims.exact_quotient(shape(x)[axis], count) is None:
-        g.require_equal(g.op("Mod", g.shape_of(x, axis, axis + 1), g.ints(count)), g.ints(0))
+        g.require_shapes(lambda sizes: sizes[axis] % count == 0, shape(x))
     return g.ops("Split", [x], [None] * count, axis=axis, num_outputs=count)
 
 
@@ -130,7 +129,6 @@ def split_v(g: Lowering, node: Node) -> list[Value]:
         given, at = integers(lengths), integers(lengths).index(-1)
         rest = g.op("Sub", g.shape_of(x, axis, axis + 1), g.ints(sum(given) + 1))
         sizes = g.join(given[:at], rest, given[at + 1 :])
-    g.require_not_negative(sizes)
     return g.ops("Split", [x, sizes], [None] * len(node.outputs), axis=axis)
 
 
@@ -140,12 +138,7 @@ def fill(g: Lowering, node: Node) -> Value:
     if rank(value):
         raise Unknown
     require_bounded(node.outputs[0], sizes)
-    return _expanded(g, value, size_vector(g, sizes))
-
-
-def _expanded(g: Lowering, value: Value | Tensor, sizes: Value) -> Value:
-    g.require_not_negative(sizes)
-    return g.op("Expand", value, sizes)
+    return g.op("Expand", value, size_vector(g, sizes))
 
 
 @lowers("ZerosLike", "OnesLike")
@@ -160,10 +153,13 @@ def broadcast_to(g: Lowering, node: Node) -> Value:
     require_bounded(node.outputs[0], target)
     if rank(x) > rank(node.outputs[0]):
         raise Unknown
-    sizes = size_vector(g, target)
-    result = _expanded(g, x, sizes)
-    g.require_equal(g.shape_of(result), sizes)  # Expand also lets the target broadcast
-    return result
+    g.require_shapes(_broadcasts_to, shape(x), shape(node.outputs[0]))
+    return g.op("Expand", x, size_vector(g, target))
+
+
+def _broadcasts_to(source: tuple[int, ...], target: tuple[int, ...]) -> bool:
+    """Expand also lets the target broadcast."""
+    return all(size in (1, whole) for size, whole in zip(source[::-1], target[::-1], strict=False))
 
 
 @lowers("Tile")
@@ -171,32 +167,16 @@ def tile(g: Lowering, node: Node) -> Value:
     x, multiples = node.inputs
     require_bounded(node.outputs[0], multiples)
     counts = size_vector(g, multiples, rank(x))
-    g.require_not_negative(counts)
     return g.op("Tile", x, counts) if rank(x) else g.value(x)
 
 
 @lowers("Range")
 def range_(g: Lowering, node: Node) -> Value:
     start, limit, delta = node.inputs
-    if node.dtypes[0].kind == "f":
-        return _float_positions(g, node)
     if node.dtypes[0].kind != "i" or any(map(rank, node.inputs)) or not integer(delta):
         raise Unknown
     require_bounded(node.outputs[0], start, limit)
-    g.refuse_if(g.test("Greater" if integer(delta) > 0 else "Less", start, limit))
     return g.op("Range", start, limit, delta)
-
-
-def _float_positions(g: Lowering, node: Node) -> Value:
-    """0.0, 1.0... up to a size, as position encodings count."""
-    start, limit, delta = node.inputs
-    if any(map(rank, node.inputs)) or (integer(start), integer(delta)) != (0, 1):
-        raise Unknown
-    if limit.node.op != "Cast" or node.dtypes[0].itemsize < 4:
-        raise Unknown
-    require_bounded(node.outputs[0], limit.node.inputs[0])
-    g.require_not_negative(count := g.cast(limit, INT64))
-    return g.op("Range", g.ints(0), count, g.ints(1))
 
 
 def onnx_pads(g: Lowering, pairs: Value) -> Value:
@@ -217,9 +197,8 @@ def pad(g: Lowering, node: Node) -> Value:
     if node.op != "MirrorPad":
         return g.op("Pad", x, onnx_pads(g, pairs), *fill)
     if node.attrs["mode"] == "REFLECT":
-        sizes = g.along("Unsqueeze", g.shape_of(x), [1])
-        g.refuse_if(g.test("GreaterOrEqual", pairs, sizes))
-        return g.op("Pad", x, onnx_pads(g, pairs), mode="reflect")
+        too_wide = g.test("GreaterOrEqual", pairs, g.along("Unsqueeze", g.shape_of(x), [1]))
+        return g.op("Pad", x, onnx_pads(g, g.stop_if(too_wide, pairs)), mode="reflect")
     if constant(paddings).max() > 1:
         raise Unknown
     return g.op("Pad", x, onnx_pads(g, pairs), mode="edge")
@@ -261,10 +240,6 @@ def diagonal_matrix(g: Lowering, node: Node) -> Value:
     if rank(node.outputs[0]) != rank(x) + 1 or any(map(rank, settings)):
         raise Unknown
     size = g.reshape(g.shape_of(x, rank(x) - 1), [])
-    if not isinstance(shape(x)[-1], int):
-        most = math.isqrt(limits.max_tensor_bytes // 8)
-        g.refuse_if(too_large := g.test("Greater", size, g.ints(most)))
-        size = g.where(too_large, g.ints(1), size)
     places = g.op("Range", g.ints(0), size, g.ints(1))
     on_diagonal = g.test("Equal", places, g.along("Unsqueeze", places, [1]))
     elsewhere = settings[-1] if settings else g.like(0, x)

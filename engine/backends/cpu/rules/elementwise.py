@@ -1,17 +1,19 @@
 """Element-wise ops."""
 
 import math
+import operator
 from functools import reduce
 
 import numpy as np
 
 from engine.backends.cpu.lowering import FLOAT16, FLOAT32, INT32, INT64, Lowering, lowers
 from engine.backends.cpu.onnx_graph import Value
+from engine.backends.cpu.rules.reductions import refuse_nan
 from engine.graph.ir import Node, Tensor
 from engine.graph.shapes.registry import Unknown, constant, rank, shape
 
 _ALIKE = "Abs Acos Asin Atan Ceil Cos Cosh Elu Erf Exp Floor Log Mul Neg Relu Round Selu Sign Sin"
-_DIRECT = {op: op for op in f"{_ALIKE} Sinh Softplus Softsign Sqrt Sub Tan Tanh".split()} | {
+_DIRECT = {op: op for op in f"{_ALIKE} Sinh Softplus Sqrt Sub Tan".split()} | {
     "Acosh": "Acosh",
     "Add": "Add",
     "AddV2": "Add",
@@ -29,6 +31,11 @@ _DIRECT = {op: op for op in f"{_ALIKE} Sinh Softplus Softsign Sqrt Sub Tan Tanh"
     "Reciprocal": "Reciprocal",
     "Rint": "Round",
 }
+# A minimax fit: the normal distribution's tail is exp(-x^2 / 2) t fit(t), for t = 1 / (1 + 0.3 x).
+_TAIL_FIT = (
+    0.0354264226, -0.156170302, 0.204578243, -0.0520546164, 0.127703059, 0.10017243, 0.120712712,
+    0.119631969,
+)  # fmt: skip
 _MAX_COMPARED_EDGES = 32  # past that, the host's binary search is faster
 _TESTS = {
     "Equal": "Equal",
@@ -79,7 +86,7 @@ def bias_add(g: Lowering, node: Node) -> Value:
     axis = 1 if node.attrs.get("data_format") == "NCHW" else rank(value) - 1
     if rank(value) < 2 or rank(bias) != 1:
         raise Unknown
-    g.require_equal(g.shape_of(value, axis, axis + 1), g.shape_of(bias))
+    g.require_shapes(operator.eq, shape(value)[axis : axis + 1], shape(bias))
     return g.op("Add", value, g.along("Unsqueeze", bias, range(1, rank(value) - axis)))
 
 
@@ -137,16 +144,39 @@ def bucketize(g: Lowering, node: Node) -> Value:
 
 @lowers("Sigmoid")
 def sigmoid(g: Lowering, node: Node) -> Value:
-    # ONNX Runtime's own is off by 1e-7, which is nothing in a gate but all of a tiny probability.
-    if all(consumer and consumer.op == "Mul" for consumer in g.consumers(node.outputs[0])):
-        return g.op("Sigmoid", *node.inputs)
+    # ONNX Runtime's own is off by 1e-7, which is all of a tiny probability.
     x = g.value(node.inputs[0])
     return g.op("Reciprocal", g.op("Add", g.op("Exp", g.op("Neg", x)), g.like(1, x)))
 
 
+@lowers("Softsign")
+def softsign(g: Lowering, node: Node) -> Value:
+    x = g.value(node.inputs[0])  # ONNX Runtime's own multiplies by a reciprocal, and can pass 1
+    return g.op("Div", x, g.op("Add", g.op("Abs", x), g.like(1, x)))
+
+
+@lowers("Tanh")
+def tanh(g: Lowering, node: Node) -> Value:
+    result = g.op("Tanh", *node.inputs)  # it overshoots by a unit in the last place
+    return g.op("Clip", result, g.like(-1, result), g.like(1, result))
+
+
 @lowers("_Gelu")
 def gelu(g: Lowering, node: Node) -> Value:
-    return g.op("Gelu", *node.inputs, approximate="tanh" if node.attrs["approximate"] else "none")
+    x = g.value(node.inputs[0])
+    if node.attrs["approximate"]:
+        return g.op("Gelu", x, approximate="tanh")
+    if x.dtype != FLOAT32:
+        raise Unknown
+    # ONNX Runtime's own adds 1 to erf, which leaves nothing of the tail.
+    one = g.like(1, x)
+    t = g.op("Reciprocal", g.op("Add", g.op("Mul", g.op("Abs", x), g.like(0.3, x)), one))
+    series = g.op("Mul", t, g.like(_TAIL_FIT[0], x))
+    for coefficient in _TAIL_FIT[1:]:
+        series = g.op("Mul", g.op("Add", series, g.like(coefficient, x)), t)
+    tail = g.op("Mul", series, g.op("Exp", g.op("Mul", g.op("Mul", x, x), g.like(-0.5, x))))
+    is_positive = g.cast(g.test("Greater", x, g.like(0, x)), FLOAT32)
+    return g.op("Mul", x, g.op("Abs", g.op("Sub", is_positive, tail)))
 
 
 @lowers("Relu6")
@@ -165,6 +195,11 @@ def clip_by_value(g: Lowering, node: Node) -> Value:
     x, low, high = node.inputs
     if not all(shape(bound) in ((), shape(x)) for bound in (low, high)):
         raise Unknown
+    for bound in (low, high):
+        if not bound.is_constant:
+            refuse_nan(g, bound)
+        elif (bound.value != bound.value).any():
+            raise Unknown
     return g.op("Max", g.op("Min", x, high), low)
 
 
@@ -192,7 +227,7 @@ def zero_absorbs(g: Lowering, node: Node) -> Value:
     return g.where(g.test("Equal", y, g.like(0, y)), g.like(0, y), result)
 
 
-def _safe_divisor(g: Lowering, divisor: Tensor) -> Value:
+def _safe_divisor(g: Lowering, dividend: Tensor, divisor: Tensor) -> Value:
     """Dividing an integer by 0, or the smallest one by -1, would stop the process."""
     if divisor.dtype not in (INT32, INT64):
         raise Unknown
@@ -200,7 +235,9 @@ def _safe_divisor(g: Lowering, divisor: Tensor) -> Value:
         if np.isin(constant(divisor), (0, -1)).any():
             raise Unknown
         return g.value(divisor)
-    unsafe = g.op("Or", *(g.test("Equal", divisor, g.like(n, divisor)) for n in (0, -1)))
+    is_zero, is_minus_one = (g.test("Equal", divisor, g.like(n, divisor)) for n in (0, -1))
+    is_smallest = g.test("Equal", dividend, g.like(np.iinfo(dividend.dtype).min, dividend))
+    unsafe = g.op("Or", is_zero, g.op("And", is_minus_one, is_smallest))
     g.refuse_if(unsafe)
     return g.where(unsafe, g.like(1, divisor), divisor)
 
@@ -217,7 +254,7 @@ def division(g: Lowering, node: Node) -> Value:
             rest = g.op("Mod", x, y, fmod=1)
             return g.where(_rounds_up(g, rest, g.value(y)), g.op("Add", rest, y), rest)
         raise Unknown
-    divisor = _safe_divisor(g, y)
+    divisor = _safe_divisor(g, x, y)
     if node.op == "FloorMod":
         return g.op("Mod", x, divisor)
     quotient = g.op("Div", x, divisor)

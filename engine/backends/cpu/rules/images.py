@@ -6,54 +6,59 @@ from engine.backends.cpu.lowering import FLOAT32, INT64, Lowering, lowers
 from engine.backends.cpu.onnx_graph import Value
 from engine.backends.cpu.rules.arrays import onnx_pads, require_bounded, size_vector
 from engine.backends.cpu.rules.windows import channels_back, channels_first
+from engine.backends.cpu.size_check import Allocation
 from engine.graph.ir import Node
 from engine.graph.shapes.images import patch_window
 from engine.graph.shapes.registry import Unknown, integers, known, rank, shape
 
 
-def _new_sizes(g: Lowering, node: Node) -> Value:
+def new_sizes(g: Lowering, node: Node) -> Value:
     image, size = node.inputs
     if rank(image) != 4 or (node.attrs["align_corners"] and node.attrs["half_pixel_centers"]):
         raise Unknown
     require_bounded(node.outputs[0], size)
-    sizes = size_vector(g, size, 2)
-    g.refuse_if(g.test("Less", sizes, g.ints(1)))
-    return sizes
+    return size_vector(g, size, 2)
 
 
 @lowers("ResizeBilinear")
 def resize_bilinear(g: Lowering, node: Node) -> Value:
-    mode = "half_pixel" if node.attrs["half_pixel_centers"] else "asymmetric"
-    source = channels_first(g, g.cast(node.inputs[0], FLOAT32), 4)
-    result = g.op(
-        "Resize",
-        source,
-        None,
-        None,
-        g.join(
-            g.shape_of(node.inputs[0], 0, 1), g.shape_of(node.inputs[0], 3), _new_sizes(g, node)
-        ),
-        mode="linear",
-        coordinate_transformation_mode="align_corners" if node.attrs["align_corners"] else mode,
-    )
-    return channels_back(g, result, 4)
+    """In TensorFlow's order of operations, which keeps a flat area at exactly its level."""
+    image, sizes = node.inputs[0], new_sizes(g, node)
+    result, zero = g.cast(image, FLOAT32), g.constant(0, FLOAT32)
+    g.working.append(Allocation((*shape(image)[:2], *shape(node.outputs[0])[2:]), FLOAT32))
+    for axis in (2, 1):
+        places, last = _places(g, node, sizes, axis)
+        if node.attrs["half_pixel_centers"]:
+            places = g.op("Sub", places, g.constant(0.5, FLOAT32))
+        floor = g.op("Floor", places)
+        taps = [g.op("Min", g.op("Max", at, zero), last) for at in (floor, g.op("Ceil", places))]
+        low, high = (g.op("Gather", result, g.cast(at, INT64), axis=axis) for at in taps)
+        share = g.along("Unsqueeze", g.op("Sub", places, floor), range(1, 4 - axis))
+        result = g.op("Add", low, g.op("Mul", g.op("Sub", high, low), share))
+    return result
+
+
+def _places(g: Lowering, node: Node, sizes: Value, axis: int) -> tuple[Value, Value]:
+    """Where each new pixel lies among the old, in TensorFlow's float32, and the last old one."""
+    one = g.constant(1, FLOAT32)
+    old = g.cast(g.shape_of(node.inputs[0], axis, axis + 1), FLOAT32)
+    new = g.cast(g.op("Gather", sizes, g.ints(axis - 1)), FLOAT32)
+    last, places = g.op("Sub", old, one), g.op("Range", g.constant(0, FLOAT32), new, one)
+    if node.attrs["align_corners"]:
+        return g.op("Mul", places, g.op("Div", last, g.op("Max", g.op("Sub", new, one), one))), last
+    if node.attrs["half_pixel_centers"]:
+        places = g.op("Add", places, g.constant(0.5, FLOAT32))
+    return g.op("Mul", places, g.op("Div", old, new)), last
 
 
 @lowers("ResizeNearestNeighbor")
 def resize_nearest(g: Lowering, node: Node) -> Value:
-    """As gathers, with TensorFlow's float32 arithmetic: another rounding picks another pixel."""
-    result, sizes = g.value(node.inputs[0]), _new_sizes(g, node)
-    one, half = g.constant(1, FLOAT32), g.constant(0.5, FLOAT32)
+    """As gathers: ONNX Runtime's own rounding picks other pixels."""
+    result, sizes = g.value(node.inputs[0]), new_sizes(g, node)
     for axis in (2, 1):
-        old = g.cast(g.shape_of(node.inputs[0], axis, axis + 1), FLOAT32)
-        new = g.cast(g.op("Gather", sizes, g.ints(axis - 1)), FLOAT32)
-        last, places = g.op("Sub", old, one), g.op("Range", g.constant(0, FLOAT32), new, one)
+        places, last = _places(g, node, sizes, axis)
         if node.attrs["align_corners"]:
-            scale = g.op("Div", last, g.op("Max", g.op("Sub", new, one), one))
-            places = g.op("Add", g.op("Mul", places, scale), half)
-        else:
-            places = g.op("Add", places, half) if node.attrs["half_pixel_centers"] else places
-            places = g.op("Mul", places, g.op("Div", old, new))
+            places = g.op("Add", places, g.constant(0.5, FLOAT32))
         picked = g.cast(g.op("Min", g.op("Floor", places), last), INT64)
         result = g.op("Gather", result, picked, axis=axis)
     return result
@@ -121,5 +126,4 @@ def batch_to_space(g: Lowering, node: Node) -> Value:
     joined = g.reshape(moved, g.join([-1], whole, g.shape_of(x, count + 1)))
     start = g.slice(crops, 0, 0, count)
     stop = g.op("Sub", whole, g.slice(crops, 0, count, 2 * count))
-    g.require_not_negative(g.op("Sub", stop, start))
     return g.op("Slice", joined, start, stop, g.ints(range(1, count + 1)))

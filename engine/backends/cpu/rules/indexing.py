@@ -32,8 +32,6 @@ def strided_slice(g: Lowering, node: Node) -> Value:
             )
         elif not takes_whole_axis(item, shape(x)[axis]):
             step = 1 if item.step is None else item.step
-            if step < 0 and item.start is not None:
-                _require_start_inside(g, x, axis, bound(item.start, 0, begin))
             start = bound(item.start, 0 if step > 0 else _FAR, begin)
             cuts.append((start, bound(item.stop, _FAR if step > 0 else -_FAR, end), [axis], [step]))
     result = g.value(x)
@@ -45,11 +43,6 @@ def strided_slice(g: Lowering, node: Node) -> Value:
     return g.along("Unsqueeze", result, [axis for axis, item in enumerate(kept) if item is None])
 
 
-def _require_start_inside(g: Lowering, x: Tensor, axis: int, start: Value) -> None:
-    """Stepping back from before the first element gives nothing; ONNX gives that element."""
-    g.require_not_negative(g.op("Add", start, g.shape_of(x, axis, axis + 1)))
-
-
 @lowers("Slice")
 def slice_(g: Lowering, node: Node) -> Value:
     x = node.inputs[0]
@@ -58,9 +51,8 @@ def slice_(g: Lowering, node: Node) -> Value:
     begin, size = (size_vector(g, vector, rank(x)) for vector in node.inputs[1:])
     whole = g.shape_of(x)
     end = g.where(g.test("Equal", size, g.ints(-1)), whole, g.op("Add", begin, size))
-    for value in (begin, g.op("Sub", end, begin), g.op("Sub", whole, end)):
-        g.require_not_negative(value)
-    return g.op("Slice", x, begin, end)
+    room = g.op("Min", begin, g.op("Sub", end, begin), g.op("Sub", whole, end))
+    return g.op("Slice", x, begin, g.stop_if(g.test("Less", room, g.ints(0)), end))
 
 
 @lowers("ReverseV2")
@@ -115,5 +107,7 @@ def gather(g: Lowering, node: Node) -> Value:
 def gather_nd(g: Lowering, node: Node) -> Value:
     table, indices = node.inputs
     if not 0 < known(shape(indices)[-1]) <= rank(table):
+        raise Unknown
+    if node.attrs["bad_indices_policy"] == "IGNORE":
         raise Unknown
     return g.op("GatherND", g.raw(table), g.cast(_checked(g, indices), INT64))

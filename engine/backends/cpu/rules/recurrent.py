@@ -1,8 +1,11 @@
 """Fused recurrent loops, on ONNX's LSTM, GRU and RNN."""
 
+import operator
+
 from engine.backends.cpu.lowering import FLOAT32, INT32, INT64, Lowering, lowers
 from engine.backends.cpu.onnx_graph import Value
 from engine.graph.ir import Node, Tensor
+from engine.graph.shapes.recurrent import batch_sizes
 from engine.graph.shapes.registry import Unknown, constant, known, shape
 
 _TAKE_SLOPE_AND_OFFSET = ("Affine", "HardSigmoid")
@@ -11,10 +14,8 @@ _TAKE_SLOPE_AND_OFFSET = ("Affine", "HardSigmoid")
 @lowers("_Restack")
 def restack(g: Lowering, node: Node) -> Value:
     (tensor,), length = node.inputs, node.attrs["length"]
-    count = g.shape_of(tensor, 0, 1)
-    g.refuse_if(g.test("Equal", count, g.ints(0)))
     if length is not None:
-        g.require_equal(count, g.ints(length))
+        g.require_shapes(operator.eq, shape(tensor)[:1], (length,))
     return g.raw(tensor)
 
 
@@ -25,6 +26,7 @@ def recurrent(g: Lowering, node: Node) -> list[Value]:
     if steps.dtype != FLOAT32:
         raise Unknown
     _require_ordinary(g, steps, states)
+    require_one_batch(g, node)
     packing = mask and _Packing(g, steps, mask)
     units = known(shape(recurrent_kernel)[0])
     inputs = [
@@ -53,12 +55,16 @@ def recurrent(g: Lowering, node: Node) -> list[Value]:
     ]
 
 
+def require_one_batch(g: Lowering, node: Node) -> None:
+    """Only the reference kernel broadcasts states and masks."""
+    g.require_shapes(lambda sizes: len(set(sizes)) == 1, tuple(batch_sizes(node)))
+
+
 def _require_ordinary(g: Lowering, steps: Tensor, states: list[Tensor]) -> None:
-    """ONNX Runtime clips each gate's argument, which loses NaN, and needs steps to run."""
+    """ONNX Runtime clips each gate's argument, which loses NaN."""
     for tensor in (steps, *states):
         total = g.op("ReduceSum", tensor, keepdims=0)
         g.require_equal(g.op("Sub", total, total), g.like(0, total))
-    g.refuse_if(g.test("Equal", g.op("Size", steps, dtype=INT64), g.ints(0)))
 
 
 class _Packing:
@@ -67,7 +73,7 @@ class _Packing:
     def __init__(self, g: Lowering, steps: Tensor, mask: Tensor) -> None:
         self._g, grid = g, g.shape_of(steps, 0, 2)
         if shape(mask) != shape(steps)[:2]:
-            g.require_equal(g.shape_of(mask), grid)
+            g.require_shapes(operator.eq, shape(mask), shape(steps)[:2])
         self._batch = g.shape_of(steps, 1, 2)
         self._live = g.cast(mask, INT64)
         self._seen = g.op("CumSum", self._live, g.ints(0))  # unmasked steps up to and with this

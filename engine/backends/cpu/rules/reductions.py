@@ -1,15 +1,22 @@
 """Reductions, scans, normalisation and matrix products."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from engine.backends.cpu.lowering import BOOL, INT32, INT64, Lowering, lowers
 from engine.backends.cpu.onnx_graph import Value
-from engine.graph import families
+from engine.graph import dims, families
+from engine.graph.dims import Dim
 from engine.graph.ir import Node, Tensor
 from engine.graph.shapes.math import reduced_axes, transposes
-from engine.graph.shapes.registry import Unknown, axis_index, integer, integers, rank
+from engine.graph.shapes.registry import Unknown, axis_index, integer, integers, rank, shape
 
 INT8, UINT8 = np.dtype(np.int8), np.dtype(np.uint8)
+FLOAT64 = np.dtype(np.float64)
+SUM_LANES = 4  # at least, in ONNX Runtime's softmax
+_LAYER_NORM_LANES = 16  # as it were: it is off by 2e-6 at 8,192 values, and 2e-4 at a million
+_SHORT_SUM = 512
 _REDUCTIONS = {
     "All": "ReduceMin",
     "Any": "ReduceMax",
@@ -22,8 +29,14 @@ _REDUCTIONS = {
 }
 
 
+def is_long(sizes: Iterable[Dim], lanes: int = 1) -> bool:
+    """Whether a float32 sum over these axes, one value after another in each lane, may drift."""
+    count = dims.product(sizes)
+    return not isinstance(count, int) or count > lanes * _SHORT_SUM
+
+
 def refuse_nan(g: Lowering, x: Value | Tensor) -> None:
-    """For kernels that compare, and so pass over a NaN."""
+    """For kernels that compare, and so treat a NaN in a way of their own."""
     if x.dtype.kind == "f":
         g.refuse_if(g.test("IsNaN", g.op("ReduceL1", x, keepdims=0)))
 
@@ -40,6 +53,9 @@ def reduction(g: Lowering, node: Node) -> Value:
     if x.dtype.kind == "f" and not axes and node.op == "EuclideanNorm":
         raise Unknown
     value = g.cast(x, INT32) if x.dtype == BOOL else g.value(x)
+    adds = x.dtype.kind == "f" and node.op in ("EuclideanNorm", "Mean", "Sum")
+    if adds and is_long(shape(x)[axis] for axis in axes):
+        value = g.cast(value, FLOAT64)
     return g.along(_REDUCTIONS[node.op], value, axes, keepdims=keep)
 
 
@@ -48,7 +64,7 @@ def _require_no_overflow(g: Lowering, node: Node, axes: list[int]) -> None:
     if node.op not in ("Sum", "Prod"):
         raise Unknown
     if node.inputs[0].content is None:
-        sizes = g.op("Abs", g.cast(node.inputs[0], np.dtype(np.float64)))
+        sizes = g.op("Abs", g.cast(node.inputs[0], FLOAT64))
         bound = g.along(_REDUCTIONS[node.op], sizes, axes)
         g.refuse_if(g.op("Not", g.test("Less", bound, g.like(2**31, bound))))
 
@@ -84,13 +100,24 @@ def cumsum(g: Lowering, node: Node) -> Value:
 
 @lowers("Softmax", "LogSoftmax")
 def softmax(g: Lowering, node: Node) -> Value:
-    if not rank(node.inputs[0]):
+    (x,) = node.inputs
+    if not rank(x):
         raise Unknown
-    return g.op(node.op, *node.inputs, axis=-1)
+    rough = g.op(node.op, x, axis=-1)
+    if x.dtype == FLOAT64 or not is_long(shape(x)[-1:], SUM_LANES):
+        return rough
+    # The drift of its sum is one factor for the whole row, which a better sum takes out.
+    shares = g.cast(rough if node.op == "Softmax" else g.op("Exp", rough), FLOAT64)
+    total = g.along("ReduceSum", shares, [-1], keepdims=1)
+    if node.op == "Softmax":
+        return g.op("Div", rough, g.cast(total, rough.dtype))
+    return g.op("Sub", rough, g.cast(g.op("Log", total), rough.dtype))
 
 
 @lowers("_LayerNorm")
 def layer_norm(g: Lowering, node: Node) -> Value:
+    if is_long(shape(node.inputs[0])[-1:], _LAYER_NORM_LANES):
+        raise Unknown
     return g.op("LayerNormalization", *node.inputs, axis=-1, epsilon=node.attrs["epsilon"])
 
 

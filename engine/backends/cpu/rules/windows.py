@@ -1,9 +1,8 @@
 """Convolution and pooling. ONNX Runtime cancels the transposes between neighbouring ops."""
 
+import operator
 from itertools import cycle
 from typing import Any
-
-import numpy as np
 
 from engine.backends.cpu.lowering import FLOAT32, Lowering, lowers
 from engine.backends.cpu.onnx_graph import Value
@@ -30,11 +29,7 @@ def _spans(window: Window) -> list[int]:
     return [(n - 1) * d + 1 for n, d in zip(window.sizes, window.dilations, strict=True)]
 
 
-def _spatial_sizes(g: Lowering, image: Tensor, window: Window) -> Value:
-    return g.shape_of(image, 1, -1) if window.channels_last else g.shape_of(image, 2)
-
-
-def _geometry(g: Lowering, image: Tensor, window: Window) -> dict[str, Any]:
+def _geometry(image: Tensor, window: Window) -> dict[str, Any]:
     if rank(image) != window.rank:
         raise Unknown
     attrs: dict[str, Any] = {"kernel_shape": window.sizes, "strides": window.strides}
@@ -46,13 +41,6 @@ def _geometry(g: Lowering, image: Tensor, window: Window) -> dict[str, Any]:
         if "dilations" in attrs or any(map(int.__lt__, window.sizes, window.strides)):
             raise Unknown
         return attrs | {"auto_pad": "SAME_UPPER"}
-    # With a stride, ONNX Runtime rounds an image that is too small up to one output.
-    least = [span - sum(pair) for span, pair in zip(_spans(window), pads, strict=True)]
-    sizes = _spatial_sizes(g, image, window)
-    if sizes.constant is not None:
-        g.require_not_negative(g.ints(sizes.constant - least))
-    elif max(window.strides) > 1 and max(least) > 1:
-        g.refuse_if(g.test("Less", sizes, g.ints(least)))
     return attrs | {"pads": [pair[side] for side in (0, 1) for pair in pads]}
 
 
@@ -79,15 +67,16 @@ def _finish(g: Lowering, last: Node, result: Value, window: Window) -> Value:
 def convolution(g: Lowering, node: Node) -> Value:
     (image, kernel), window = node.inputs, window_of(node)
     *spatial, inputs, outputs = static_shape(kernel)
-    geometry = _geometry(g, image, window)
+    geometry = _geometry(image, window)
     channels, weights = window.split(shape(image))[2], g.value(kernel)
     groups = channels // inputs if isinstance(channels, int) else 1
-    if node.op == "DepthwiseConv2dNative":
+    if is_depthwise := node.op == "DepthwiseConv2dNative":
         groups, merged = inputs, [*spatial, 1, inputs * outputs]
         fixed = weights.constant
         weights = g.reshape(weights, merged) if fixed is None else g.constant(fixed.reshape(merged))
     elif not groups or outputs % groups:
         raise Unknown
+    g.require_shapes(operator.eq, (channels,), (inputs * (1 if is_depthwise else groups),))
     last, bias = _bias_after(g, node, window)
     if groups == 1 and channels == inputs and _has_packed_pixels(node, window, geometry):
         return _finish(g, last, _along_packed_rows(g, image, kernel.value, bias, geometry), window)
@@ -152,7 +141,8 @@ def transposed_convolution(g: Lowering, node: Node) -> Value:
         pads = [*before, *(max(n, 0) for n in after)]
         result = convolve(bias, pads=pads, output_padding=[max(-n, 0) for n in after])
         return _finish(g, last, result, window)
-    result = _crop_at_run_time(g, convolve(), window, _spatial_sizes(g, image, window), vector)
+    g.require_shapes(lambda large, small: window.output_sizes(large) == small, wanted, given)
+    result = _crop_at_run_time(g, convolve(), window, vector)
     return channels_back(g, result, count, window.channels_last)
 
 
@@ -176,19 +166,13 @@ def _fixed_crops(
     return crops
 
 
-def _crop_at_run_time(
-    g: Lowering, full: Value, window: Window, given: Value, wanted: Value
-) -> Value:
-    strides, spans = np.array(window.strides), np.array(_spans(window))
-    slack = -1 if window.pads is None else np.sum(window.pads, axis=1) - spans
-    forward = g.op("Div", g.op("Add", wanted, g.ints(slack + strides)), g.ints(strides))
-    g.require_equal(forward, given)
+def _crop_at_run_time(g: Lowering, full: Value, window: Window, wanted: Value) -> Value:
     excess = g.op("Sub", g.shape_of(full, 2), wanted)
     if window.pads is None:
         before = g.op("Div", g.op("Max", excess, g.ints(0)), g.ints(2))
     else:
         before = g.ints([pair[0] for pair in window.pads])
-    room = [0] * (window.rank + 2) + [int(n) for n in strides]
+    room = [0] * (window.rank + 2) + list(window.strides)
     padded = g.op("Pad", full, g.ints(room))
     return g.op("Slice", padded, before, g.op("Add", before, wanted), g.ints(range(2, window.rank)))
 
@@ -196,12 +180,16 @@ def _crop_at_run_time(
 @lowers(*families.POOLS)
 def pool(g: Lowering, node: Node) -> Value:
     (image,), window = node.inputs, window_of(node)
-    geometry = _geometry(g, image, window)
+    geometry = _geometry(image, window)
     if any(
         pad >= size for pad, size in zip(geometry.get("pads", ()), window.sizes * 2, strict=False)
     ):
         raise Unknown
     source = channels_first(g, image, window.rank, window.channels_last)
+    if node.op.startswith("Max") and image.dtype.kind == "f":
+        # After a NaN, its kernel forgets the values before. A mean finds one in any layout.
+        mean = g.op("GlobalAveragePool", source)
+        g.refuse_if(g.test("IsNaN", g.op("Sub", mean, mean)))
     result = g.op("MaxPool" if node.op.startswith("Max") else "AveragePool", source, **geometry)
     return channels_back(g, result, window.rank, window.channels_last)
 

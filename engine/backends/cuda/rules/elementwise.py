@@ -164,7 +164,8 @@ def gelu(t: Trace, node: Node, x: Operand) -> Value:
 @rule("ClipByValue", kinds="iuf", elementwise=True)
 def clip_by_value(t: Trace, node: Node, x: Operand, low: Operand, high: Operand) -> Value:
     require({low.shape, high.shape} <= {(), x.shape})
-    return formula(MAXIMUM, formula(MINIMUM, t.value(x), t.value(high)), t.value(low))
+    below = formula("{1} < {0} ? {1} : {0}", t.value(x), t.value(high))
+    return formula("{0} < {1} ? {1} : {0}", below, t.value(low))
 
 
 @rule("Select", "SelectV2", elementwise=True)

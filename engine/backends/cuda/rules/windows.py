@@ -8,7 +8,6 @@ from numpy.lib.stride_tricks import as_strided
 
 from engine.backends.cuda import dnn
 from engine.backends.cuda.rules.arrays import padded
-from engine.backends.cuda.rules.elementwise import MAXIMUM
 from engine.backends.cuda.rules.products import factor_dtype, multiply, sum_dtype
 from engine.backends.cuda.rules.reductions import total
 from engine.backends.cuda.trace import Operand, Trace, require, rule
@@ -177,6 +176,9 @@ def transposed_convolution(
     return _written(node, _convolve(t, spread, mirrored, windows))
 
 
+_LARGER = "{1} > {0} || {0} != {0} ? {1} : {0}"  # NaN loses
+
+
 @rule("MaxPool", "MaxPool3D", kinds="iuf", accepts=_slides_over_space)
 @rule("AvgPool", "AvgPool3D", kinds="f", accepts=_slides_over_space)
 def pool(t: Trace, node: Node, images: Operand) -> Value:
@@ -185,7 +187,8 @@ def pool(t: Trace, node: Node, images: Operand) -> Value:
     require(all(max(m) < size for m, size in zip(windows.margins, windows.window, strict=True)))
     if node.op.startswith("Max"):
         lowest = finite_extremes(x.dtype)[0]
-        pooled = folded(MAXIMUM, widened(_patches(t, x, windows, scalar(lowest, x.dtype))), lowest)
+        cells = widened(_patches(t, x, windows, scalar(lowest, x.dtype)))
+        pooled = folded(_LARGER, cells, lowest)
     else:
         cells = widened(_patches(t, x, windows))
         count = scalar(math.prod(windows.window), cells.dtype)

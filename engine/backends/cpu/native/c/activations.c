@@ -1,6 +1,5 @@
 #include "activations.h"
 
-INLINE Vector magnitude(Vector x) { return (Vector)((Integers)x & INT32_MAX); }
 INLINE Vector sigmoid(Vector x) { return 1 / (1 + exponential(-x)); }
 INLINE Vector softsign(Vector x) { return x / (1 + magnitude(x)); }
 INLINE Vector swish(Vector x) { return x / (1 + exponential(-x)); }
@@ -13,13 +12,12 @@ INLINE Vector hyperbolic_tangent(Vector x) {
 }
 
 INLINE Vector gelu(Vector x) {
-    // A minimax fit to the logarithm of the normal distribution's tail. It adds 3e-8 of error.
-    static const float fit[] = {-9.77873583e-7f, 1.59519241e-5f,  -7.77500463e-5f,
-                                -2.11683742e-4f, 5.03786514e-3f,  -3.64774913e-2f,
-                                -0.318272024f,   -0.797888279f,   -0.693147123f};
-    Vector distance = magnitude(x), logarithm = splat(fit[0]);
-    UNROLLED for (int i = 1; i < 9; i++) logarithm = logarithm * distance + fit[i];
-    Vector tail = exponential(logarithm);
+    // The normal distribution's tail, within 2e-7 of its value. rules/elementwise.py has it too.
+    static const float fit[] = {0.0354264226f, -0.156170302f, 0.204578243f, -0.0520546164f,
+                                0.127703059f,  0.10017243f,   0.120712712f, 0.119631969f};
+    Vector t = 1 / (magnitude(x) * 0.3f + 1), series = splat(fit[0]);
+    UNROLLED for (int i = 1; i < 8; i++) series = series * t + fit[i];
+    Vector tail = series * t * exponential(x * x * -0.5f);
     return x * choose(x > 0, 1 - tail, tail);
 }
 

@@ -3,6 +3,7 @@
 #include "product.h"
 
 #define BLOCK (8 * TILE_ROWS)  // queries whose scores are held at once
+#define RUN (64 * LANES)       // weights that are summed in float32
 
 typedef struct {
     int64_t heads;
@@ -35,7 +36,7 @@ static void pack_values(const float *values, int64_t step, int64_t count, int64_
 
 // Leaves the division to the caller, who has fewer numbers to divide, and returns the divisor.
 INLINE float exponentiate(float *scores, int64_t count, float scale, const float *bias) {
-    Vector largest = splat(-INFINITY), sum = splat(0);
+    Vector largest = splat(-INFINITY);
     for (int64_t i = count; i < padded(count); i++) scores[i] = -INFINITY;
     for (int64_t i = 0; i < count; i += LANES) {
         Vector score = load(scores + i) * scale;
@@ -44,12 +45,17 @@ INLINE float exponentiate(float *scores, int64_t count, float scale, const float
         largest = larger(largest, score);
     }
     float peak = largest_lane(largest);
-    for (int64_t i = 0; i < count; i += LANES) {
-        Vector weight = exponential(load(scores + i) - peak);
-        store(scores + i, weight);
-        sum += weight;
+    double total = 0;
+    for (int64_t first = 0; first < count; first += RUN) {
+        Vector part = splat(0);
+        for (int64_t i = first; i < LEAST(count, first + RUN); i += LANES) {
+            Vector weight = exponential(load(scores + i) - peak);
+            store(scores + i, weight);
+            part += weight;
+        }
+        total += sum_of_lanes(part);
     }
-    return sum_of_lanes(sum);
+    return total;
 }
 
 static const float *bias_row(const Tensor *bias, int64_t image, int64_t head, int64_t query) {
@@ -77,6 +83,7 @@ static void attend(void *shared, size_t index) {
 
     const int64_t end = part_start(queries, part + 1, job->parts);
     for (int64_t first = part_start(queries, part, job->parts); first < end; first += BLOCK) {
+        if (is_abandoned(job->call)) return;
         int64_t count = LEAST(BLOCK, end - first);
         const float *asked = job->queries->data + (row * queries + first) * step + head * depth;
         float *out = job->out + (row * queries + first) * value_step + head * value_depth;

@@ -9,6 +9,7 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 #define API_VERSION 17
+#define MAX_KEPT_SCRATCH (2 << 20)  // floats
 #define MIN_SHARED_WORK (1 << 19)
 
 enum { FLOAT32 = 1, INT64 = 7, REQUIRED = 0, OPTIONAL = 1, FAILED = 1 };
@@ -61,9 +62,9 @@ float *make_output(Call *call, int index, int64_t rank, const int64_t *sizes) {
 }
 
 static pthread_key_t scratch_key;  // frees a thread's space when it ends
+static _Thread_local int64_t held;
 
 float *scratch(Call *call, int64_t floats) {
-    static _Thread_local int64_t held;
     float *space = pthread_getspecific(scratch_key);
     if (floats > held) {
         free(space);
@@ -79,10 +80,32 @@ int64_t threads_for(const Call *call, int64_t work) {
     return MOST(1, LEAST(call->threads, work / MIN_SHARED_WORK));
 }
 
+bool is_abandoned(Call *call) {
+    if (call->stop && *call->stop) call->refused = true;
+    return call->refused;
+}
+
+typedef struct {
+    Call *call;
+    Task *task;
+    void *job;
+} Tasks;
+
+static void run_task(void *shared, size_t index) {
+    const Tasks *tasks = shared;
+    if (!is_abandoned(tasks->call)) tasks->task(tasks->job, index);
+    if (held > MAX_KEPT_SCRATCH) {
+        free(pthread_getspecific(scratch_key));
+        pthread_setspecific(scratch_key, NULL);
+        held = 0;
+    }
+}
+
 void run_tasks(Call *call, int64_t threads, Task *task, void *job, int64_t count) {
+    Tasks tasks = {call, task, job};
     if (threads == 1 || count == 1)
-        for (int64_t index = 0; index < count; index++) task(job, index);
-    else if (!succeeded(KernelContext_ParallelFor(call->context, task, count, 0, job)))
+        for (int64_t index = 0; index < count; index++) run_task(&tasks, index);
+    else if (!succeeded(KernelContext_ParallelFor(call->context, run_task, count, 0, &tasks)))
         call->refused = true;
 }
 
@@ -115,7 +138,7 @@ struct Op {
 static const char *get_name(const Op *op) { return op->name; }
 static const char *get_provider(const Op *op) { return NULL; }
 static int get_input_type(const Op *op, size_t index) { return index ? FLOAT32 : INT64; }
-static size_t get_input_count(const Op *op) { return 1 + MAX_INPUTS; }
+static size_t get_input_count(const Op *op) { return 2 + MAX_INPUTS; }
 static int get_output_type(const Op *op, size_t index) { return FLOAT32; }
 static size_t get_output_count(const Op *op) { return op->outputs; }
 static void destroy(void *kernel) {}
@@ -131,13 +154,14 @@ static Status create(const Op *op, const void *api, const void *info, const void
 
 static bool read_call(Call *call) {
     size_t count;
-    Tensor settings;
+    Tensor head[2] = {0};
     if (!succeeded(KernelContext_GetInputCount(call->context, &count))) return false;
     for (size_t index = 0; index < count; index++)
-        if (!read_input(call->context, index, index ? &call->inputs[index - 1] : &settings))
+        if (!read_input(call->context, index, index < 2 ? &head[index] : &call->inputs[index - 2]))
             return false;
-    call->threads = *(int64_t *)settings.data;
-    call->settings = (int64_t *)settings.data + 1;
+    call->threads = *(int64_t *)head[0].data;
+    call->settings = (int64_t *)head[0].data + 1;
+    call->stop = head[1].data;
     return true;
 }
 
@@ -155,7 +179,8 @@ static Status compute(const Op *op, void *context) {
 static const Op OPS[] = {
     OP("Attention", attention, 1), OP("Convolution", convolution, 1), OP("Dense", dense, 1),
     OP("Depthwise", depthwise, 1), OP("Pool", pool, 1),               OP("Recurrent", recurrent, 4),
-    OP("Winograd", winograd, 1),   OP("Bottleneck", bottleneck, 1),   OP("Mean", mean, 1),
+    OP("Winograd", winograd, 1),   OP("Bottleneck", bottleneck, 1),   OP("Sum", sum, 1),
+    OP("Resize", resize, 1),       OP("Activation", activation, 1),
 };
 
 static void *domain;  // outlives every session

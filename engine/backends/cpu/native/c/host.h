@@ -13,11 +13,13 @@ typedef struct {
     int64_t rank, count, sizes[MAX_RANK];
 } Tensor;
 
-// An op's first input is `threads`, then its own settings, all int64. The others are float32.
+// An op's first input is `threads`, then its own settings, all int64. The others are float32:
+// `stop`, and then `inputs`.
 typedef struct {
     void *context;
     int64_t threads;
     const void *settings;
+    const volatile float *stop;  // another thread sets it when nobody waits any more; or NULL
     Tensor inputs[MAX_INPUTS];
     atomic_bool refused;
 } Call;
@@ -25,12 +27,17 @@ typedef struct {
 // A kernel checks every size that a request can choose. It returns false, or a task of it sets
 // `refused`, to hand the call to the reference kernels.
 typedef bool Kernel(Call *call);
-Kernel attention, bottleneck, convolution, dense, depthwise, mean, pool, recurrent, winograd;
+Kernel activation, attention, bottleneck, convolution, dense, depthwise, pool, recurrent, resize,
+    sum, winograd;
+
+// Whether the result will go unused. Tasks are then skipped, and a long one may end early.
+bool is_abandoned(Call *call);
 
 // NULL if memory is short.
 float *make_output(Call *call, int index, int64_t rank, const int64_t *sizes);
 
-// Space that is this thread's own until it asks again. If there is none, it refuses the call.
+// Space that is this thread's own until it asks again, or its task ends.
+// If there is none, it refuses the call.
 float *scratch(Call *call, int64_t floats);
 
 // The threads that this many multiply-adds are worth.

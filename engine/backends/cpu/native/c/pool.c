@@ -1,4 +1,7 @@
-// The largest or the mean value in each window. Padding counts towards neither.
+// The largest or the mean value in each window. Padding counts towards neither, and NaN is
+// never the largest.
+#include <float.h>
+
 #include "window.h"
 
 typedef struct {
@@ -10,26 +13,23 @@ INLINE void pool_row(const Window *w, size_t index, bool is_mean) {
     const int64_t channels = w->channels, top = input_at(&w->y, index % w->y.outputs, 0);
     const int64_t rows = LEAST(top + w->y.size, w->y.inputs) - MOST(top, 0);
     float *out = w->layer.out + index * w->x.outputs * channels;
-    Vector check = splat(0);
     for (int64_t x = 0; x < w->x.outputs; x++, out += channels) {
         int64_t left = input_at(&w->x, x, 0);
         int64_t columns = LEAST(left + w->x.size, w->x.inputs) - MOST(left, 0);
         const float *corner = pixel_at(w, index / w->y.outputs, MOST(top, 0), MOST(left, 0));
         for (int64_t channel = 0; channel < channels; channel += LANES) {
-            Vector sum = splat(0), largest = splat(-INFINITY);
+            Vector sum = splat(0), largest = splat(-FLT_MAX);
             for (int64_t row = 0; row < rows; row++)
                 for (int64_t column = 0; column < columns; column++) {
                     const float *pixel = corner + (row * w->x.inputs + column) * channels;
                     Vector value = load_some(pixel + channel, channels - channel);
                     sum += value;
-                    largest = larger(largest, value);
+                    largest = larger(value, largest);
                 }
-            check += sum - sum;
             Vector result = is_mean ? sum / (float)(rows * columns) : largest;
             store_some(out + channel, result, channels - channel);
         }
     }
-    if (!is_mean && isnan(sum_of_lanes(check))) w->call->refused = true;  // `larger` loses NaN
 }
 
 static void largest_of_row(void *job, size_t index) { pool_row(job, index, false); }

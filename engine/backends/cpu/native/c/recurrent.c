@@ -162,6 +162,7 @@ bool recurrent(Call *call) {
     void (*step)(const Loop *, float *) =
         s->cell == LSTM ? lstm_step : s->cell == SIMPLE ? simple_step : gru_step;
     for (int64_t time = 0; time < steps; time++) {
+        if (is_abandoned(call)) return false;
         if (time % chunk == 0) take_inputs(&l, time, LEAST(chunk, steps - time), given);
         step(&l, given + time % chunk * batch * total);
         finish_step(&l, in[MASK].data ? in[MASK].data + time * batch : NULL,

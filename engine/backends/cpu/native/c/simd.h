@@ -34,6 +34,8 @@ INLINE Vector clamp(Vector x, float low, float high) {
     return smaller(splat(high), larger(splat(low), x));
 }
 
+INLINE Vector magnitude(Vector x) { return (Vector)((Integers)x & INT32_MAX); }
+
 INLINE Vector choose(Integers condition, Vector then, Vector otherwise) {
     return (Vector)((condition & (Integers)then) | (~condition & (Integers)otherwise));
 }
