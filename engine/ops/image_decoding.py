@@ -4,14 +4,17 @@ import re
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
 from engine.dtypes import Array, DType
 from engine.errors import InvalidInput
+from engine.images.formats import read_bmp, read_jxl, read_webp
+from engine.images.gif import read_gif
+from engine.images.jpeg import JpegOptions, jpeg_shape, read_jpeg
+from engine.images.png import read_png
 from engine.limits import check_allocation
-from engine.ops import image_formats
-from engine.ops.image_formats import JpegOptions
 from engine.ops.registry import op
 from engine.ops.sparse_tensor import check_ranks
 
@@ -67,19 +70,19 @@ def _decode(
     name, data = _identify(contents, accepted)
     with _reading(name):
         if name == "JPEG":
-            pixels = image_formats.read_jpeg(data, channels, jpeg)
+            pixels = read_jpeg(data, channels, jpeg)
         elif name == "PNG":
-            pixels = image_formats.read_png(data, channels, deep=dtype != _UINT8)
+            pixels = read_png(data, channels, deep=dtype != _UINT8)
         elif name == "GIF":
-            pixels = image_formats.read_gif(data, channels, animated)
+            pixels = read_gif(data, channels, animated)
         elif name == "BMP":
-            pixels = image_formats.read_bmp(data, channels)
+            pixels = read_bmp(data, channels)
         elif dtype != _UINT8:
             raise InvalidInput(f"{name} images decode only to uint8, not to {dtype}.")
         elif name == "WebP":
-            pixels = image_formats.read_webp(data, channels, animated)
+            pixels = read_webp(data, channels, animated)
         else:
-            pixels = image_formats.read_jxl(data, channels)
+            pixels = read_jxl(data, channels)
     if pixels.dtype == dtype:
         return name, pixels
     check_allocation(pixels.shape, dtype)
@@ -115,19 +118,9 @@ def decode_jpeg(
     options = JpegOptions(ratio, fancy_upscaling, try_recover_truncated, is_fast)
     if window is None:
         return _still(*_decode(contents, _INTERCHANGEABLE, channels, jpeg=options))
-    _, pixels = _decode(contents, ["JPEG"], channels, jpeg=options)
-    start, size = np.split(window.ravel().astype(np.int64), [2])
-    if (
-        window.shape != (4,)
-        or (start < 0).any()
-        or (size < 1).any()
-        or (start + size > pixels.shape[:2]).any()
-    ):
-        raise InvalidInput(
-            f"The crop window {window.tolist()} must be [y, x, height, width] within an image "
-            f"of shape {list(pixels.shape)}."
-        )
-    return pixels[*map(slice, start, start + size)]
+    check_ranks(1, crop_window=window)
+    options = replace(options, window=tuple(window.tolist()))
+    return _decode(contents, ["JPEG"], channels, jpeg=options)[1]
 
 
 @op("DecodePng")
@@ -162,4 +155,4 @@ def decode_image(contents: Array, *, channels: int, dtype: DType, expand_animati
 def extract_jpeg_shape(contents: Array) -> tuple[int, int, int]:
     name, data = _identify(contents, ["JPEG"])
     with _reading(name):
-        return image_formats.jpeg_shape(data)
+        return jpeg_shape(data)

@@ -37,10 +37,13 @@ def edited(contents, edit):
     return strings(edit(contents.item()))
 
 
-def png(colour_type, depth, transparent=False, height=5, width=8):
+def png(colour_type, depth, transparent=False, height=5, width=8, is_grey=False):
     """Any of PNG's pixel formats, most of which Pillow cannot write."""
     channels = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}[colour_type]
     rows = ints(height, (width * channels * depth + 7) // 8, dtype="uint8", low=0, high=256)
+    if is_grey and depth >= 8:
+        samples = rows.reshape(height, width, channels, -1)
+        samples[...] = samples[:, :, :1]
     chunks = [b"IHDR" + struct.pack(">IIBB3x", width, height, depth, colour_type)]
     if colour_type == 3:
         chunks.append(b"PLTE" + pixels(1, 1 << depth).tobytes())

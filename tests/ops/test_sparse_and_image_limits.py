@@ -27,7 +27,8 @@ def claiming_huge_size(name):
         if name == "PNG":
             header = b"IHDR" + struct.pack(">II", 60000, 60000) + data[24:29]
             return data[:8] + png_chunk(header) + data[33:]
-        return data[:6] + struct.pack("<HH", 60000, 60000) + data[10:]
+        at = data.index(b",\0\0\0\0") + 5  # the first frame's size; the screen's does not count
+        return data[:at] + struct.pack("<HH", 60000, 60000) + data[at + 4 :]
 
     return image_codecs.decode("Image", edited(image_codecs.FORMATS[name], edit), id=name)
 

@@ -78,7 +78,7 @@ CASES = [
     decode("Jpeg", edited(JPEG, lambda d: d + b"trailer"), id="trailing bytes"),
     decode("Jpeg", edited(JPEG, lambda d: d[:-2] + bytes(40) + d[-2:]), id="stray bytes"),
     *(
-        decode("Jpeg", file, dct_method="INTEGER_ACCURATE", id=f"{name} {options}", **options)
+        decode("Jpeg", file, id=f"{name} {options}", **options)
         for name, file in IRREGULAR_JPEGS.items()
         for options in ({}, {"channels": 3, "ratio": 2})
     ),
