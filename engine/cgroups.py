@@ -1,6 +1,10 @@
-"""The limits that control groups set on this process. A parent's limit binds its children too."""
+"""The limits that control groups set on this process. A parent's limit binds its children too.
+
+The server runs this file before NumPy is imported, so it imports nothing of the engine.
+"""
 
 import math
+import os
 import re
 from contextlib import suppress
 from functools import cache
@@ -39,6 +43,12 @@ def _folders(controller: str, process: Path) -> list[Path]:
 
 def _unescaped(octal: re.Match[str]) -> str:
     return chr(int(octal[1], 8))
+
+
+def available_cpus() -> int:
+    """The cores that we may run on, or the CPU quota if that is less."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return math.ceil(min(cores or 1, cpu_quota()))
 
 
 def cpu_quota(process: Path = PROCESS) -> float:

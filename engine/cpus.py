@@ -1,19 +1,12 @@
-"""How many cores this process may really use, and which threads get them first."""
+"""Which threads get the cores first."""
 
-import math
 import os
 import sys
 from contextlib import suppress
 
-from engine import cgroups
+from engine.cgroups import available_cpus
 
 _NICER_BY = 5  # a third of the usual share of a contested core: a flood cannot starve the models
-
-
-def available_cpus() -> int:
-    """The cores that we may run on, or the container's CPU quota if that is less."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return math.ceil(min(cores or 1, cgroups.cpu_quota()))
 
 
 def give_way_to_requests() -> None:

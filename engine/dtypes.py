@@ -54,6 +54,11 @@ def to_enum(dtype: DType) -> int:
     return _NUMBERS[dtype]
 
 
+def is_quantised(number: int) -> bool:
+    """Such a tensor is held as plain integers."""
+    return number in _QUANTISED
+
+
 def name(dtype: DType) -> str:
     if dtype.names:
         return dtype.names[0]

@@ -54,16 +54,24 @@ class LoadError(EngineError):
 
     code = "DATA_LOSS"
 
+    def __init__(self, message: str, code: str | None = None) -> None:
+        """`code` is the one that TensorFlow Serving reports for the same fault."""
+        super().__init__(message)
+        self.code = code or self.code
+
 
 class UnsupportedOps(LoadError):
     code = "UNIMPLEMENTED"
 
-    def __init__(self, ops: Iterable[str], signature: str | None = None) -> None:
+    def __init__(
+        self, ops: Iterable[str], signature: str | None = None, code: str | None = None
+    ) -> None:
         self.ops = sorted(set(ops))
         subject = "The model" if signature is None else f"Signature {signature!r}"
         super().__init__(
             f"{subject} needs ops that savedserve lacks: {', '.join(self.ops)}. To run it on "
             "TensorFlow instead, install savedserve[tensorflow] and pass --runtime=tensorflow, or "
             'set runtime = "tensorflow" under [models.NAME] in the settings file. TensorFlow does '
-            "not confine a model, so do this only for one that you trust."
+            "not confine a model, so do this only for one that you trust.",
+            code,
         )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from engine import limits
 from engine.graph.ir import Node, Tensor
 from engine.ops.registry import Runner
 
@@ -47,7 +48,10 @@ class Plan:
 
     def __call__(self, *inputs: Any) -> Sequence[Any]:
         values = [*inputs, *self._rest]
+        call = limits.cancellation.get()
         for run, sources, targets, dead in self._program:
+            if call and call.requested:
+                limits.check_deadline()
             for target, value in zip(targets, run(*[values[i] for i in sources]), strict=False):
                 values[target] = value
             for slot in dead:

@@ -14,7 +14,7 @@ from engine.graph import dims, shapes
 from engine.graph.ir import EVERY_OUTPUT, Graph, Node, Tensor, make_constant
 from engine.graph.shapes.registry import GIVING_UP
 from engine.ops.context import Context
-from engine.ops.registry import KERNELS, Effect, bind
+from engine.ops.registry import KERNELS, Effect, bind, is_known_by_name
 from engine.savedmodel.op_defs import Attrs, op_def
 
 _SMALL_CONSTANT = 64  # elements; such constants are merged by value
@@ -82,7 +82,7 @@ class Builder:
         """Add `node`, unless its outputs are known already."""
         if (folded := self._fold(node)) is not None:
             return folded
-        if node.effect is Effect.NONE and node.inputs:
+        if node.effect is Effect.NONE and node.inputs and not is_known_by_name(node.op):
             key = (node.op, node.inputs, tuple(node.attrs.items()))
             if (earlier := self._seen.setdefault(key, node.outputs)) is not node.outputs:
                 return earlier

@@ -7,6 +7,7 @@ import numpy as np
 
 from engine.dtypes import STRING
 from engine.graph.ir import Graph, Node, Tensor
+from engine.ops.registry import is_known_by_name
 
 _COMPARED_BY_VALUE = 1 << 16  # elements; the importer decodes each constant once
 
@@ -24,8 +25,7 @@ def fingerprint(graph: Graph) -> Hashable:
 
     def describe(node: Node) -> Hashable:
         attrs = tuple((name, _value(value)) for name, value in node.attrs.items())
-        # An op without inputs may be a resource that is known by its node's name.
-        name = "" if node.inputs else node.name
+        name = node.name if is_known_by_name(node.op) else ""
         inputs = tuple(map(reference, node.inputs))
         return node.op, name, node.serves, attrs, inputs, define(node.outputs)
 

@@ -14,6 +14,7 @@ from engine.graph.frames import Layout, in_order, node_name, tensor_name
 from engine.graph.ir import EVERY_OUTPUT, Graph, Node, Tensor, make_constant, make_input
 from engine.graph.tf1_flow import Value, add_structured
 from engine.ops.plumbing import IDENTITIES
+from engine.ops.registry import Effect
 from engine.protos import Message
 from engine.savedmodel.op_defs import OpDef, op_def
 
@@ -80,7 +81,9 @@ class Scope:
         given: MutableMapping[str, Value],
         nodes: list[Node],
         callers: tuple[str, ...] = (),
+        site: str = "",
     ) -> None:
+        self._site = site  # the path of nodes that led to this call
         self.importer, self.stored, self.nodes, self.callers = importer, stored, nodes, callers
         self.values = given  # by every name under which a node may refer to them
         self.undefined: dict[str, Value] = {}
@@ -151,11 +154,12 @@ class Scope:
         given = [self.resolve(reference) for reference in stored.input if reference[:1] != "^"]
         if op in self.importer.functions:
             names = [arg.name for arg in self.importer.functions[op].signature.output_arg]
-            results = self._call(op, given, self.nodes, serves)
+            results = self._call(op, name, given, self.nodes, serves)
             self.record(name, [(n, [result]) for n, result in zip(names, results, strict=True)])
         elif op in _CALLS:
             function = stored.attr["f"].func.name
-            self.record(name, [(_CALLS[op], self._call(function, given, self.nodes, serves))])
+            results = self._call(function, name, given, self.nodes, serves)
+            self.record(name, [(_CALLS[op], results)])
         elif op in _PASS_THROUGH:
             self.record(name, [("output" if op != "DeepCopy" else "y", given)])
         elif definition := op_def(op):
@@ -177,9 +181,11 @@ class Scope:
         attrs = _attrs(stored, definition)
         for key, kind in definition.attr_types.items():
             if kind == "func":
-                attrs[key] = self._subgraph(attrs[key])
+                attrs[key] = self._subgraph(attrs[key], f"{stored.name}/{key}")
             elif kind == "list(func)":
-                attrs[key] = tuple(map(self._subgraph, attrs[key]))
+                attrs[key] = tuple(
+                    self._subgraph(each, f"{stored.name}/{each}") for each in attrs[key]
+                )
         args = [arg for arg in definition.inputs for _ in range(arg.count(attrs))]
         if len(args) != len(given):
             raise LoadError(
@@ -189,6 +195,8 @@ class Scope:
         typed = [(arg, dtype) for arg in definition.outputs for dtype in arg.dtypes(attrs)]
         types = [RESOURCE if arg.is_ref else dtype for arg, dtype in typed]
         node = Node(stored.op, stored.name, inputs, attrs, types, serves)
+        if node.effect is Effect.RANDOM:  # each call of a function has generators of its own
+            node.name = self._site + node.name
         self.nodes.append(node)
         # A reference of fixed type is the handle of a TF1 table, not a variable.
         values = iter(
@@ -219,23 +227,24 @@ class Scope:
         return self.importer.functions[name]
 
     def _call(
-        self, name: str, arguments: Sequence[Value], nodes: list[Node], serves: int
+        self, name: str, caller: str, arguments: Sequence[Value], nodes: list[Node], serves: int
     ) -> list[Value]:
         function = self._function(name)
         parameters = function.signature.input_arg
         given = {p.name: Value(self.read(a)) for p, a in zip(parameters, arguments, strict=True)}
         given |= {tensor_name(parameter): value for parameter, value in given.items()}
         stored = {node.name: node for node in function.node_def}
-        scope = Scope(self.importer, stored, given, nodes, (*self.callers, name))
+        site = f"{self._site}{caller}/"
+        scope = Scope(self.importer, stored, given, nodes, (*self.callers, name), site)
         returns = [function.ret[arg.name] for arg in function.signature.output_arg]
         effects = set(function.control_ret.values())
         roots = [f"^{node}" for node in stored if node in effects] + returns
         scope.add_all([(reference, serves) for reference in roots])
         return [Value(scope.read(scope.resolve(reference))) for reference in returns]
 
-    def _subgraph(self, name: str) -> Graph:
+    def _subgraph(self, name: str, caller: str) -> Graph:
         parameters = self._function(name).signature.input_arg
         inputs = [make_input(arg.name, dtypes.from_enum(arg.type)) for arg in parameters]
         nodes: list[Node] = []
-        results = self._call(name, [Value(tensor) for tensor in inputs], nodes, EVERY_OUTPUT)
+        results = self._call(name, caller, list(map(Value, inputs)), nodes, EVERY_OUTPUT)
         return Graph(inputs, nodes, [value.tensor for value in results]).pruned()

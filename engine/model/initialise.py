@@ -26,6 +26,7 @@ class Initialiser:
         self._bundle, self._importer = bundle, importer
         self._index = Path(f"{bundle.checkpoint_prefix}.index")
         self._runs: list[tuple[Graph, list[Path]]] = []
+        self._stand_ins = bundle.stand_ins()
         saver, assets = bundle.meta_graph.saver_def, bundle.assets()
         if saver.restore_op_name and self._index.exists():
             prefix = {tensor_name(saver.filename_tensor_name): bundle.checkpoint_prefix}
@@ -43,10 +44,17 @@ class Initialiser:
     def run(self, context: Context) -> None:
         for path in self._bundle.assets().values():
             if not path.exists():
-                raise LoadError(f"{path} is missing.")
+                raise LoadError(f"{path} is missing.", "NOT_FOUND")
         for graph, paths in self._runs:
             with np.errstate(all="ignore"):
                 make_plan(graph, [], context)(*(np.array(os.fsencode(p), STRING) for p in paths))
+            self._take_from_stand_ins(context)
+
+    def _take_from_stand_ins(self, context: Context) -> None:
+        for names in self._stand_ins.items():
+            original, copy = make_plan(self._importer.graph([], names), [], context)()
+            if original.value is None:
+                original.value = copy.value
 
     def check_bound(self, graphs: Iterable[Graph], written: set[Any] | None) -> None:
         """A variable without a value would fail every request that reads it."""
@@ -64,7 +72,8 @@ class Initialiser:
         )
         if unbound:
             cause = f"{self._index} is missing" if no_checkpoint else "nothing restores them"
-            raise LoadError(f"Variables {unbound[:5]} have no value: {cause}.")
+            code = "NOT_FOUND" if no_checkpoint else "FAILED_PRECONDITION"
+            raise LoadError(f"Variables {unbound[:5]} have no value: {cause}.", code)
 
 
 def missing_ops(graphs: Iterable[Graph]) -> set[str]:

@@ -11,7 +11,14 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from engine.errors import EngineError, InvalidInput, LoadError, ResourceExhausted, UnsupportedOps
+from engine.errors import (
+    EngineError,
+    InvalidInput,
+    LoadError,
+    ResourceExhausted,
+    Unavailable,
+    UnsupportedOps,
+)
 from engine.graph.build import Environment
 from engine.graph.fingerprint import fingerprint
 from engine.graph.importer import Importer
@@ -27,9 +34,14 @@ from engine.model.signature import Signature, Tensors
 from engine.ops.context import Context
 from engine.protos import Message
 from engine.savedmodel.bundle import Bundle, read_bundle
-from engine.savedmodel.signatures import endpoints
+from engine.savedmodel.op_defs import op_def
+from engine.savedmodel.signatures import endpoints, quantised_outputs
 
 DEFAULT_SIGNATURE = "serving_default"
+NO_SIGNATURES = (
+    "The model has no signatures, so nothing can call it. Export it with Keras's `model.export`, "
+    "or pass `signatures` to `tf.saved_model.save`."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +59,8 @@ class Model:
         except KeyError:
             if name in self.disabled:
                 raise UnsupportedOps(self.disabled[name].ops, name) from None
+            if not self.signatures:
+                raise InvalidInput(NO_SIGNATURES) from None
             raise InvalidInput(
                 f"The model has no signature {name!r}, only {list(self.signatures)}."
             ) from None
@@ -98,7 +112,12 @@ def load_bundle(bundle: Bundle, options: Options) -> Model:
     if not any(signature.placement.gpus() for signature in signatures.values()):
         park_soon(graphs, [signature.plan for signature in signatures.values() if signature.plan])
     signatures = {
-        name: replace(signatures[twins[name]], name=name, method_name=definition.method_name)
+        name: replace(
+            signatures[twins[name]],
+            name=name,
+            method_name=definition.method_name,
+            quantised=quantised_outputs(definition),
+        )
         for name, definition in definitions.items()
     }
     stored = bundle.meta_graph.signature_def
@@ -112,7 +131,8 @@ def _disabled(graphs: Mapping[str, Graph], initialiser: Initialiser) -> dict[str
     disabled = {name: UnsupportedOps(ops, name) for name, ops in needed.items() if ops}
     is_useless = DEFAULT_SIGNATURE in disabled or len(disabled) == len(graphs)
     if is_useless and (missing := missing_ops([*graphs.values(), *initialiser.graphs])):
-        raise UnsupportedOps(missing)
+        is_custom = any(op_def(op) is None for op in missing)  # TensorFlow lacks it too
+        raise UnsupportedOps(missing, code="NOT_FOUND" if is_custom else None)
     return disabled
 
 
@@ -144,9 +164,10 @@ def _blaming(bundle: Bundle) -> Iterator[None]:
     """Report whatever a malformed graph causes as a LoadError that names a file."""
     try:
         yield
-    except (UnsupportedOps, ResourceExhausted):
+    except (UnsupportedOps, ResourceExhausted, Unavailable):
         raise
     except (EngineError, DecodeError, ValueError, LookupError, TypeError, AttributeError) as error:
         if isinstance(error, LoadError) and str(bundle.directory) in str(error):
             raise
-        raise LoadError(f"{bundle.file} cannot be loaded: {error}") from error
+        code = error.code if isinstance(error, EngineError) else "INVALID_ARGUMENT"
+        raise LoadError(f"{bundle.file} cannot be loaded: {error}", code) from error

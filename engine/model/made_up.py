@@ -3,7 +3,6 @@
 import base64
 import io
 import math
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,11 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from engine import dtypes, limits
+from engine import dtypes
 from engine.dtypes import STRING, Array, DType
 from engine.errors import EngineError, InvalidInput
 from engine.graph.ir import INPUT, Graph, Node
 from engine.model.signature import Signature, Tensors, TensorSpec
+from engine.model.warmup import rehearsal
 from engine.ops.string_tensors import as_bytes
 from engine.protos import message_class
 
@@ -27,7 +27,7 @@ _Feature = tuple[bytes, DType, int]  # key, dtype, number of values
 
 _LENGTHS = (32, 224, 8, 1, 3, 16384)  # for sizes that a signature leaves free
 _ID_COUNTS = (1000, 256, 100, 30, 10, 4, 2)
-_TRIAL_SECONDS = 20.0  # a loop may never end on inputs that nobody meant it for
+_TRIAL_SECONDS = 20.0
 _MAX_ELEMENTS = 1 << 26
 _WORDS = (b"the", b"good", b"Bad", b"movie,", b"42", "caf\xe9".encode())
 _RESHAPES = frozenset({"Reshape", "ExpandDims", "Squeeze", "StridedSlice"})
@@ -118,13 +118,11 @@ def _candidates(specs: Mapping[str, TensorSpec], nodes: Sequence[Node]) -> Itera
 
 
 def _trial(recipe: Recipe, judge: Signature) -> Tensors | EngineError:
-    token = limits.deadline.set(time.monotonic() + _TRIAL_SECONDS)
     try:
-        return judge(recipe.inputs(rows=1))
+        with rehearsal(_TRIAL_SECONDS):
+            return judge(recipe.inputs(rows=1))
     except EngineError as error:
         return error
-    finally:
-        limits.deadline.reset(token)
 
 
 def _booleans(rng: Generator, shape: _Shape) -> Array:

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import logging
-import time
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from engine import limits
 from engine.backends.base import Backend, Placement
 from engine.backends.cpu import CpuBackend
-from engine.cpus import available_cpus
+from engine.cgroups import available_cpus
 from engine.errors import EngineError, LoadError
 from engine.model.options import Options
 from engine.model.signature import Signature
@@ -24,7 +22,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 DRIVER = "libcuda.so.1"
 _TRIAL_ROWS = (4, 1)  # `auto` compares speeds on the first
-_TRIAL_SECONDS = 60.0  # a loop may never end on inputs that nobody meant it for
+_TRIAL_SECONDS = 60.0
 
 
 def host_backends(options: Options, placement: Placement) -> list[Backend]:
@@ -98,6 +96,7 @@ def try_out(signature: Signature, backend: CudaBackend) -> None:
     """
     from engine.model.breakdown import ops_by_backend
     from engine.model.made_up import find_recipe
+    from engine.model.warmup import rehearsal
 
     assert signature.plan
     by_backend = ops_by_backend(signature.plan)
@@ -115,9 +114,5 @@ def try_out(signature: Signature, backend: CudaBackend) -> None:
     finally:
         backend.route.open = True
     for rows in _TRIAL_ROWS:
-        token = limits.deadline.set(time.monotonic() + _TRIAL_SECONDS)
-        try:
-            with suppress(EngineError):
-                signature(recipe.inputs(rows))
-        finally:
-            limits.deadline.reset(token)
+        with rehearsal(_TRIAL_SECONDS), suppress(EngineError):
+            signature(recipe.inputs(rows))

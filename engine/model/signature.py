@@ -45,6 +45,8 @@ class Signature:
     # Inputs in the order of `inputs`, whether they have their declared shapes, and the positions
     # of the outputs to compute (none: all).
     execute: Callable[[Sequence[Array], bool, tuple[int, ...]], Sequence[Array]]
+    # TensorFlow's dtype numbers of the outputs that are quantised.
+    quantised: Mapping[str, int] = field(default_factory=dict)
     placement: Placement = field(default_factory=Placement)
 
     def __call__(self, inputs: Mapping[str, Any], outputs: Sequence[str] = ()) -> Tensors:

@@ -22,7 +22,7 @@ from engine.model.signature import Signature, TensorSpec
 from engine.ops.registry import KERNELS, Effect
 from engine.protos import Message
 from engine.savedmodel.bundle import Bundle, read_bundle
-from engine.savedmodel.signatures import endpoints
+from engine.savedmodel.signatures import endpoints, quantised_outputs
 from engine.tensor_proto import to_array
 
 _ADD_ONS = ("tensorflow_text", "tensorflow_decision_forests")  # importing one registers its ops
@@ -52,9 +52,11 @@ def load(directory: Path, options: Options) -> Model:
         }
     except Exception as error:  # its loader raises nearly every kind there is
         session.close()
-        kind = ResourceExhausted if _error_class(error) is ResourceExhausted else LoadError
         cause = str(error).partition("Original stack trace")[0].strip()
-        raise kind(f"TensorFlow cannot load {bundle.file}: {cause}") from error
+        kind, message = _error_class(error), f"TensorFlow cannot load {bundle.file}: {cause}"
+        if kind is ResourceExhausted:
+            raise kind(message) from error
+        raise LoadError(message, None if kind is EngineError else kind.code) from error
     stored = bundle.meta_graph.signature_def
     return Model(bundle.directory, signatures, {n: stored[n].SerializeToString() for n in stored})
 
@@ -117,6 +119,7 @@ def _signature(name: str, definition: Message, session: Any, graph_def: Message)
     (feeds, inputs), (fetches, outputs) = resolve(definition.inputs), resolve(definition.outputs)
     ops = _reachable_ops(graph_def, [t.name for t in feeds], [t.name for t in fetches])
     return Signature(
+        quantised=quantised_outputs(definition),
         name=name,
         method_name=definition.method_name,
         inputs=inputs,

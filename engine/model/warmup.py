@@ -2,7 +2,8 @@
 
 import math
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
@@ -11,8 +12,9 @@ from engine.dtypes import STRING, is_opaque
 from engine.errors import DeadlineExceeded, InvalidInput, LoadError, Unimplemented
 from engine.model.loading import Model
 from engine.model.signature import Signature, Tensors
+from engine.ops.context import is_rehearsal
 
-_MAX_SECONDS = 5.0  # a loop may never end on inputs that nobody meant it for
+_MAX_SECONDS = 5.0
 _MAX_ELEMENTS = 1 << 26
 
 
@@ -28,16 +30,24 @@ def example_inputs(signature: Signature, rows: int = 1, length: int = 1) -> Tens
     return inputs
 
 
+@contextmanager
+def rehearsal(seconds: float = _MAX_SECONDS) -> Iterator[None]:
+    """For calls on made-up inputs: a loop may never end on what nobody meant it for."""
+    deadline, flag = limits.deadline.set(time.monotonic() + seconds), is_rehearsal.set(True)
+    try:
+        yield
+    finally:
+        limits.deadline.reset(deadline)
+        is_rehearsal.reset(flag)
+
+
 def warm_up(model: Model) -> None:
     """A model may reject made-up inputs, and one that keeps state is left alone."""
     for signature in {id(each.execute): each for each in model.signatures.values()}.values():
         if signature.stateful:
             continue
-        token = limits.deadline.set(time.monotonic() + _MAX_SECONDS)
         try:
-            with suppress(InvalidInput, DeadlineExceeded):
+            with rehearsal(), suppress(InvalidInput, DeadlineExceeded):
                 signature.run(example_inputs(signature))
         except Unimplemented as error:
-            raise LoadError(f"{model.directory} cannot be served: {error}") from error
-        finally:
-            limits.deadline.reset(token)
+            raise LoadError(f"{model.directory} cannot be served: {error}", error.code) from error

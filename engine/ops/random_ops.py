@@ -12,7 +12,7 @@ from engine.dtypes import Array, DType
 from engine.errors import InvalidInput
 from engine.limits import check_allocation
 from engine.ops import distributions
-from engine.ops.context import Context
+from engine.ops.context import Context, is_rehearsal
 from engine.ops.operands import check_rank, int_scalar
 from engine.ops.philox import BLOCKS_PER_VALUE, Philox
 from engine.ops.registry import Effect, op
@@ -49,7 +49,7 @@ class NodeGenerator:
 
 
 def of_node(context: Context, node_name: str, seed: int, seed2: int, blocks: int) -> Philox:
-    key = ("random", node_name, str(seed), str(seed2))
+    key = ("rehearsal" if is_rehearsal.get() else "random", node_name, str(seed), str(seed2))
     return context.resource(key, lambda: NodeGenerator(seed, seed2)).reserve(blocks)
 
 

@@ -102,6 +102,11 @@ def _keywords(function: Callable[..., Any]) -> list[str]:
     return [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
 
 
+def is_known_by_name(op_name: str) -> bool:
+    """Whether two nodes of this op that differ only in name may be two resources or generators."""
+    return op_name in KERNELS and "node_name" in _keywords(KERNELS[op_name].function)
+
+
 def _input_groups(definition: OpDef | None, attrs: Attrs) -> list[int | slice] | None:
     if definition is None or not any(arg.is_list for arg in definition.inputs):
         return None

@@ -21,7 +21,8 @@ def restore(
             raise LoadError(
                 f"The checkpoint in {context.directory} holds {name!r} as "
                 f"{dtype_names.name(whole[name].dtype)}, but the graph expects "
-                f"{dtype_names.name(dtype)}."
+                f"{dtype_names.name(dtype)}.",
+                "INVALID_ARGUMENT",
             )
     return [_cut(whole[name], spec) for name, spec in zip(names, slices, strict=True)]
 

@@ -4,7 +4,7 @@ import math
 import time
 from dataclasses import dataclass, replace
 
-from engine.errors import ResourceExhausted
+from engine.errors import ResourceExhausted, Unavailable
 from engine.repository.config import Polling
 from engine.repository.copies import Fingerprint
 from engine.repository.storage import Storage
@@ -23,14 +23,20 @@ class Candidate:
     def is_due(self) -> bool:
         return self.load_at <= time.monotonic()
 
+    def is_stalled(self) -> bool:
+        """Whether it has failed, or has long to wait."""
+        return self.load_at > time.monotonic() + (0 if self.attempts else _COPYING_SECONDS)
+
+    def is_arriving(self, polling: Polling) -> bool:
+        return self.files.age_seconds() < _COPYING_SECONDS and polling.retries > 0
+
     def after_failure(self, error: Exception, polling: Polling) -> "Candidate":
         retries = is_transient(error) and self.attempts < polling.retries
         load_at = time.monotonic() + polling.retry_seconds if retries else math.inf
         return replace(self, load_at=load_at, attempts=self.attempts + 1)
 
     def may_yet_load(self, polling: Polling) -> bool:
-        copying = self.files.age_seconds() < _COPYING_SECONDS
-        return self.load_at < math.inf or (copying and polling.retries > 0)
+        return self.load_at < math.inf or self.is_arriving(polling)
 
 
 def examine(storage: Storage, folder: str, served: Candidate | None) -> Fingerprint:
@@ -47,4 +53,6 @@ def examine(storage: Storage, folder: str, served: Candidate | None) -> Fingerpr
 def is_transient(error: Exception) -> bool:
     """Whether the fault lies with the machine, so that the same files may load later."""
     misplaced = isinstance(error, IsADirectoryError | NotADirectoryError)
-    return isinstance(error, OSError | MemoryError | ResourceExhausted) and not misplaced
+    return (
+        isinstance(error, OSError | MemoryError | ResourceExhausted | Unavailable) and not misplaced
+    )

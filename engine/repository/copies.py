@@ -26,6 +26,7 @@ _ASSETS, _GRAPH, _VARIABLES = "assets/", "saved_model.pb", "variables/"
 _EXTRAS = "assets.extra"
 # Bytes that are no text, or a run of zeros too short to be a chunk that has yet to arrive.
 _BINARY = re.compile(rb"[\x01-\x08\x0e-\x1f]|(?<!\0)\0{1,4095}(?!\0)")
+_CONTROLS, _NUL_RUN = bytes([*range(0x01, 0x09), *range(0x0E, 0x20)]), bytes(4)
 
 
 class FileState(NamedTuple):
@@ -73,6 +74,13 @@ class Fingerprint:
             and now != before
         )
 
+    def overwrites(self, earlier: "Fingerprint") -> bool:
+        """Whether a file was written since. A new owner or mode is no such change."""
+        return any(
+            name in self.files and self.files[name][::2] != file[::2]
+            for name, file in earlier._under(_GRAPH, _VARIABLES, _ASSETS).items()
+        )
+
     def _under(self, *prefixes: str) -> dict[str, FileState]:
         return {path: file for path, file in self.files.items() if path.startswith(prefixes)}
 
@@ -108,19 +116,43 @@ def is_start_of(path: Path, whole: Path) -> bool:
     return False
 
 
-def refuse_unfinished_assets(directory: Path) -> None:
+def refuse_unfinished_assets(directory: Path, served: Path | None) -> None:
     """A vocabulary that is short, or still zeros, would load and then answer wrongly."""
     files = [path for path, found in _walk(directory) if stat.S_ISREG(found.st_mode)]
     assets = [path for path in files if path.is_relative_to(directory / _ASSETS)]
     extras = [path for path in files if path.is_relative_to(directory / _EXTRAS)]
     refuse_open_files({str(path.resolve()) for path in assets + extras})
-    for path in assets:
-        if _is_inside(path, directory) and is_unfinished_text(path.read_bytes()):
+    for path in filter(lambda path: _is_inside(path, directory), assets):
+        data = path.read_bytes()
+        if is_unfinished_text(data):
             raise LoadError(f"{path} is not whole yet: it has zero bytes where text belongs.")
+        if served and _is_cut_in_mid_line(data, served / path.relative_to(directory)):
+            raise LoadError(
+                f"{path} is not whole yet: it is the served version's, cut off in mid-line. If it "
+                "is meant to end there, end it with a line break."
+            )
 
 
 def is_unfinished_text(data: bytes) -> bool:
-    return b"\0" in data and not _BINARY.search(data.rstrip(b"\0"))
+    if b"\0" not in data:
+        return False
+    if not _BINARY.search(data.rstrip(b"\0")):
+        return True
+    # A shorter run counts in lines of text, most of which have none. UTF-32 has runs of three.
+    if _NUL_RUN not in data:
+        return False
+    controls = len(data) - len(data.translate(None, _CONTROLS))
+    lines = data.split(b"\n")
+    return 100 * controls < len(data) - data.count(0) and (
+        2 * sum(b"\0" in line for line in lines) < len(lines)
+    )
+
+
+def _is_cut_in_mid_line(data: bytes, whole: Path) -> bool:
+    if not data or data.endswith(b"\n") or not whole.is_file():
+        return False
+    with whole.open("rb") as file:
+        return file.read(len(data)) == data and file.read(1) not in (b"", b"\n", b"\r")
 
 
 def _walk(directory: Path) -> Iterator[tuple[Path, os.stat_result]]:

@@ -10,7 +10,6 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from obstore.exceptions import BaseError
 from obstore.store import GCSStore, S3Store
 
 from engine.errors import LoadError
@@ -23,6 +22,12 @@ _PATIENCE = {"timeout": timedelta(days=1), "read_timeout": timedelta(seconds=30)
 _RETRIES: Any = {"max_retries": 3, "retry_timeout": timedelta(seconds=60)}
 # The store's error code or the connection's fault, which the first line of an error leaves out.
 _CAUSE = re.compile(r"(?<=<Code>)\w+|InvalidCertificate|ConnectionRefused|TimedOut|dns error")
+_AWS_HEADER_VALUES = (
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AWS_REGION",
+)
 _AWS_CREDENTIAL_SOURCES = (
     "AWS_ACCESS_KEY_ID",
     "AWS_WEB_IDENTITY_TOKEN_FILE",
@@ -48,13 +53,15 @@ class ObjectStorage:
             self._bucket, client_options=options | client, retry_config=_RETRIES, **config
         )
 
-    def versions(self) -> dict[int, str]:
+    def names(self) -> list[str]:
         with _as_os_error():
             listing = self._store.list_with_delimiter(self._prefix or None)
         # A bucket has no empty folders, so this is a missing base path: what is loaded stays.
         if not listing["common_prefixes"] and not listing["objects"]:
             raise OSError("there is nothing under that prefix")
-        return numbered(prefix.rpartition("/")[2] for prefix in listing["common_prefixes"])
+        files = [each["path"].rpartition("/")[2] for each in listing["objects"]]
+        folders = [prefix.rpartition("/")[2] for prefix in listing["common_prefixes"]]
+        return folders + [name for name in files if not numbered([name])]
 
     def fingerprint(self, folder: str) -> Fingerprint:
         prefix = self._key(folder, "")
@@ -103,8 +110,9 @@ def confined(directory: Path, name: str) -> Path:
 
 def s3_options(environment: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The store's and the client's options for the variables that the library does not read."""
-    given = {name: value for name, value in environment.items() if value}
-    config: dict[str, Any] = {}
+    given = {name: value.strip() for name, value in environment.items() if value.strip()}
+    # A secret that was made with `echo` ends in a line break, which no header can hold.
+    config: dict[str, Any] = {n.lower(): given[n] for n in _AWS_HEADER_VALUES if n in given}
     client: dict[str, Any] = {}
     if endpoint := given.get("S3_ENDPOINT"):
         scheme = "http" if given.get("S3_USE_HTTPS") == "0" else "https"
@@ -132,7 +140,11 @@ def _as_os_error() -> Iterator[None]:
     """Clients see load errors, and a store's error document can repeat the session token."""
     try:
         yield
-    except (BaseError, OSError, ValueError) as error:
+    except Exception as error:
         summary = re.split("[\n<]", str(error))[0].rstrip(": ")
         codes = _CAUSE.findall(str(error))[:1]
         raise OSError(": ".join([summary, *codes])) from error
+    except BaseException as error:
+        if type(error).__name__ != "PanicException":  # Rust's, which is no Exception
+            raise
+        raise OSError("the client failed; a credential may hold an odd character") from None

@@ -1,6 +1,6 @@
 """Which versions are wanted, and what to do next about it. Pure functions."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Collection, Iterable, Set
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,6 +14,19 @@ class VersionPolicy:
         if self.specific is not None:
             return set(stored) & self.specific
         return set(sorted(stored, reverse=True)[: self.latest])
+
+    def wanted_at_first(self, stored: Collection[int], stalled: Set[int]) -> set[int]:
+        """While nothing serves, the newest other version stands in if all wanted ones stall."""
+        wanted = self.wanted(stored)
+        for version in sorted(stored, reverse=True) if self.specific is None else ():
+            if not wanted <= stalled:
+                break
+            wanted.add(version)
+        return wanted
+
+    def may_add(self, version: int, before: "VersionPolicy") -> bool:
+        """Whether a change from `before` to this policy can be what loads that version."""
+        return self != before if self.specific is None else version in self.specific
 
 
 def next_action(

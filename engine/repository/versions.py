@@ -20,6 +20,10 @@ class VersionStatus:
     state: State
     error_code: str = "OK"
     error_message: str = ""
+    public_message: str = ""  # the same, without paths of the host
+
+    def message(self, is_admin: bool) -> str:
+        return self.error_message if is_admin else self.public_message
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,11 +17,12 @@ from typing import Any, Protocol, TypeVar
 from engine.errors import EngineError
 from engine.repository.candidates import Candidate, examine, is_transient
 from engine.repository.config import ModelConfig, Polling
-from engine.repository.copies import Fingerprint
+from engine.repository.copies import Fingerprint, refuse_unfinished_assets
 from engine.repository.downloads import Downloads
+from engine.repository.faults import faulty
 from engine.repository.memory import Releaser
 from engine.repository.policy import next_action
-from engine.repository.storage import LocalStorage, Storage, is_remote
+from engine.repository.storage import LocalStorage, Storage, is_remote, numbered, why_no_version
 from engine.repository.versions import Servable, State, VersionStatus
 from engine.repository.writers import StillOpen
 
@@ -30,9 +31,16 @@ T = TypeVar("T")
 
 _DRAIN_SECONDS = 60.0
 _RECHECK_SECONDS = 0.1
+_STALLED_RECHECK_SECONDS = 0.5
 _REMOTE_RECHECK_SECONDS = 2.0
+_LISTING_SECONDS = 5.0  # a mount that hangs for longer holds up no start
+_AUDIT_SECONDS = 3.0
 _WRITER_RECHECK_SECONDS = 1.0
 _RESUME_SECONDS = 600.0  # after a load, in which a stalled copy is noticed if it goes on
+_OVERWRITTEN = (
+    "Its files were overwritten after it was loaded, and the old ones still answer. Copy a new "
+    "model to a new version number."
+)
 
 
 class Loader(Protocol):
@@ -64,49 +72,65 @@ class Watcher:
         self.available: dict[int, Servable] = {}
         self.newest: Servable | None = None
         self.statuses: dict[int, VersionStatus] = {}
+        self.labels = dict(config.labels)  # one that is moved waits here for its new version
+        self.has_served = False
         self._facilities = facilities
         self._base_path = ""
         self._storage: Storage
         self._candidates: dict[int, Candidate] = {}
         self._origins: dict[int, Candidate] = {}  # what each available version was loaded from
-        self._listing_fault = ""
+        self._listing_fault = self._absence = ""  # why it cannot be listed; why nothing is wanted
+        self._listing_since = math.inf
+        self._next_audit = 0.0
         self._turn, self._reconfigured = asyncio.Lock(), asyncio.Event()
         self._task = asyncio.create_task(self._watch())
 
     def configure(self, config: ModelConfig | None) -> None:
         if config != self.config:
             self.config = config
+            self._move_labels()
             self._reconfigured.set()
 
-    async def first_load(self, *, wait_for_files: bool) -> str | None:
+    def _move_labels(self) -> None:
+        old, self.labels = self.labels, dict(self.config.labels if self.config else {})
+        for label, version in self.labels.items():
+            if version not in self.available and old.get(label) in self.available:
+                self.labels[label] = old[label]
+
+    async def first_load(self, *, wait_for_files: bool) -> VersionStatus | None:
         """Wait until a version serves, or return why none does."""
-        announced, polling = False, self._facilities.polling
+        polling = self._facilities.polling
         while True:
             await self._reconcile()
             if self.available or self.config is None:
                 return None
             if self._candidates and not self._listing_fault:
                 if not any(each.may_yet_load(polling) for each in self._candidates.values()):
-                    return self.statuses[max(self._candidates)].error_message
+                    return self.statuses[max(self._candidates)]
             elif not wait_for_files:
-                return self._listing_fault or f"{self.config.base_path} has no wanted version."
-            elif not announced:
-                announced = True
-                log.warning(
-                    "Waiting for a version of %r: a numbered folder such as %s",
-                    *(self.name, os.path.join(self.config.base_path, "1")),
-                )
+                cause = self._listing_fault or self._absence
+                return faulty(State.END, "NOT_FOUND", cause, self.config.base_path)
+            local = _STALLED_RECHECK_SECONDS if self.is_stalled() else _RECHECK_SECONDS
             remote = min(polling.remote_seconds, _REMOTE_RECHECK_SECONDS)
-            await asyncio.sleep(remote if is_remote(self._base_path) else _RECHECK_SECONDS)
+            await asyncio.sleep(remote if is_remote(self._base_path) else local)
+
+    def is_stalled(self) -> bool:
+        """Whether its first version is not about to serve, and so is not worth waiting for."""
+        if self._listing_fault or self._absence:
+            return True
+        if time.monotonic() > self._listing_since + _LISTING_SECONDS:
+            return True
+        candidates, polling = self._candidates.values(), self._facilities.polling
+        return (
+            not self._turn.locked()
+            and any(each.load_at < math.inf for each in candidates)  # else it is about to fail
+            and all(each.is_stalled() and not each.is_arriving(polling) for each in candidates)
+        )
 
     async def _watch(self) -> None:
         while True:
             self._reconfigured.clear()
-            try:
-                await self._reconcile()
-            except Exception:
-                log.exception("The versions of %r could not be updated", self.name)
-                await asyncio.sleep(1)  # a load may still be due
+            await self._reconcile()
             wait = self._seconds_to_next_look()
             with suppress(TimeoutError):
                 async with asyncio.timeout(None if wait == math.inf else max(wait, 0.01)):
@@ -123,44 +147,88 @@ class Watcher:
         return min(interval, max(wait, polling.retry_seconds, 1) if self._listing_fault else wait)
 
     async def _reconcile(self) -> None:
-        async with self._turn:
-            while (wanted := await self._look()) is not None:
-                held_back = {v for v, each in self._candidates.items() if not each.is_due()}
-                settled = self.available.keys() - self._candidates.keys()
-                match next_action(wanted, settled, held_back):
-                    case "load", version:
-                        await self._load(version, self._candidates[version])
-                    case "unload", version:
-                        await self._unload(version)
-                    case _:
-                        return
+        try:
+            async with self._turn:
+                while await self._step():
+                    pass
+        except Exception as error:
+            if (fault := f"The versions cannot be updated: {error!r}.") != self._listing_fault:
+                log.exception("The versions of %r could not be updated", self.name)
+            self._listing_fault = fault
+
+    async def _step(self) -> bool:
+        """Load or unload one version, if any is due."""
+        if (wanted := await self._look()) is None:
+            return False
+        held_back = {v for v, each in self._candidates.items() if not each.is_due()}
+        settled = self.available.keys() - self._candidates.keys()
+        match next_action(wanted, settled, held_back):
+            case "load", version:
+                await self._load(version, self._candidates[version])
+            case "unload", version:
+                await self._unload(version)
+            case _:
+                return False
+        return True
 
     async def _look(self) -> set[int] | None:
         """The wanted versions. None if the base path cannot be read: what is loaded then stays."""
-        folders, candidates = {}, {}
+        wanted, candidates, absence = set[int](), dict[int, Candidate](), ""
         if config := self.config:
+            self._listing_since = time.monotonic()
             try:
-                stored = await self._read(self._list, config.base_path)
-                folders = {version: stored[version] for version in config.policy.wanted(stored)}
-                for version, folder in folders.items():
-                    if candidate := await self._candidate(version, folder):
-                        candidates[version] = candidate
+                names = await self._read(self._list, config.base_path)
+                wanted, candidates = await self._wanted(config, numbered(names))
             except OSError as error:
                 fault = f"{config.base_path} cannot be listed: {error.strerror or error}."
                 if not self._listing_fault:
                     log.warning("Model %r: %s", self.name, fault)
                 self._listing_fault = fault
                 return None
-        self._listing_fault = ""
+            finally:
+                self._listing_since = math.inf
+            absence = "" if wanted else why_no_version(config.base_path, names)
+        if absence and absence != self._absence:
+            log.warning("Waiting for a version of %r. %s", self.name, absence)
+        self._listing_fault, self._absence = "", absence
         for version in self._candidates.keys() - candidates.keys():
             self._report(version, replace(self.statuses[version], state=State.END))
         for version, candidate in candidates.items():
             if not candidate.attempts:
                 self._report(version, VersionStatus(State.LOADING))
         self._candidates = candidates
-        return set(folders)
+        return wanted
 
-    def _list(self, base_path: str) -> dict[int, str]:
+    async def _wanted(
+        self, config: ModelConfig, stored: dict[int, str]
+    ) -> tuple[set[int], dict[int, Candidate]]:
+        if self.available:
+            wanted = config.policy.wanted(stored)
+        else:
+            stalled = {version for version, each in self._candidates.items() if each.is_stalled()}
+            wanted = config.policy.wanted_at_first(stored, stalled)
+        candidates = {}
+        for version in wanted:
+            if candidate := await self._candidate(version, stored[version]):
+                candidates[version] = candidate
+        await self._audit(wanted - candidates.keys())
+        left_behind = {v for label, v in self.labels.items() if v != config.labels.get(label)}
+        return wanted | (left_behind & self.available.keys()), candidates
+
+    async def _audit(self, versions: set[int]) -> None:
+        """Report those whose files have been replaced, which would otherwise go unnoticed."""
+        if not versions or time.monotonic() < self._next_audit:
+            return
+        self._next_audit = time.monotonic() + _AUDIT_SECONDS
+        for version in versions:
+            origin = self._origins[version]
+            with suppress(OSError):
+                files = await self._read(origin.storage.fingerprint, origin.folder)
+                if files.overwrites(origin.files) and not self.statuses[version].error_message:
+                    self.statuses[version] = faulty(State.AVAILABLE, "OK", _OVERWRITTEN, "")
+                    log.warning("Version %d of %r: %s", version, self.name, _OVERWRITTEN)
+
+    def _list(self, base_path: str) -> list[str]:
         if base_path != self._base_path:
             if is_remote(base_path):
                 module = import_module("engine.repository.object_storage")
@@ -168,18 +236,25 @@ class Watcher:
             else:
                 self._storage = LocalStorage(base_path)
             self._base_path = base_path
-        return self._storage.versions()
+        return self._storage.names()
 
     async def _candidate(self, version: int, folder: str) -> Candidate | None:
         """None if the version is loaded and needs no second reading."""
         earlier, origin = self._candidates.get(version), self._origins.get(version)
+        if origin and origin.storage is not self._storage:  # the base path has changed
+            origin = None
         if origin and not self._may_resume(origin):
             return None
         if earlier and (earlier.storage, earlier.folder) != (self._storage, folder):
             earlier = None
         if earlier and earlier.is_due():
             return earlier  # its files are compared when its turn comes
-        files = await self._examine(self._storage, folder)
+        try:
+            files = await self._examine(self._storage, folder)
+        except OSError:
+            if origin or earlier:
+                return earlier
+            files = Fingerprint({})  # its load will say why, and hold up no other version
         if origin and not files.resumes(origin.files):
             return None
         if earlier and files == earlier.files:
@@ -190,7 +265,7 @@ class Watcher:
     def _may_resume(self, origin: Candidate) -> bool:
         """Objects appear whole, but files grow."""
         recent = time.monotonic() < origin.load_at + _RESUME_SECONDS
-        local = origin.storage is self._storage and not is_remote(self._base_path)
+        local = not is_remote(self._base_path)
         return recent and local and bool(origin.files.assets or origin.files.is_doubtful)
 
     async def _examine(self, storage: Storage, folder: str) -> Fingerprint:
@@ -204,23 +279,53 @@ class Watcher:
             if await self._is_unchanged(version, candidate):
                 directory = await self._read(candidate.storage.fetch, candidate.folder)
                 loaded = await asyncio.get_running_loop().run_in_executor(
-                    facilities.load_threads, facilities.loader.load, self.name, version, directory
+                    facilities.load_threads, self._load_whole, version, directory
                 )
+                self._refuse_lost_signatures(loaded)
                 servable = loaded if await self._is_unchanged(version, candidate) else None
         except StillOpen as error:
             self._postpone(version, candidate, error)
             return
         except Exception as error:
             self._fail(version, candidate, directory, error)
+        spare: Candidate | None = candidate
         if servable:
-            self._origins[version] = self._candidates.pop(version)
+            spare, self._origins[version] = (
+                self._origins.get(version),
+                self._candidates.pop(version),
+            )
             self._publish({**self.available, version: servable})
             self.statuses[version] = VersionStatus(State.AVAILABLE)
             seconds = time.monotonic() - started
             log.info("Serving %r version %d (loaded in %.2f s)", self.name, version, seconds)
-        else:
-            await self._read(candidate.storage.discard, candidate.folder)
+            self._warn_of_stand_in(version)
+        if spare:
+            await self._read(spare.storage.discard, spare.folder)
         facilities.releaser.release_soon()
+
+    def _load_whole(self, version: int, directory: Path) -> Servable:
+        newest = self.newest
+        refuse_unfinished_assets(directory, newest.model.directory if newest else None)
+        return self._facilities.loader.load(self.name, version, directory)
+
+    def _refuse_lost_signatures(self, loaded: Servable) -> None:
+        """Calls that the serving version answers must not begin to fail."""
+        serving, policy = self.newest, self.config and self.config.policy
+        if serving and policy:
+            is_added_below = loaded.version < serving.version and policy.latest != 1
+            for name, error in () if is_added_below else loaded.model.disabled.items():
+                if name in serving.model.signatures:
+                    raise error
+
+    def _warn_of_stand_in(self, version: int) -> None:
+        newer = sorted(
+            v for v, each in self._candidates.items() if v > version and each.is_stalled()
+        )
+        if newer and len(self.available) == 1:
+            log.error(
+                "Model %r is served at the OLDER version %d, because %s cannot be loaded",
+                *(self.name, version, newer),
+            )
 
     async def _is_unchanged(self, version: int, candidate: Candidate) -> bool:
         """If it has changed, the wait for quiet begins again."""
@@ -233,7 +338,7 @@ class Watcher:
     def _postpone(self, version: int, candidate: Candidate, error: StillOpen) -> None:
         load_at = time.monotonic() + _WRITER_RECHECK_SECONDS
         self._candidates[version] = replace(candidate, load_at=load_at, attempts=1)
-        self._report(version, VersionStatus(State.LOADING, error.code, _as_utf8(str(error))))
+        self._report(version, faulty(State.LOADING, error.code, str(error), self._base_path))
         if not candidate.attempts:
             log.warning("Version %d of %r must wait: %s", version, self.name, error)
 
@@ -248,13 +353,13 @@ class Watcher:
         if directory:  # the operator knows a download by its address
             source = os.path.join(self._base_path, candidate.folder)
             message = message.replace(str(directory), source)
-        message = _as_utf8(message)
-        self._report(version, VersionStatus(State.LOADING if retries else State.END, code, message))
+        status = faulty(State.LOADING if retries else State.END, code, message, self._base_path)
+        self._report(version, status)
         log.error(
             "Version %d of %r failed to load, and will be tried again %s: %s",
             *(version, self.name),
             f"in {polling.retry_seconds:g} s" if retries else "when its files change",
-            message,
+            status.error_message,
             exc_info=None if is_transient(error) or isinstance(error, EngineError) else error,
         )
 
@@ -278,12 +383,9 @@ class Watcher:
     def _publish(self, available: dict[int, Servable]) -> None:
         self.available = available
         self.newest = available[max(available)] if available else None
+        self.has_served = True
+        self._move_labels()
 
     async def _read(self, function: Callable[[Any], T], path: str) -> T:
         threads = self._facilities.storage_threads
         return await asyncio.get_running_loop().run_in_executor(threads, function, path)
-
-
-def _as_utf8(message: str) -> str:
-    """Paths need not be UTF-8."""
-    return message.encode(errors="backslashreplace").decode()

@@ -1,6 +1,7 @@
 """Finds the meta graph to serve, and what it says about restoring and initialising."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,9 +10,11 @@ from google.protobuf.message import DecodeError
 
 from engine.errors import LoadError
 from engine.protos import POOL, Message, message_class
+from engine.varint import read_varint
 
 INIT_SIGNATURE = "__saved_model_init_op"
 TRAIN_SIGNATURE = "__saved_model_train_op"
+_VERSION_TAG, _GRAPH_TAG = 0x08, 0x12
 _SavedModel = message_class("tensorflow.SavedModel")
 _AssetFileDef = message_class("tensorflow.AssetFileDef")
 
@@ -41,9 +44,23 @@ class Bundle:
             if key in self.meta_graph.collection_def:
                 names = self.meta_graph.collection_def[key].node_list.value
                 if len(names) != 1:
-                    raise LoadError(f"{self.file} names {len(names)} ops in {key}; expected one.")
+                    message = f"{self.file} names {len(names)} ops in {key}; expected one."
+                    raise LoadError(message, "FAILED_PRECONDITION")
                 return names[0]
         return None
+
+    def stand_ins(self) -> dict[str, str]:
+        """The variable that the checkpoint restores in the place of another, by their nodes' names.
+
+        Given a Keras 3 model, `tf.saved_model.save` restores copies of the variables that the
+        signatures read. Only each copy's initialiser, which nothing runs, tells whose it is.
+        """
+        if not self.meta_graph.HasField("object_graph_def"):
+            return {}
+        nodes = self.meta_graph.graph_def.node
+        read = {n.name: n.input[0] for n in nodes if n.name.endswith("/Initializer/ReadVariableOp")}
+        assignments = (node.input for node in nodes if node.op == "AssignVariableOp")
+        return {read[value]: copy for copy, value, *_ in assignments if value in read}
 
     def assets(self) -> dict[str, Path]:
         """The path to feed to each asset tensor: the graph's own are the exporter's machine's."""
@@ -59,10 +76,11 @@ def read_bundle(directory: Path, tags: Iterable[str]) -> Bundle:
     offered = [set(graph.meta_info_def.tags) for graph in saved_model.meta_graphs]
     wanted = set(tags)
     if not offered:
-        raise LoadError(f"{file} is empty or truncated: it holds no graph.")
+        raise LoadError(f"{file} is empty or truncated: it holds no graph.", "NOT_FOUND")
     if wanted not in offered:
         raise LoadError(
-            f"{file} has no graph tagged {sorted(wanted)}, only {[sorted(t) for t in offered]}."
+            f"{file} has no graph tagged {sorted(wanted)}, only {[sorted(t) for t in offered]}.",
+            "NOT_FOUND",
         )
     return Bundle(file, saved_model.meta_graphs[offered.index(wanted)])
 
@@ -78,6 +96,19 @@ def _read_saved_model(directory: Path) -> tuple[Path, Message]:
             source, _SavedModel(), descriptor_pool=POOL, allow_unknown_field=True
         )
     except (FileNotFoundError, NotADirectoryError) as error:
-        raise LoadError(f"{directory} has no saved_model.pb or saved_model.pbtxt.") from error
+        message = f"{directory} has no saved_model.pb or saved_model.pbtxt."
+        raise LoadError(message, "NOT_FOUND") from error
     except (DecodeError, text_format.ParseError, UnicodeDecodeError, RecursionError) as error:
+        if file == binary and _is_cut_short(file.read_bytes()):
+            raise LoadError(f"{file} is truncated.", "OUT_OF_RANGE") from error
         raise LoadError(f"{file} is corrupt or truncated: {error}") from error
+
+
+def _is_cut_short(data: bytes) -> bool:
+    """Whether it starts as a SavedModel does, and a graph in it runs past its end."""
+    position = 0
+    with suppress(ValueError):
+        while position < len(data) and (tag := data[position]) in (_VERSION_TAG, _GRAPH_TAG):
+            number, position = read_varint(data, position + 1)
+            position += number if tag == _GRAPH_TAG else 0
+    return position > len(data)

@@ -32,7 +32,7 @@ class Checkpoint:
             header = _Header.FromString(table.pop(b""))
             self._entries = {key: _Entry.FromString(value) for key, value in table.items()}
         except FileNotFoundError as error:
-            raise LoadError(f"{self._index} is missing.") from error
+            raise LoadError(f"{self._index} is missing.", "NOT_FOUND") from error
         except (ValueError, DecodeError) as error:
             raise LoadError(f"{self._index} is corrupt or truncated: {error}.") from error
         if header.endianness != _Header.LITTLE:
@@ -56,7 +56,8 @@ class Checkpoint:
 
     def _entry(self, key: bytes) -> Message:
         if key not in self._entries:
-            raise LoadError(f"{self._index} has no tensor {_show(key)}, which the graph restores.")
+            message = f"{self._index} has no tensor {_show(key)}, which the graph restores."
+            raise LoadError(message, "NOT_FOUND")
         return self._entries[key]
 
     def _shard(self, entry: Message) -> Path:
@@ -66,10 +67,11 @@ class Checkpoint:
     def _check_extent(self, key: bytes, entry: Message) -> None:
         shard = self._shard(entry)
         if not shard.is_file():
-            raise LoadError(f"{shard} is missing.")
+            raise LoadError(f"{shard} is missing.", "NOT_FOUND")
         size, end = shard.stat().st_size, entry.offset + entry.size
         if min(entry.offset, entry.size) < 0 or end > size:
-            raise LoadError(f"{shard} is truncated: it has {size} bytes; {_show(key)} needs {end}.")
+            message = f"{shard} is truncated: it has {size} bytes; {_show(key)} needs {end}."
+            raise LoadError(message, "OUT_OF_RANGE")
 
     def _read_stored(self, key: bytes, entry: Message, count: int) -> Array:
         shard, dtype = self._shard(entry), dtypes.from_enum(entry.dtype)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from engine.dtypes import is_quantised
 from engine.protos import Message
 from engine.tensor_proto import declared_shape
 
@@ -37,3 +38,8 @@ def _components(alias: str, info: Message) -> Iterator[tuple[str, Endpoint]]:
             yield from _components(f"{alias}/{name}", part)
     else:
         yield alias, Endpoint(info.name, shape)
+
+
+def quantised_outputs(definition: Message) -> dict[str, int]:
+    outputs = definition.outputs
+    return {alias: outputs[alias].dtype for alias in outputs if is_quantised(outputs[alias].dtype)}

@@ -18,6 +18,7 @@ class AdaptiveQueue:
         self._limits, self._costs = limits, costs
         # Small batches on every core would leave none for the requests that could fill them.
         self._max_unfilled, self.running = max(workers // 2, 1), 0
+        self.last_seconds = 0.0
         self._groups: dict[Hashable, deque[tuple[Request, int]]] = {}  # they take turns
         self._requests = self._bytes = self._rows = 0
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from engine import limits
-from engine.errors import DeadlineExceeded, EngineError, ResourceExhausted
+from engine.errors import Cancelled, DeadlineExceeded, EngineError, ResourceExhausted
 from engine.model.signature import Signature, Tensors
 from engine.scheduling.request import Request
 
@@ -35,6 +35,7 @@ def run_batch(
     requests: Sequence[Request],
     padded_size: Callable[[int], int],
     report: Callable[[Request, BatchReport], None],
+    on_worker: bool = False,
 ) -> list[Outcome]:
     started = time.monotonic()
     live = [r for r in requests if r.deadline > started and not r.future.done()]
@@ -47,17 +48,35 @@ def run_batch(
     rows = sum(request.rows for request in live)
     padding = 0 if live[0].group is None else padded_size(rows) - rows
     try:
-        results = _compute(signature, live, rows, padding)
+        compute = _compute_until_abandoned if on_worker else _compute
+        results = compute(signature, live, rows, padding)
     except Exception as error:
         if len(live) == 1 and not padding:
             return [*outcomes, (live[0], _as_engine_error(error, signature))]
         step = 1 if isinstance(error, _NotRowWise) else (len(live) + 1) // 2
         for start in range(0, len(live), step):
-            outcomes += run_batch(signature, live[start : start + step], int, report)
+            outcomes += run_batch(signature, live[start : start + step], int, report, on_worker)
         return outcomes
     waits = [started - request.arrival for request in live]
     report(live[0], BatchReport(rows, padding, waits, time.monotonic() - started))
     return [*outcomes, *zip(live, results, strict=True)]
+
+
+def _compute_until_abandoned(
+    signature: Signature, requests: list[Request], rows: int, padding: int
+) -> list[Tensors]:
+    cancellation = limits.Cancellation()
+    token, batch = limits.cancellation.set(cancellation), (cancellation, requests)
+    for request in requests:
+        request.batch = batch
+    try:
+        if any(request.future.done() for request in requests):  # just before it could say so
+            raise Cancelled("The request was cancelled.")
+        return _compute(signature, requests, rows, padding)
+    finally:
+        limits.cancellation.reset(token)
+        for request in requests:
+            request.batch = None
 
 
 def _compute(

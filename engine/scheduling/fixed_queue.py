@@ -1,6 +1,5 @@
 """TensorFlow Serving's batching: the operator sets the sizes and the wait."""
 
-from bisect import bisect_left
 from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -30,12 +29,9 @@ class BatchingParameters:
                 f"max_execution_batch_size ({self.batch_size}) is above "
                 f"max_batch_size ({self.max_batch_size})."
             )
-        if sizes and (
-            sizes[-1] not in (self.max_batch_size, self.batch_size)
-            or any(a >= b for a, b in pairwise(sizes))
-        ):
+        if sizes and (min(sizes) < 1 or max(sizes) not in (self.max_batch_size, self.batch_size)):
             raise InvalidInput(
-                f"allowed_batch_sizes {list(sizes)} must ascend and end with "
+                f"allowed_batch_sizes {list(sizes)} must be positive, and their largest must be "
                 f"max_batch_size ({self.max_batch_size})."
             )
 
@@ -56,7 +52,7 @@ class _Batch:
 class FixedQueue:
     def __init__(self, parameters: BatchingParameters, limits: QueueLimits) -> None:
         self._parameters, self._limits = parameters, limits
-        self.running = 0
+        self.running, self.last_seconds = 0, 0.0
         self._groups: dict[Hashable, deque[_Batch]] = {}  # the last batch of each is open
 
     def __bool__(self) -> bool:
@@ -112,5 +108,4 @@ class FixedQueue:
 
     def padded_size(self, rows: int) -> int:
         sizes = self._parameters.allowed_batch_sizes
-        position = bisect_left(sizes, rows)
-        return sizes[position] if position < len(sizes) else rows
+        return min([size for size in sizes if size >= rows], default=rows)

@@ -97,6 +97,7 @@ class Lane:
             self.in_flight -= 1
             self._pool.crowd.leave()
             self._expiry.discard(request)
+            request.abandon()
 
     def _is_quick(self, request: Request, is_alone: bool) -> bool:
         """With nobody else to serve, the event loop can be spared for a little longer."""
@@ -147,13 +148,15 @@ class Lane:
             for piece in pieces:
                 piece.future.cancel()
                 self._expiry.discard(piece)
+                piece.abandon()
         if parts and _are_rows(parts, pieces):
             return {alias: np.concatenate([part[alias] for part in parts]) for alias in parts[0]}
         request.group, request.wanted_pieces = None, 1
         return await self._submit(request)
 
     def _work(self, requests: list[Request]) -> None:
-        outcomes = run_batch(self.signature, requests, self._queue.padded_size, self._report)
+        padded_size = self._queue.padded_size
+        outcomes = run_batch(self.signature, requests, padded_size, self._report, on_worker=True)
         with suppress(RuntimeError):  # the loop has closed: nobody is waiting
             requests[0].future.get_loop().call_soon_threadsafe(_settle, outcomes)
 

@@ -7,30 +7,35 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from engine.cpus import available_cpus, give_way_to_requests
+from engine.cgroups import available_cpus
+from engine.cpus import give_way_to_requests
 from engine.scheduling.crowd import Crowd
 from engine.scheduling.request import Queue, Request
 
 log = logging.getLogger(__name__)
+_MAX_SPARES = 16
+_LEAST_PATIENCE_SECONDS, _MOST_PATIENCE_SECONDS = 0.003, 1.0
 _Work = Callable[[list[Request]], None]
 
 
 class WorkerPool:
-    """Queues take turns batch by batch, so a flooded model cannot starve another."""
+    """Queues take turns batch by batch, so a flooded model cannot starve another.
+
+    Slow batches can still hold every worker. So a queue with nothing running gets a spare thread,
+    once no batch has started for as long as one of its own takes.
+    """
 
     def __init__(self, workers: int = 0, name: str = "worker") -> None:
-        self.workers = workers or available_cpus()
+        self.workers, self._name = workers or available_cpus(), name
         self.crowd = Crowd()
         self._lock = threading.Lock()
         self._changed = threading.Condition(self._lock)
         self._waiting: deque[tuple[Queue, _Work]] = deque()
         self._closing = False
-        self._threads = [
-            threading.Thread(target=self._serve, name=f"{name}-{i}", daemon=True)
-            for i in range(self.workers)
-        ]
-        for thread in self._threads:
-            thread.start()
+        self._busy, self._last_start = 0, 0.0
+        self._threads: list[threading.Thread] = []
+        for _ in range(self.workers):
+            self._add_thread()
 
     def put(self, queue: Queue, request: Request, work: _Work) -> list[Request]:
         """Queue a request; a worker will call `work` with the batch that it ends up in."""
@@ -39,8 +44,8 @@ class WorkerPool:
             pieces = queue.put(request)
             if not was_waiting:
                 self._waiting.append((queue, work))
-            if queue.due() < math.inf:
-                self._changed.notify(len(pieces))
+            if self._due(queue) < math.inf:
+                self._wake(len(pieces))
         return pieces
 
     def close(self, timeout: float | None = None) -> None:
@@ -50,6 +55,16 @@ class WorkerPool:
             self._changed.notify_all()
         for thread in self._threads:
             thread.join(timeout)
+
+    def _add_thread(self) -> None:
+        name = f"{self._name}-{len(self._threads)}"
+        self._threads.append(threading.Thread(target=self._serve, name=name, daemon=True))
+        self._threads[-1].start()
+
+    def _wake(self, count: int) -> None:
+        if self._busy == len(self._threads) < self.workers + _MAX_SPARES and not self._closing:
+            self._add_thread()
+        self._changed.notify(count)
 
     def _serve(self) -> None:
         give_way_to_requests()
@@ -64,28 +79,40 @@ class WorkerPool:
                     return False
                 due = self._next_due()
                 self._changed.wait(None if due == math.inf else due - time.monotonic())
+            started = self._last_start
             if self._next_due() < math.inf:
-                self._changed.notify()  # somebody must take the next batch, or watch its time-out
+                self._wake(1)  # somebody must take the next batch, or watch its time-out
         queue, work, batch = job
         try:
             work(batch)
         except Exception:
             log.exception("A batch could not be answered")
         with self._lock:
+            self._busy -= 1
             queue.running -= 1
+            queue.last_seconds = time.monotonic() - started
         return True
 
+    def _due(self, queue: Queue) -> float:
+        if self._busy < self.workers:
+            return queue.due()
+        if queue.running:
+            return math.inf
+        patience = min(max(queue.last_seconds, _LEAST_PATIENCE_SECONDS), _MOST_PATIENCE_SECONDS)
+        return max(queue.due(), self._last_start + patience)
+
     def _next_due(self) -> float:
-        return min([queue.due() for queue, _ in self._waiting], default=math.inf)
+        return min([self._due(queue) for queue, _ in self._waiting], default=math.inf)
 
     def _take(self) -> tuple[Queue, _Work, list[Request]] | None:
         now = time.monotonic()
         for _ in range(len(self._waiting)):
             queue, work = self._waiting[0]
             self._waiting.rotate(-1)
-            if self._closing or queue.due() <= now:
+            if self._closing or self._due(queue) <= now:
                 batch = queue.take()
                 queue.running += 1
+                self._busy, self._last_start = self._busy + 1, now
                 if not queue:
                     self._waiting.pop()
                 return queue, work, batch

@@ -66,7 +66,7 @@ def test_rollout_outage_and_rollback(seaweedfs, tmp_path):
         traffic(server.url, server.address, clients=2) as record,
     ):
         upload(bucket, "my models/digits/2", {"saved_model.pb": second.pop("saved_model.pb")})
-        missing = "s3://models/my models/digits/2/variables/variables.index is missing"
+        missing = "2/variables/variables.index is missing"
         fails(server, 2, missing)
         record.flows(1)
         upload(bucket, "my models/digits/2", second)
@@ -128,9 +128,9 @@ def storage_at(monkeypatch, tmp_path):
 def test_faults_name_their_cause(seaweedfs, storage_at):
     address = seaweedfs.address
     with pytest.raises(OSError, match="nothing under that prefix"):
-        storage_at(address, "s3://models/absent").versions()
+        storage_at(address, "s3://models/absent").names()
     with pytest.raises(OSError, match="SignatureDoesNotMatch"):
-        storage_at(address, "s3://models/m", AWS_SECRET_ACCESS_KEY="wrong").versions()
+        storage_at(address, "s3://models/m", AWS_SECRET_ACCESS_KEY="wrong").names()
 
 
 @pytest.mark.parametrize("variable", ["S3_CA_FILE", "S3_VERIFY_SSL"])
@@ -138,15 +138,15 @@ def test_https_with_a_private_certificate(seaweedfs, storage_at, variable):
     seaweedfs.client.put("tls/3/file", b"x")
     place = seaweedfs.tls_address, "s3://models/tls"
     with pytest.raises(OSError, match="InvalidCertificate"):
-        storage_at(*place, S3_USE_HTTPS="1").versions()
+        storage_at(*place, S3_USE_HTTPS="1").names()
     value = seaweedfs.certificate if variable == "S3_CA_FILE" else "0"
-    assert storage_at(*place, S3_USE_HTTPS="1", **{variable: value}).versions() == {3: "3"}
+    assert storage_at(*place, S3_USE_HTTPS="1", **{variable: value}).names() == ["3"]
 
 
 def test_an_error_document_is_not_passed_on(storage_at):
     document = b"<Error><Code>ExpiredToken</Code><Token-0>session-secret</Token-0></Error>"
     with buckets.stand_in(lambda _: (400, document)) as address, pytest.raises(OSError) as raised:
-        storage_at(address).versions()
+        storage_at(address).names()
     assert "ExpiredToken" in str(raised.value)
     assert "session-secret" not in str(raised.value)
 
@@ -198,7 +198,9 @@ def test_keys_cannot_leave_the_cache(storage_at, tmp_path, name):
         ),
         pytest.param({"AWS_ENDPOINT": "http://s3"}, {}, {"allow_http": True}, id="the library's"),
         pytest.param({"S3_REGION": "b"}, {"region": "b"}, {}, id="the older name for the region"),
-        pytest.param({"S3_REGION": "b", "AWS_REGION": "a"}, {}, {}, id="the newer name wins"),
+        pytest.param(
+            {"S3_REGION": "b", "AWS_REGION": "a"}, {"aws_region": "a"}, {}, id="the newer name wins"
+        ),
         pytest.param({"S3_VERIFY_SSL": "0"}, {}, {"allow_invalid_certificates": True}, id="trust"),
         pytest.param({"S3_VERIFY_SSL": "1", "S3_ENDPOINT": ""}, {}, {}, id="defaults"),
         pytest.param({"S3_CONNECT_TIMEOUT_MSEC": "9"}, {}, {"connect_timeout": "9ms"}, id="time"),
@@ -206,3 +208,36 @@ def test_keys_cannot_leave_the_cache(storage_at, tmp_path, name):
 )
 def test_tensorflow_servings_variables(environment, config, client):
     assert s3_options(environment) == (config, client)
+
+
+def test_a_credential_may_end_in_a_line_break(seaweedfs, storage_at):
+    upload(seaweedfs.client, "echoed/3", {"saved_model.pb": b"x"})
+    echoed = {name: f"{value}\n" for name, value in KEYS.items()}
+    assert storage_at(seaweedfs.address, "s3://models/echoed", **echoed).names() == ["3"]
+    with pytest.raises(OSError):
+        storage_at(seaweedfs.address, "s3://models/echoed", AWS_ACCESS_KEY_ID="a\nb").names()
+
+
+def test_an_odd_key_spoils_only_its_own_version(tmp_path):
+    objects = {f"m/1/{name}": data for name, data in files_of(1).items()} | {"m/2/a//b": b"x"}
+
+    def answer(path):
+        query = parse_qs(urlsplit(path).query)
+        if "list-type" not in query:
+            return 200, objects[unquote(path).removeprefix("/bucket/")]
+        entries = [f"<CommonPrefixes><Prefix>m/{n}/</Prefix></CommonPrefixes>" for n in (1, 2)]
+        if "delimiter" not in query:
+            entries = [
+                f"<Contents><Key>{key}</Key><Size>{len(data)}</Size>"
+                "<LastModified>2020-01-01T00:00:00Z</LastModified></Contents>"
+                for key, data in objects.items()
+                if key.startswith(query["prefix"][0])
+            ]
+        return 200, f"<ListBucketResult>{''.join(entries)}</ListBucketResult>".encode()
+
+    with (
+        buckets.stand_in(answer) as address,
+        serve_from("s3://bucket/m", tmp_path, KEYS | plain(address)) as server,
+    ):
+        assert ask_rest(server.url) == 1
+        fails(server, 2, "a//b")

@@ -218,7 +218,7 @@ def test_links_are_followed_inside_the_version_only(tmp_path):
     for name, target in {"a": version, "b": version, "up": tmp_path, "file": outside}.items():
         (version / "assets" / name).symlink_to(target)
     assert fingerprint(version).assets.keys() == {f"assets/{n}" for n in ("a", "b", "up", "file")}
-    refuse_unfinished_assets(version)
+    refuse_unfinished_assets(version, None)
     (version / "assets" / "words").write_bytes(bytes(9))
     with pytest.raises(LoadError, match="assets/words is not whole"):
-        refuse_unfinished_assets(version)
+        refuse_unfinished_assets(version, None)

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from engine import Model
 from engine.errors import FailedPrecondition, LoadError, NotFound
 from engine.repository import ModelConfig, Polling, Repository, Servable, State, VersionPolicy
 from engine.repository.storage import LocalStorage
@@ -23,7 +24,7 @@ class Loader:
             raise step
         if step:
             step(directory)
-        return Servable(name, version, None, {"": SimpleNamespace(in_flight=0)})
+        return Servable(name, version, Model(directory, {}, {}), {"": SimpleNamespace(in_flight=0)})
 
     def unloaded(self, name, version):
         self.unloads.append(version)
@@ -72,7 +73,7 @@ def test_retries(base, errors, attempts, state):
 def test_files_that_change_during_a_load_are_read_again(base):
     async def scenario():
         repository = start(base, loader := Loader(lambda folder: (folder / "late").touch()))
-        assert await repository.first_loads(["m"], wait_for_files=False) == {}
+        assert await repository.first_loads(["m"]) == {}
         assert loader.loads == [1, 1]
 
     asyncio.run(scenario())
@@ -81,7 +82,7 @@ def test_files_that_change_during_a_load_are_read_again(base):
 def test_a_version_is_unloaded_only_after_its_last_request(base):
     async def scenario():
         repository = start(base, loader := Loader())
-        await repository.first_loads(["m"], wait_for_files=False)
+        await repository.first_loads(["m"])
         lane = repository.resolve("m").lanes[""]
         lane.in_flight = 1
         (base / "2").mkdir()
@@ -99,7 +100,7 @@ def test_a_version_is_unloaded_only_after_its_last_request(base):
 def test_a_copy_that_never_ends_holds_up_no_later_version(base):
     async def scenario():
         repository = start(base, Loader())
-        await repository.first_loads(["m"], wait_for_files=False)
+        await repository.first_loads(["m"])
         (base / "2").mkdir()
         with (base / "2" / "growing").open("wb", buffering=0) as file:
             await until(lambda: file.write(b"x") and 2 in states(repository))
@@ -111,8 +112,8 @@ def test_a_copy_that_never_ends_holds_up_no_later_version(base):
 
 
 def test_a_retry_that_is_due_does_not_hammer_storage_that_is_down(base, monkeypatch):
-    listings, versions = [], LocalStorage.versions
-    monkeypatch.setattr(LocalStorage, "versions", lambda s: listings.append(s) or versions(s))
+    listings, versions = [], LocalStorage.names
+    monkeypatch.setattr(LocalStorage, "names", lambda s: listings.append(s) or versions(s))
 
     def vanish(_):
         base.rename(base.with_name("away"))
@@ -131,7 +132,7 @@ def test_without_polling_a_new_config_still_applies_and_a_refused_one_does_not(b
     async def scenario():
         (base / "2").mkdir()
         repository = start(base, Loader(), seconds=0)
-        await repository.first_loads(["m"], wait_for_files=False)
+        await repository.first_loads(["m"])
         everything = ModelConfig("m", str(base), VersionPolicy(latest=None))
         with pytest.raises(FailedPrecondition, match="'old' points at version 1"):
             repository.configure([ModelConfig("m", str(base), everything.policy, {"old": 1})])
