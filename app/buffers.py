@@ -1,21 +1,33 @@
 """Bounds the memory that large requests hold together. Used from the event loop."""
 
 from app.call import Call
+from engine import memory
 from engine.errors import Unavailable
 
 SMALL_BYTES = 64 << 10  # less is not counted, so tiny requests and probes always get through
+_TRIMMED_BYTES = 2 << 20  # decoded, that much can be many times as large
+_COPIES = 3  # the pieces, the whole, and the tensors
 
 
 class Buffers:
     def __init__(self, limit: int) -> None:
         self._limit, self._held = limit, 0
 
+    @property
+    def spare(self) -> int:
+        return self._limit - self._held
+
+    def refusal(self) -> Unavailable:
+        return Unavailable(
+            f"Other requests fill max_buffered_bytes ({self._limit}). Try again shortly."
+        )
+
     def check(self, call: Call, size: int) -> None:
-        """A request that is alone always fits."""
-        if self._held + size > self._limit and self._held > call.held:
-            raise Unavailable(
-                f"Other requests fill max_buffered_bytes ({self._limit}). Try again shortly."
-            )
+        """A request that is alone fits, if the machine has the memory."""
+        if size > self.spare and self._held > call.held:
+            raise self.refusal()
+        if size >= memory.LARGE_BYTES:
+            memory.check_room(_COPIES * size)
 
     def take(self, call: Call, size: int) -> None:
         self.check(call, size)
@@ -23,5 +35,7 @@ class Buffers:
         call.held += size
 
     def release(self, call: Call) -> None:
+        if call.held >= _TRIMMED_BYTES:
+            memory.release_when_quiet()
         self._held -= call.held
         call.held = 0

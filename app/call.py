@@ -14,6 +14,7 @@ class Call:
         "deadline",
         "held",
         "is_admin",
+        "json_bytes",
         "model",
         "protocol",
         "signature",
@@ -28,6 +29,7 @@ class Call:
         self.version: int | str = ""  # these two only once they are known to exist
         self.signature = ""
         self.held = 0  # bytes that count against max_buffered_bytes
+        self.json_bytes = 0  # that parsing its body may take
         self.is_admin = False  # the client gave a key from admin_keys_file
 
 

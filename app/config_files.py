@@ -111,10 +111,16 @@ def _policy(policy: Message) -> VersionPolicy:
     return VersionPolicy(latest=None if policy.HasField("all") else policy.latest.num_versions or 1)
 
 
+def log_config(entry: Message) -> LogConfig:
+    asked = entry.logging_config
+    return LogConfig(
+        asked.log_collector_config.filename_prefix, asked.sampling_config.sampling_rate
+    )
+
+
 def _logging(entry: Message, models: list[ModelConfig]) -> LogConfig:
-    prefix = entry.logging_config.log_collector_config.filename_prefix
-    rate = entry.logging_config.sampling_config.sampling_rate
-    if not 0 <= rate <= 1 or (rate and not prefix):
+    prefix, rate = config = log_config(entry)
+    if not 0 <= rate <= 1 or (rate and not prefix) or "\0" in prefix:
         raise InvalidInput(
             f"Model {entry.name!r} has a logging_config, which needs a filename_prefix, "
             "and a sampling_rate from 0 to 1."
@@ -122,7 +128,7 @@ def _logging(entry: Message, models: list[ModelConfig]) -> LogConfig:
     folder = Path(os.path.realpath(os.path.dirname(prefix)))
     if rate and any(folder.is_relative_to(os.path.realpath(m.base_path)) for m in models):
         raise InvalidInput(f"The filename_prefix {prefix!r} is inside the base path of a model.")
-    return LogConfig(prefix, rate)
+    return config
 
 
 def _batching(message: Message) -> Batching:

@@ -12,6 +12,7 @@ from app.settings import Settings
 from app.tfserving.warmup import WARMUP_FILE, replay_warmup
 from engine import EngineError, Model, Options, load
 from engine.backends.base import STREAMS_PER_GPU
+from engine.model.loading import NO_SIGNATURES
 from engine.model.placement import choose_gpus, find_gpus
 from engine.model.warmup import warm_up
 from engine.repository import Servable
@@ -46,6 +47,8 @@ class VersionLoader:
             succeeded = True
         finally:
             self._metrics.loaded(name, directory, succeeded, time.monotonic() - started)
+        for fault in model.disabled.values() if model.signatures else [NO_SIGNATURES]:
+            log.warning("Version %d of %r: %s", version, name, fault)
         joins = settings.batching and (parameters is not None or not settings.enable_batching)
         lanes = {}
         for key, signature in model.signatures.items():
@@ -92,4 +95,5 @@ class VersionLoader:
 
 def engine_options(settings: Settings) -> Options:
     same = {f.name: getattr(settings, f.name) for f in fields(Options) if hasattr(settings, f.name)}
-    return Options(**same, tags=tuple(filter(None, settings.saved_model_tags.split(","))))
+    tags = tuple(filter(None, settings.saved_model_tags.split(",")))
+    return Options(**same, tags=tags or Options.tags)

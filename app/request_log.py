@@ -1,21 +1,17 @@
 """Writes a sample of the answered requests to files that can serve as warm-up records."""
 
 import logging
-import os
 import queue
 import random
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from urllib.parse import quote
+from typing import NamedTuple
 
-from app import tfrecord
 from app.call import Call
+from app.log_files import LogFiles
 from app.protos import serving
-from app.tfserving.warmup import MAX_WARMUP_RECORDS
 from engine.model.signature import Tensors
 from engine.protos import Message
 from engine.tensor_proto import fill_proto
@@ -24,17 +20,16 @@ log = logging.getLogger(__name__)
 _MAX_WAITING = 256  # beyond this the disk is too slow, and records are dropped
 
 
-@dataclass(frozen=True)
-class LogConfig:
+class LogConfig(NamedTuple):
     filename_prefix: str
     sampling_rate: float
 
 
 class RequestLog:
-    def __init__(self) -> None:
+    def __init__(self, max_bytes: int) -> None:
         self.configs: dict[str, LogConfig] = {}
         self._waiting: queue.Queue[Callable[[], None]] = queue.Queue(_MAX_WAITING)
-        self._files: dict[str, tuple[Path, int]] = {}  # by stem: the open one, and its records
+        self._files = LogFiles(max_bytes)
         self._last_fault = ""
         threading.Thread(target=self._work, name="request-log", daemon=True).start()
 
@@ -93,11 +88,4 @@ class RequestLog:
             }
         )
         fill(record)
-        stem = f"{config.filename_prefix}-{quote(call.model, safe='')}"
-        path, records = self._files.get(stem, (Path(), MAX_WARMUP_RECORDS))
-        if records == MAX_WARMUP_RECORDS:
-            path, records = Path(f"{stem}-{time.time_ns()}-{os.getpid()}.tfrecord"), 0
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("ab") as file:
-            file.write(tfrecord.frame(record.SerializeToString()))
-        self._files[stem] = path, records + 1
+        self._files.append(config.filename_prefix, call.model, record.SerializeToString())

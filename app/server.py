@@ -7,7 +7,7 @@ from importlib import import_module
 from time import monotonic
 from typing import Protocol
 
-from app.model_sources import configure, follow_models, read_models
+from app.model_sources import configure, follow_models, log_misplaced_models, read_models
 from app.service import Service
 from app.settings import Settings
 from app.welcome import log_welcome
@@ -40,7 +40,6 @@ async def run(settings: Settings) -> int:
         names = configure(service, models)
         listeners = await _listeners(service)
         await _first_loads(service, names)
-        service.ready = True
         for listener in listeners:
             await listener.start()
     except EngineError as error:
@@ -54,11 +53,12 @@ async def run(settings: Settings) -> int:
     chores = [asyncio.create_task(_end_slow_transfers(listeners))]
     if service.keys:
         chores.append(asyncio.create_task(service.keys.follow()))
+    if settings.tls_cert_file or settings.ssl_config_file:
+        chores.append(asyncio.create_task(service.certificates.follow()))
     log_welcome(service)
     await stopping.wait()
 
     log.info("Shutting down")
-    service.ready = False
     service.draining = True
     following.cancel()
     await asyncio.gather(*(listener.announce_shutdown() for listener in listeners))
@@ -89,13 +89,15 @@ async def _end_slow_transfers(listeners: list[Listener]) -> None:
 
 
 async def _first_loads(service: Service, names: list[str]) -> None:
-    failures = await service.repository.first_loads(names, wait_for_files=True)
+    failures = await service.repository.start()
     if failures and len(failures) == len(names):
-        causes = " ".join(f"{name!r}: {cause}" for name, cause in failures.items())
+        causes = " ".join(f"{name!r}: {cause.error_message}" for name, cause in failures.items())
         raise LoadError(f"No model could be loaded. {causes}")
-    if failures:
-        log.error("Starting without %s, which failed to load", ", ".join(map(repr, failures)))
+    if missing := service.repository.missing():
+        effect = "" if service.ready else " Readiness fails meanwhile."
+        log.error("Starting without %s.%s", ", ".join(map(repr, missing)), effect)
     if not names:
         log.warning("There is no model to serve yet")
+    log_misplaced_models(service.settings)
     if absent := sorted(service.settings.models.keys() - set(names)):
         log.warning("The settings file has options for %s, which are not being served", absent)

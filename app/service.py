@@ -14,7 +14,8 @@ from app.loading import VersionLoader
 from app.metrics import Metrics
 from app.request_log import RequestLog
 from app.settings import Settings
-from engine.cpus import available_cpus
+from app.tls import Certificates
+from engine.cgroups import available_cpus
 from engine.model.signature import Tensors
 from engine.repository import Polling, Repository, Servable
 from engine.scheduling import Lane
@@ -28,9 +29,9 @@ _CODEC_THREADS = ThreadPoolExecutor(min(available_cpus() // 2, 2) or 1, "codec")
 class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.ready = False
         self.draining = False  # shutting down, so connections are not kept alive
         self.keys = Keys(settings) if settings.api_keys_file or settings.admin_keys_file else None
+        self.certificates = Certificates(settings)
         self.buffers = Buffers(settings.max_buffered_bytes)
         monitoring = settings.monitoring_config_file
         self.monitoring_path = read_metrics_path(monitoring) if monitoring else None
@@ -39,7 +40,7 @@ class Service:
             max_unknown_models=settings.max_unknown_model_labels,
             is_model=lambda name: name in self.repository,
         )
-        self.request_log = RequestLog()
+        self.request_log = RequestLog(settings.max_request_log_bytes)
         self.repository: Repository = Repository(
             VersionLoader(settings, self.metrics),
             Polling(
@@ -52,6 +53,11 @@ class Service:
             load_threads=settings.num_load_threads,
             labels_may_wait=settings.allow_version_labels_for_unavailable_models,
         )
+
+    @property
+    def ready(self) -> bool:
+        is_short = self.settings.ready_needs_all_models and self.repository.missing()
+        return not (self.draining or is_short) and self.repository.is_serving()
 
     def configure(self, models: ModelList) -> list[str]:
         """Replace the list of models, and return the new names."""

@@ -11,10 +11,11 @@ from app.service import Service
 from engine import EngineError, Signature
 from engine.dtypes import STRING
 from engine.model.loading import DEFAULT_SIGNATURE
-from engine.model.warmup import example_inputs
+from engine.model.warmup import example_inputs, rehearsal
 from engine.repository import Servable
 
 log = logging.getLogger(__name__)
+_MAX_TRIAL_SECONDS = 0.5  # the ports are open by now
 _MAX_PASTED_VALUES = 200
 
 
@@ -25,7 +26,8 @@ def log_welcome(service: Service) -> None:
         "gRPC on port": settings.port,
         "gRPC on": settings.grpc_socket_path,
     }
-    log.info("Ready: %s", ", ".join(f"{what} {where}" for what, where in places.items() if where))
+    listening = ", ".join(f"{what} {where}" for what, where in places.items() if where)
+    log.info("%s: %s", "Ready" if service.ready else "Listening, but not ready", listening)
     servables = [s for name in repository.names() for s in repository.available(name)[-1:]]
     if settings.rest_api_port and servables:
         host = "localhost" if settings.host in ("", "0.0.0.0", "::") else settings.host
@@ -54,7 +56,8 @@ def predict_command(url: str, signature: Signature) -> str:
         raise EngineError
     inputs = example_inputs(signature)
     if any(None in (spec.shape or ())[1:] or spec.shape is None for spec in specs):
-        signature.run(inputs)
+        with rehearsal(_MAX_TRIAL_SECONDS):
+            signature.run(inputs)
     body = {} if signature.name == DEFAULT_SIGNATURE else {"signature_name": signature.name}
     if sum(array.size for array in inputs.values()) <= _MAX_PASTED_VALUES:
         text = to_json(body | {"inputs": {a: tensor_json(t) for a, t in inputs.items()}}).decode()

@@ -11,6 +11,7 @@ import orjson
 
 from app.codecs.json_blocks import DTYPES, MAX_RANK, Block, regular_punctuation
 from app.codecs.json_numbers import read_numbers
+from app.codecs.json_objects import unique_members
 from engine.dtypes import Array
 
 LONG_BYTES = 128 << 10
@@ -51,9 +52,14 @@ def parse_long_lists(body: bytes) -> dict[str, Any] | None:
         position = end
     try:
         blocks = [_block(body, *span) for span in spans]
+
+        def restored(pairs: list[tuple[str, Any]]) -> Any:
+            members = unique_members(pairs)
+            return blocks[members["\0"]] if "\0" in members else members
+
         document = json.loads(
             b"".join([*rest, body[position:]]).decode("utf-8-sig"),
-            object_hook=lambda members: blocks[members["\0"]] if "\0" in members else members,
+            object_pairs_hook=restored,
         )
     except (TypeError, ValueError, RuntimeError):
         return None

@@ -15,6 +15,7 @@ from engine.dtypes import STRING, Array, DType
 from engine.errors import InvalidInput, Unimplemented
 
 max_depth = 64
+_MAX_SEARCHED = 1 << 19  # values that are made Python objects, to name the one at fault
 _FLOAT32 = np.dtype(np.float32)
 _LIST, _BOOLS, _INTEGERS, _NUMBERS = {list}, {bool}, {int}, {int, float}
 
@@ -48,13 +49,15 @@ def to_tensor(alias: str, value: Any, dtype: DType) -> Array:
 
 
 def _tensor(value: Any, dtype: DType) -> Array:
-    if type(value) is Block:
-        _check_depth(len(value.shape))
-        if dtype.kind not in "bOc" and (numbers := value.numbers(dtype.kind)) is not None:
-            return narrowed(numbers, dtype).reshape(value.shape)
-        value = value.as_list()
     if dtype.kind == "c":
         return _complex(value, dtype)
+    if type(value) is Block:
+        _check_depth(len(value.shape))
+        if dtype.kind not in "bO" and (numbers := value.numbers(dtype.kind)) is not None:
+            return narrowed(numbers, dtype).reshape(value.shape)
+        if math.prod(value.shape) > _MAX_SEARCHED:
+            raise InvalidInput("it holds numbers, of which some or all do not fit that")
+        value = value.as_list()
     if type(value) is list and value and type(value[0]) is Block:
         rows = [_tensor(row, dtype) for row in value]
         if len({row.shape for row in rows}) > 1:

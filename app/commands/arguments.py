@@ -3,6 +3,7 @@
 import argparse
 import logging
 import math
+import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -16,7 +17,7 @@ from app.settings import Settings, SettingsError
 from app.settings.declared import DECLARED
 from app.settings.values import parse_value
 from engine import EngineError, Options
-from engine.repository.storage import LocalStorage
+from engine.repository.storage import numbered
 
 _SETTINGS = ("saved_model_tags", "runtime", "device", "precision", "threads")
 
@@ -81,7 +82,7 @@ def _version_directory(text: str) -> Path:
             return path.parent
         if any((path / name).exists() for name in names):
             return path
-        versions = LocalStorage(str(path)).versions()
+        versions = numbered(os.listdir(path))
     except OSError as error:
         raise argparse.ArgumentTypeError(f"{text} cannot be read: {error.strerror}") from error
     if not versions:

@@ -9,12 +9,26 @@ from engine.dtypes import Array
 from engine.model.signature import Tensors
 
 Answer = Tensors | EngineError
+_CANCELLED, _SUBNORMAL = 1e-5, 1e-36
 
 
 @dataclass(frozen=True)
 class Tolerance:
     relative: float
-    absolute: float
+    absolute: float | None  # None: as much as rounding can explain in each output
+
+    def floor(self, wanted: Array) -> float:
+        """A sum of both signs may cancel, and keep the rounding of its terms.
+
+        Values of one sign over many magnitudes, such as probabilities, rank results. They get
+        no floor, unless some are zero: then they are such sums, cut off by a ReLU.
+        """
+        if self.absolute is not None:
+            return self.absolute
+        finite = wanted[np.isfinite(wanted)]
+        scale = min(float(np.abs(finite).max(initial=0)), 1)
+        may_cancel = finite.dtype.kind == "c" or finite.min(initial=1) <= 0
+        return max(_CANCELLED * scale if may_cancel else 0, _SUBNORMAL)
 
 
 @dataclass(frozen=True)
@@ -50,7 +64,9 @@ def _compare(ours: Array, theirs: Array, tolerance: Tolerance) -> Difference:
         wide = complex if theirs.dtype.kind == "c" else float
         got, want = ours.astype(wide), theirs.astype(wide)
         with np.errstate(all="ignore"):
-            wrong = ~np.isclose(got, want, tolerance.relative, tolerance.absolute, equal_nan=True)
+            wrong = ~np.isclose(
+                got, want, tolerance.relative, tolerance.floor(want), equal_nan=True
+            )
             gaps = np.nan_to_num(np.abs(got - want), nan=0.0, posinf=np.inf)
         values, largest = int((~np.isnan(want)).sum()), float(gaps.max(initial=0))
     else:

@@ -19,7 +19,7 @@ from app.tfserving.warmup import WARMUP_FILE, replay_warmup
 from app.welcome import predict_command
 from engine import EngineError, Options, Signature, TensorSpec, UnsupportedOps, dtypes, load
 from engine.model.breakdown import ops_by_backend
-from engine.model.loading import DEFAULT_SIGNATURE
+from engine.model.loading import DEFAULT_SIGNATURE, NO_SIGNATURES
 from engine.model.made_up import find_recipe
 from engine.model.warmup import example_inputs, warm_up
 from engine.protos import Message
@@ -53,11 +53,14 @@ def _report(directory: Path, options: Options) -> _Report:
         "runs": False,
         "error": None,
         "unsupported_ops": [],
+        "disabled_signatures": {},
         "warmup_records": 0,
         "signatures": {},
     }
     try:  # all that the server does before a version takes traffic
         model = load(directory, options)
+        if not model.signatures:
+            raise EngineError(NO_SIGNATURES)
         warm_up(model)
         if (directory / WARMUP_FILE).exists():
             report["warmup_records"] = replay_warmup(model, 1)
@@ -70,7 +73,8 @@ def _report(directory: Path, options: Options) -> _Report:
     name = directory.parent.name if directory.name.isdigit() else "NAME"
     url = f"http://localhost:{Settings.rest_api_port}/v1/models/{quote(name, safe='')}:predict"
     signatures = {key: _loaded(signature, url) for key, signature in model.signatures.items()}
-    return report | {"runs": True, "signatures": signatures}
+    disabled = {key: error.ops for key, error in model.disabled.items()}
+    return report | {"runs": True, "signatures": signatures, "disabled_signatures": disabled}
 
 
 def _declared(definition: Message) -> _Report:
@@ -138,6 +142,8 @@ def _print(report: _Report) -> None:
         say(table(tensors, "<<<<") if tensors else "  It has no inputs or outputs.")
         if report["runs"]:
             _print_how_it_runs(signature, report["runtime"])
+    for name, ops in report["disabled_signatures"].items():
+        say("", f"Signature {name} is disabled. It needs ops that we lack: {', '.join(ops)}.")
     if not report["runs"]:
         say("", "This model will NOT run.", textwrap.fill(report["error"], 100, **_WHOLE_WORDS))
     elif records := report["warmup_records"]:

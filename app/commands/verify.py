@@ -40,12 +40,17 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--signature", default="", help="Check this signature alone.")
     for flag, default, meaning in (
         ("rtol", 1e-4, "Floats may differ by atol + rtol * |TensorFlow's value|."),
-        ("atol", 1e-5, "See rtol."),
         ("seconds", 1.0, "How long to time each side, for each signature."),
     ):
         parser.add_argument(
             f"--{flag}", type=not_negative, default=default, help=f"{meaning} (default: {default})"
         )
+    parser.add_argument(
+        "--atol",
+        type=not_negative,
+        help="See rtol. (default: none for an output that is all positive; else 1e-5, or less in "
+        "proportion if its values are all below 1)",
+    )
     return exit_code(_verify, parser.parse_args(arguments))
 
 
@@ -149,7 +154,8 @@ def _conclude(results: dict[str, _Result], tolerance: Tolerance) -> bool:
             if len(notes) > _FAULTS_SHOWN:
                 say(f"  ... and {len(notes) - _FAULTS_SHOWN} more.")
     compared = sum(len(result.answered) for result in results.values())
-    within = f"rtol={tolerance.relative:g} and atol={tolerance.absolute:g}"
+    within = f"rtol={tolerance.relative:g}"
+    within += "" if tolerance.absolute is None else f" and atol={tolerance.absolute:g}"
     if compared:
         say("", "Times are medians for the first request, called in this process with no server.")
     if faults := sum(len(result.faults) for result in results.values()):

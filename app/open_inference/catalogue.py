@@ -56,14 +56,14 @@ def _tensors(specs: Mapping[str, TensorSpec]) -> list[dict[str, Any]]:
     ]
 
 
-def index(repository: Repository, only_ready: bool) -> list[dict[str, str]]:
+def index(repository: Repository, only_ready: bool, is_admin: bool) -> list[dict[str, str]]:
     entries = []
     for name in repository.names():
         statuses = repository.statuses(name)
         if not statuses:
             entries.append({"name": name, "state": "UNAVAILABLE", "reason": "no version found"})
         for version, status in statuses.items():
-            reason = status.error_message or ("unloaded" if status.state is State.END else "")
+            reason = status.message(is_admin) or ("unloaded" if status.state is State.END else "")
             state = _STATES[status.state]
             entries.append(
                 {"name": name, "version": str(version), "state": state, "reason": reason}

@@ -17,7 +17,7 @@ from app.open_inference.infer import choose_lane, refuse_unsupported
 from app.rest.routes import JSON, Reply, Route
 from app.service import Service, off_loop_if_large, size_of
 from engine import InvalidInput, Signature
-from engine.dtypes import STRING
+from engine.dtypes import STRING, is_float
 from engine.model.signature import Tensors
 
 _PATH = re.compile(rb"/v2/models/(.+?)(?:/versions/([^/]+))?/infer")
@@ -48,7 +48,10 @@ async def _infer(
     if is_raw:
         document = {"parameters": {"binary_data_output": True}}
     else:
-        document = _present(await off_loop_if_large(length, parse_tensor_body, body[:length]))
+        text = body[:length]
+        document = _present(
+            await off_loop_if_large(length, parse_tensor_body, text, call.json_bytes)
+        )
     parameters = member(document, "parameters", dict, {})
     lane = choose_lane(service, call, route.model, route.version, parameters)
     wanted = _wanted(document, parameters, lane.signature)
@@ -143,6 +146,11 @@ def _reply(call: Call, wanted: _Wanted, outputs: Tensors) -> Reply:
         if wanted.binary[name]:
             blobs.append(tensors.to_binary(array))
             entry["parameters"] = {"binary_data_size": len(blobs[-1])}
+        elif is_float(array.dtype) and not np.isfinite(array).all():
+            raise InvalidInput(
+                f"Output {name!r} holds NaN or an infinity, which JSON cannot. Ask for it in "
+                'binary, with the parameter "binary_data_output": true, or use gRPC.'
+            )
         else:
             entry["data"] = tensor_json(array.ravel())
         entries.append(entry)

@@ -121,8 +121,8 @@ async def _model_metadata(service: Service, _: Call, request: Message) -> Messag
     return catalogue.model_metadata(service.repository, request.name, version)
 
 
-async def _index(service: Service, _: Call, request: Message) -> Message:
-    return {"models": catalogue.index(service.repository, request.ready)}
+async def _index(service: Service, call: Call, request: Message) -> Message:
+    return {"models": catalogue.index(service.repository, request.ready, call.is_admin)}
 
 
 SERVICES = {

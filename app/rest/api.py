@@ -23,6 +23,7 @@ from app.rest.openapi import (
 from app.service import Service
 from engine.errors import Unimplemented
 
+_MAX_OPTIONS_BYTES = 1 << 20
 _SignatureName = Annotated[str, Query(description="Empty: the default signature.")]
 
 
@@ -105,8 +106,9 @@ def _open_inference(service: Service) -> APIRouter:
     @router.post("/repository/index", responses=index, openapi_extra=INDEX_REQUEST)
     async def repository_index(request: Request) -> Any:
         """Every model and version that the server has seen."""
-        options = parse_body(await request.body() or b"{}")
-        return catalogue.index(repository, member(options, "ready", bool, False))
+        options = parse_body(await request.body() or b"{}", _MAX_OPTIONS_BYTES)
+        only_ready = member(options, "ready", bool, False)
+        return catalogue.index(repository, only_ready, request.state.is_admin)
 
     @router.post("/repository/models/{rest:path}", include_in_schema=False)
     async def load_or_unload() -> None:

@@ -11,6 +11,8 @@ from engine.errors import InvalidInput
 
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 _HIGH_RATIO = 64
+# So that a few compressed bytes cannot claim all of max_json_bytes.
+_MAX_GROWTH, _LEAST_JSON_BYTES = 256, 128 << 20
 _FEED_BYTES = 16 << 10  # zlib copies the rest of its input at the end of each member
 
 
@@ -36,6 +38,7 @@ async def read_body(exchange: Exchange, service: Service, call: Call) -> bytes:
         await exchange.wait_for_more()
     body = b"".join(chunks)
     chunks.clear()
+    call.json_bytes = min(settings.max_json_bytes, max(size * _MAX_GROWTH, _LEAST_JSON_BYTES))
     if (encoding := headers.get(b"content-encoding")) and body:
         encoding = encoding.lower()
         if b"gzip" in encoding or b"deflate" in encoding:

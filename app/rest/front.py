@@ -40,7 +40,7 @@ class Front:
     def _route(self, method: str, path: bytes) -> Route | None:
         if path.decode() == self._service.monitoring_path:
             return None
-        if method in ("GET", "HEAD") and path in _PROBES:
+        if method == "GET" and path in _PROBES:
             return _PROBES[path]
         if _is_v1(path):
             return tf_serving.route(method, path)
@@ -50,9 +50,10 @@ class Front:
         service, path, given = self._service, exchange.path, exchange.headers
         call, route = Call("rest"), None
         code, message = "OK", ""
+        method = "GET" if exchange.method == "HEAD" else exchange.method  # its body is dropped
         try:
             find = self._cached_route if len(path) < _MAX_CACHED_PATH else self._route
-            if route := find(exchange.method, path):
+            if route := find(method, path):
                 call.api, call.model = route.api, route.model
             if self._keys and not (route and route.is_open):
                 sent = given.get(b"authorization", b""), given.get(b"x-api-key", b"")
@@ -63,7 +64,7 @@ class Front:
             if route:
                 status, headers, body = await route.handler(service, call, route, given, body)
             else:
-                status, headers, body = await self._pass_on(exchange, body)
+                status, headers, body = await self._pass_on(exchange, method, call, body)
         except asyncio.CancelledError:
             code, status, headers, body = "CANCELLED", 499, JSON, b'{"error":"Cancelled."}'
         except Exception as error:
@@ -83,14 +84,15 @@ class Front:
                 log_request(call, identity, f"{exchange.method} {path.decode()}", code, message)
         return status, headers, body
 
-    async def _pass_on(self, exchange: Exchange, body: bytes) -> Reply:
+    async def _pass_on(self, exchange: Exchange, method: str, call: Call, body: bytes) -> Reply:
         """FastAPI's answer. Its errors are raised, and so are answered like all others."""
         if self._fastapi is None:
             module = await asyncio.to_thread(import_module, "app.rest.api")
             self._fastapi = self._fastapi or module.make_app(self._service)
         scope = {
             "type": "http",
-            "method": exchange.method,
+            "method": method,
+            "state": {"is_admin": call.is_admin},
             "path": unquote(exchange.path.decode()),
             "query_string": exchange.query,
             "headers": list(exchange.headers.items()),
@@ -131,7 +133,8 @@ async def _alive(*_: object) -> Reply:
 
 
 async def _ready(service: Service, *_: object) -> Reply:
-    return 200 if service.ready else 503, JSON, to_json({"ready": service.ready})
+    is_ready = service.ready
+    return 200 if is_ready else 503, JSON, to_json({"ready": is_ready})
 
 
 _PROBES = {

@@ -9,10 +9,12 @@ from typing import Any
 import uvicorn
 
 from app.codecs import json_tensors
+from app.open_files import connections_per_port
 from app.rest.connection import HttpProtocol
 from app.rest.front import Front
+from app.rest.room import Room
 from app.service import Service
-from app.tls import tls_context
+from app.tls import Certificates
 from engine.errors import Unavailable
 
 _BACKLOG = 2048
@@ -28,8 +30,9 @@ class Server:
         settings = service.settings
         json_tensors.max_depth = settings.max_json_depth
         self._socket = _bound_socket(settings.host, settings.rest_api_port)
+        room = Room(connections_per_port(settings.max_connections))
         answer: Any = Front(service).answer
-        protocol: Any = partial(HttpProtocol, service, answer)
+        protocol: Any = partial(HttpProtocol, service, answer, room)
         config = uvicorn.Config(
             answer,
             http=protocol,
@@ -43,7 +46,9 @@ class Server:
             backlog=_BACKLOG,
         )
         config.load()
-        config.ssl = tls_context(settings) if settings.tls_cert_file else None
+        if context := service.certificates.rest:
+            context.sni_callback = partial(_use_newest, service.certificates)
+        config.ssl = context
         self._protocol, self._uvicorn = protocol, _Uvicorn(config)
 
     async def start(self) -> None:
@@ -82,6 +87,10 @@ class Server:
         protocol = partial(self._protocol, server_state=state)
         take = partial(asyncio.get_running_loop().connect_accepted_socket, protocol, ssl=config.ssl)
         await asyncio.gather(*map(take, waiting), return_exceptions=True)
+
+
+def _use_newest(certificates: Certificates, connection: Any, *_: object) -> None:
+    connection.context = certificates.rest
 
 
 def _bound_socket(host: str, port: int) -> socket.socket:

@@ -11,12 +11,13 @@ from google.protobuf.message import DecodeError
 from app.access_log import log_request
 from app.buffers import SMALL_BYTES
 from app.call import Call
-from app.errors import describe
+from app.errors import PermissionDenied, describe
 from app.logs import request_id
 from app.rpc.arrivals import Arrivals
+from app.rpc.peers import is_local
 from app.rpc.transport import Handler, Metadata, Rpc
 from app.service import Service, off_loop_if_large
-from engine.errors import DeadlineExceeded, InvalidInput, ResourceExhausted
+from engine.errors import InvalidInput, ResourceExhausted
 from engine.protos import POOL, Message, message_class
 
 CORE_SIZE_LIMIT = "grpc.max_receive_message_length"
@@ -51,9 +52,9 @@ def _handler(service: Service, arrivals: Arrivals, declared: Any, method: Method
     parse = method.parse or message_class(declared.input_type.full_name).FromString
     response_class = message_class(declared.output_type.full_name)
     handler, api, finish = method.handler, method.api, service.metrics.finish
-    keys, reading = None if method.is_open else service.keys, arrivals.reading
+    keys = None if method.is_open else service.keys
+    is_local_only = method.is_admin and not (keys or service.settings.allow_remote_reload)
     is_logged = service.settings.log_requests and not method.is_open
-    limit = f"max_transfer_seconds ({service.settings.max_transfer_seconds:g})"
     is_overridden = CORE_SIZE_LIMIT in service.settings.grpc_channel_arguments
     largest = math.inf if is_overridden else service.settings.max_request_bytes
 
@@ -66,14 +67,14 @@ def _handler(service: Service, arrivals: Arrivals, declared: Any, method: Method
             if keys:
                 sent = [given.get(name, "").encode() for name in ("authorization", "x-api-key")]
                 call.is_admin = keys.check(*sent, admin=method.is_admin)
+            elif is_local_only and not is_local(rpc.peer, given):
+                raise PermissionDenied(
+                    "Without a key, this call is taken only from the server's own host, and not "
+                    "through a proxy. Set admin_keys_file, or allow_remote_reload."
+                )
             if arrivals.gate:
                 await arrivals.wait_at_gate()
-            reading[rpc.task] = call.started
-            try:
-                data = await rpc.receive()
-            finally:
-                if reading.pop(rpc.task, None) is None:
-                    raise DeadlineExceeded(f"The request did not arrive within {limit}.")
+            data = await arrivals.receive(rpc, call.started)
             if data is None:
                 raise InvalidInput("The call ended without a message.")
             if len(data) > largest:

@@ -2,13 +2,12 @@
 
 import math
 import re
-from pathlib import Path
 from typing import Any
 
 import grpc
 
 from app.addresses import host_and_port
-from app.config_files import read_ssl_config
+from app.open_files import connections_per_port
 from app.open_inference import rpc as open_inference
 from app.rpc.arrivals import Arrivals
 from app.rpc.methods import CORE_SIZE_LIMIT, method_handlers
@@ -17,7 +16,7 @@ from app.rpc.transport import Rpc, Transport
 from app.service import Service
 from app.settings import Settings
 from app.tfserving import rpc as tf_serving
-from app.tls import tls_context
+from app.tls import Certificates, Pem
 from engine.errors import Unavailable
 
 _SERVICES = tf_serving.SERVICES | open_inference.SERVICES
@@ -28,8 +27,8 @@ _LEAST_READ_BYTES = 16 << 20
 class Server:
     def __init__(self, service: Service) -> None:
         settings = self._settings = service.settings
-        self._credentials = _credentials(settings)
-        self._arrivals, self._standard = Arrivals(), StandardServices(_SERVICES)
+        self._credentials = _credentials(settings, service.certificates)
+        self._arrivals, self._standard = Arrivals(service), StandardServices(service, _SERVICES)
         handlers = method_handlers(service, self._arrivals, _SERVICES) | self._standard.handlers
         self._transport = Transport(
             lambda rpc: handlers.get(rpc.method, _unknown_method)(rpc), _options(settings)
@@ -49,10 +48,10 @@ class Server:
             raise Unavailable(f"Cannot listen for gRPC on {address}. Change {setting}{keys}.")
 
     def end_slow_transfers(self, now: float) -> None:
-        self._arrivals.end_slow_ones(now - self._settings.max_transfer_seconds)
+        self._arrivals.end_slow_ones(now)
 
     async def announce_shutdown(self) -> None:
-        self._standard.stopping.set()
+        """The health service says it."""
 
     async def stop(self, grace_seconds: float) -> None:
         await self._arrivals.lull()
@@ -68,6 +67,10 @@ def _options(settings: Settings) -> list[tuple[str, Any]]:
     read_bytes = max(2 * settings.max_request_bytes, _LEAST_READ_BYTES)
     options: dict[str, Any] = {
         CORE_SIZE_LIMIT: min(read_bytes, 2**31 - 1),
+        "grpc.max_allowed_incoming_connections": connections_per_port(settings.max_connections),
+        "grpc.server_handshake_timeout_ms": math.ceil(
+            min(settings.max_transfer_seconds, 120) * 1e3
+        ),
         "grpc.so_reuseport": 0,  # or a second server would silently share the port
         # Past these, gRPC itself ends a burst's calls as CANCELLED, which clients do not retry.
         "grpc.server.max_pending_requests": _MAX_PENDING_CALLS,
@@ -82,18 +85,19 @@ def _options(settings: Settings) -> list[tuple[str, Any]]:
     return list(options.items())
 
 
-def _credentials(settings: Settings) -> Any:
+def _credentials(settings: Settings, certificates: Certificates) -> Any:
     if settings.use_alts_credentials:
         return grpc.alts_server_credentials()
-    if settings.ssl_config_file:
-        ssl = read_ssl_config(settings.ssl_config_file)
-        key, chain, roots = (
-            text.encode() for text in (ssl.server_key, ssl.server_cert, ssl.custom_ca)
-        )
-        return grpc.ssl_server_credentials([(key, chain)], roots or None, ssl.client_verify)
-    if settings.tls_cert_file:
-        tls_context(settings)  # says what is wrong with the files, which gRPC does not
-        files = settings.tls_key_file, settings.tls_cert_file, settings.tls_client_ca_file
-        key, chain, roots = (Path(file).read_bytes() if file else b"" for file in files)
-        return grpc.ssl_server_credentials([(key, chain)], roots or None, bool(roots))
-    return None
+    if (used := certificates.grpc) is None:
+        return None
+
+    def configuration(pem: Pem) -> Any:
+        return grpc.ssl_server_certificate_configuration([pem[:2]], pem.roots or None)
+
+    def newer() -> Any:
+        """Called at each handshake. The core keeps what it has if this is None, or no good."""
+        nonlocal used
+        previous, used = used, certificates.grpc
+        return configuration(used) if used and used != previous else None
+
+    return grpc.dynamic_ssl_server_credentials(configuration(used), newer, used.verifies_clients)

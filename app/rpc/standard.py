@@ -8,17 +8,18 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from app.rpc.transport import Handler, Rpc
+from app.service import Service
 from engine.protos import POOL, add_file
 
 _HEALTH, _REFLECTION = "grpc.health.v1.Health", "grpc.reflection.v1alpha.ServerReflection"
+_WATCH_SECONDS = 0.1
 
 
 class StandardServices:
-    def __init__(self, names: Iterable[str]) -> None:
-        self._names = list(names)
+    def __init__(self, service: Service, names: Iterable[str]) -> None:
+        self._service, self._names = service, list(names)
         # TensorFlow Serving's health service knows the short names.
         self._healthy = {"", *self._names, *(name.rpartition(".")[2] for name in self._names)}
-        self.stopping = asyncio.Event()
         self.handlers: dict[bytes, Handler] = {
             f"/{_HEALTH}/Check".encode(): _refusing_garbage(self._check),
             f"/{_HEALTH}/Watch".encode(): _refusing_garbage(self._watch),
@@ -33,7 +34,7 @@ class StandardServices:
     def _health(self, known: bool = True) -> bytes:
         from grpc_health.v1.health_pb2 import HealthCheckResponse
 
-        status = "NOT_SERVING" if self.stopping.is_set() else "SERVING"
+        status = "SERVING" if self._service.ready else "NOT_SERVING"
         return HealthCheckResponse(
             status=status if known else "SERVICE_UNKNOWN"
         ).SerializeToString()
@@ -47,8 +48,11 @@ class StandardServices:
     async def _watch(self, rpc: Rpc) -> None:
         """Ends with the news of a shutdown, which an open stream would hold up."""
         known = await self._is_known(rpc)
-        await rpc.send(self._health(known))
-        await self.stopping.wait()
+        told = b""
+        while not self._service.draining:
+            if (status := self._health(known)) != told:
+                await rpc.send(told := status)
+            await asyncio.sleep(_WATCH_SECONDS)
         rpc.finish(self._health(known))
 
     @cached_property

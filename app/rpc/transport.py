@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
 from typing import Any
+from urllib.parse import unquote
 
 import grpc
 from grpc._cython import cygrpc
@@ -18,7 +19,7 @@ Metadata = Sequence[tuple[str, str]]
 Handler = Callable[["Rpc"], Coroutine[Any, Any, None]]
 
 _OFFERS = 64  # calls that the core may hand over between two turns of the loop
-_EVENTS_PER_TURN = 256
+_TURN_SECONDS = 0.005  # taking an event copies its message, which may be large
 _WATCH_AFTER_SECONDS = 0.01  # a call that ends sooner is spared the event that tells of its end
 _NO_EVENT = cygrpc.CompletionType.queue_timeout
 _CODES = {code.name: code.value[0] for code in grpc.StatusCode}
@@ -36,6 +37,11 @@ class Rpc:
         self.seconds_left: float = details.deadline - time.time()
         self.metadata: Metadata = event.invocation_metadata
         self._call, self._started, self._watched = event.call, False, False
+
+    @property
+    def peer(self) -> str:
+        """Such as `ipv4:127.0.0.1:40000`, `ipv6:[::1]:40000` or `unix:`."""
+        return unquote(self._call.peer().decode())
 
     async def receive(self) -> bytes | None:
         """None once the client has no more to send, or has gone."""
@@ -124,15 +130,16 @@ class Transport:
 
     def _drain(self, event: Any = None) -> None:
         poll = self._queue.poll
+        end = time.monotonic() + _TURN_SECONDS
         event = event or poll(0)
         if event.completion_type == _NO_EVENT:
             self._drained.release()
             return
         try:
-            for remaining in reversed(range(_EVENTS_PER_TURN)):
+            while True:
                 if event.tag:
                     event.tag(event)
-                if not remaining or (event := poll(0)).completion_type == _NO_EVENT:
+                if time.monotonic() > end or (event := poll(0)).completion_type == _NO_EVENT:
                     return
         finally:
             self._loop.call_soon(self._drain)

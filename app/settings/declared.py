@@ -35,12 +35,16 @@ class Settings:
         "", "Where versions from object storage are kept while loaded. Empty: a temporary folder."
     )
     max_num_load_retries: int = setting(
-        5, "Further tries after a failed read or lack of memory. Corrupt files wait for a change."
+        5,
+        "Further tries after a failed read or lack of memory. Corrupt files wait for a change.",
+        clamps=True,
     )
     load_retry_interval_micros: int = setting(
         60_000_000, "The wait between those tries.", least=-math.inf
     )
-    num_load_threads: int = setting(0, "Versions that may load at once. 0: one for each model.")
+    num_load_threads: int = setting(
+        0, "Versions that may load at once. 0: one for each model.", clamps=True
+    )
     allow_version_labels_for_unavailable_models: bool = setting(
         False, "Let a new label point at a version that is not loaded yet."
     )
@@ -72,14 +76,14 @@ class Settings:
         pattern="tf32|float32|float16",
     )
     per_process_gpu_memory_fraction: float = setting(
-        0.0, "The share of each GPU's memory that may be taken. 0: all.", most=1
+        0.0, "The share of each GPU's memory that may be taken. 0: all.", most=1, clamps=True
     )
     threads: int = setting(0, "CPU threads that one call may use. 0: automatic.", per_model=True)
     enable_model_warmup: bool = setting(
         True, "Replay a version's warm-up records before it serves.", per_model=True
     )
     num_request_iterations_for_warmup: int = setting(
-        0, "Runs of each warm-up record. 0 means 1.", per_model=True
+        0, "Runs of each warm-up record. 0 means 1.", per_model=True, clamps=True
     )
     enable_signature_method_name_check: bool = setting(
         False, "Require a signature's `method_name` to fit the call."
@@ -103,7 +107,9 @@ class Settings:
     # Ports
     host: str = setting("", "The address to listen on. Empty: all interfaces.")
     port: int = setting(8500, "The gRPC port. 0: off.", most=65535)
-    rest_api_port: int = setting(8501, "The REST port. 0: off.", most=65535)
+    rest_api_port: int = setting(
+        8501, "The REST port. 0: off, which is the default where only gRPC is secured.", most=65535
+    )
     grpc_socket_path: str = setting("", "A Unix socket on which to serve gRPC too.")
     grpc_channel_arguments: str = setting(
         "", "Options of the gRPC server, as `key=value,...`.", pattern="([^=,]+=[^,]*(,|$))*"
@@ -158,6 +164,11 @@ class Settings:
     )
     max_transfer_seconds: float = setting(
         60.0, "How long a client may take to send a request, or to read a REST reply.", least=0.1
+    )
+    max_json_bytes: int = setting(
+        512 << 20,
+        "The memory that a body's JSON may take once parsed, apart from long lists of numbers.",
+        least=1,
     )
     max_json_depth: int = setting(
         64, "How deeply a JSON tensor's lists may nest.", least=1, most=64

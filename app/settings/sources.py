@@ -2,7 +2,9 @@
 
 import argparse
 import logging
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +13,23 @@ from app.settings.values import SettingsError, parse_value
 
 log = logging.getLogger(__name__)
 ENVIRONMENT_PREFIX = "SAVEDSERVE_"
+_OUR_VARIABLE = re.compile("SAVED_?SERVER?[_-]*(.+)", re.IGNORECASE)
+# What Kubernetes sets for each Service whose name starts like ours.
+_SERVICE_LINK = re.compile(r"_SERVICE_(HOST|PORT)|_PORT_\d+_")
+_NEAR = 0.78  # of difflib's ratio
+_THREAD_ADVICE = (
+    " --threads sets the threads of one call, and the process's CPU limit or affinity sets how "
+    "many calls run at once."
+)
 
 
 def read_settings(arguments: Sequence[str], environment: Mapping[str, str]) -> Settings:
     given = _from_environment(environment) | _from_flags(arguments)
     stored = _from_file(given["settings_file"]) if given.get("settings_file") else {}
     settings = Settings(**(stored | given))
+    secures_grpc = settings.ssl_config_file or settings.use_alts_credentials
+    if secures_grpc and not settings.tls_cert_file and "rest_api_port" not in stored | given:
+        settings = replace(settings, rest_api_port=0)  # it would be a way in without TLS
     _check_together(settings)
     return settings
 
@@ -25,11 +38,16 @@ def _from_flags(arguments: Sequence[str]) -> dict[str, Any]:
     parsed, unknown = _parser().parse_known_args(arguments)
     flags = vars(parsed)
     for argument in unknown:
-        name = argument.lstrip("-").partition("=")[0]
-        advice = _suggestion(name, [*DECLARED, *IGNORED_FLAGS, *REDUNDANT_FLAGS], "--")
-        log.warning("Ignoring the unknown argument %r.%s", argument.partition("=")[0], advice)
-    if ignored := [f"--{name}" for name in flags if name in IGNORED_FLAGS]:
-        log.warning("These flags tune TensorFlow, and have no effect here: %s", " ".join(ignored))
+        given = argument.partition("=")[0]
+        is_flag = given != argument or given.startswith("-")
+        if is_flag and (meant := _near_miss(given.lstrip("-"))):
+            raise SettingsError(f"There is no flag {given!r}. Did you mean --{meant}?")
+        advice = _suggestion(given.lstrip("-"), [*IGNORED_FLAGS, *REDUNDANT_FLAGS], "--")
+        log.warning("Ignoring the unknown argument %r.%s", given, advice)
+    if ignored := [name for name in flags if name in IGNORED_FLAGS]:
+        names = " ".join(f"--{name}" for name in ignored)
+        advice = _THREAD_ADVICE if any(name.endswith("_parallelism") for name in ignored) else ""
+        log.warning("These flags tune TensorFlow, and have no effect here: %s.%s", names, advice)
     return {n: parse_value(DECLARED[n], flags[n], f"--{n}") for n in flags if n in DECLARED}
 
 
@@ -65,6 +83,12 @@ def _from_environment(environment: Mapping[str, str]) -> dict[str, Any]:
         # Beside a Service named savedserve, Kubernetes sets SAVEDSERVE_PORT to tcp://ITS_ADDRESS.
         if text and not text.startswith("tcp://"):
             values[name] = parse_value(declared, text, variable)
+    for variable, text in environment.items():
+        is_link = text.startswith("tcp://") or _SERVICE_LINK.search(variable)
+        if text and not is_link and (ours := _OUR_VARIABLE.fullmatch(variable)):
+            meant = ENVIRONMENT_PREFIX + _near_miss(ours[1]).upper()
+            if meant not in (variable, ENVIRONMENT_PREFIX):
+                raise SettingsError(f"There is no variable {variable}. Did you mean {meant}?")
     return values
 
 
@@ -102,6 +126,18 @@ def _line_of(text: str, model: str | None, name: str) -> int:
     start = next((i for i, line in enumerate(lines) if model and f".{model}" in line), 0)
     keys = [line.partition("=")[0].rpartition(".")[2].strip(" \t\"'") for line in lines]
     return 1 + next((i for i in range(start, len(keys)) if keys[i] == name), start)
+
+
+def _near_miss(given: str) -> str:
+    """The setting that was likely meant. Going on without it could leave the server open."""
+    from difflib import get_close_matches
+
+    name = given.lower().replace("-", "_")
+    known = [*DECLARED, *IGNORED_FLAGS, *REDUNDANT_FLAGS]
+    close = get_close_matches(name, known, 1, _NEAR)
+    close += [each for each in DECLARED if sorted(each) == sorted(name)]
+    longer = [each for each in DECLARED if "_" in name and each.startswith(name)]
+    return next((each for each in (*close, *longer)[:1] if each in DECLARED), "")
 
 
 def _suggestion(name: str, known: Iterable[str], prefix: str = "") -> str:

@@ -20,11 +20,15 @@ def setting(
     per_model: bool = False,
     least: float = 0,
     most: float = math.inf,
+    clamps: bool = False,
     pattern: str = "",
 ) -> T:
-    """`least` and `most` bound a number, and text must match the regular expression `pattern`."""
-    rules = {"per_model": per_model, "least": least, "most": most, "pattern": pattern}
-    return field(default=default, metadata={"help": help, **rules})
+    """`least` and `most` bound a number, and text must match the regular expression `pattern`.
+
+    With `clamps`, a number past a bound counts as that bound, because TensorFlow Serving takes it.
+    """
+    rules = {"least": least, "most": most, "clamps": clamps, "pattern": pattern}
+    return field(default=default, metadata={"help": help, "per_model": per_model, **rules})
 
 
 def parse_value(declared: Field[Any], given: object, source: str) -> Any:
@@ -46,6 +50,8 @@ def parse_value(declared: Field[Any], given: object, source: str) -> Any:
         )
         try:
             number = kind(text)
+            if rules["clamps"]:
+                number = kind(min(max(number, rules["least"]), rules["most"]))
             if math.isfinite(number) and rules["least"] <= number <= rules["most"]:
                 return number
         except (ValueError, OverflowError):

@@ -33,7 +33,7 @@ def chosen_version(spec: Message) -> tuple[int | None, str | None]:
 
 
 def status(
-    repository: Repository, name: str, version: int | None, label: str | None
+    repository: Repository, name: str, version: int | None, label: str | None, is_admin: bool
 ) -> dict[str, Any]:
     """The fields of a GetModelStatusResponse, as its JSON spells them."""
     if name and name not in repository:
@@ -47,7 +47,7 @@ def status(
             {
                 "version": str(number),
                 "state": each.state.name,
-                "status": {"error_code": each.error_code, "error_message": each.error_message},
+                "status": {"error_code": each.error_code, "error_message": each.message(is_admin)},
             }
             for number, each in statuses.items()
         ]

@@ -1,7 +1,7 @@
 """Predict's messages."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from typing import Any
 
@@ -113,7 +113,9 @@ def _large_tensor(tensor: Message, data: memoryview) -> Array:
     return array
 
 
-def encode_response(spec: tuple[str, int, str], outputs: Tensors, as_content: bool) -> bytes:
+def encode_response(
+    spec: tuple[str, int, str], outputs: Tensors, as_content: bool, quantised: Mapping[str, int]
+) -> bytes:
     """Messages that follow each other are read as one, so floats are copied only once."""
     parts: list[Any] = [_spec_field(*spec)]
     for alias, array in outputs.items():
@@ -124,6 +126,8 @@ def encode_response(spec: tuple[str, int, str], outputs: Tensors, as_content: bo
         else:
             response = _PredictResponse()
             fill_proto(response.outputs[alias], array, as_content)
+            if alias in quantised:
+                response.outputs[alias].dtype = quantised[alias]
             parts.append(response.SerializeToString())
     return b"".join(parts)
 

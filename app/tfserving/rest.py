@@ -40,7 +40,7 @@ def route(method: str, path: bytes) -> Route:
 
 def _decode(service: Service, call: Call, route: Route, body: bytes) -> tuple[Lane, Tensors, bool]:
     """In one step, on any thread: the parsed document is several times the tensors' size."""
-    document = parse_tensor_body(body)
+    document = parse_tensor_body(body, call.json_bytes)
     servable = service.resolve(call, route.model, route.version, route.label)
     lane = service.lane(call, servable, member(document, "signature_name", str, ""))
     calls.check_method_name(service, lane.signature, PREDICT)
@@ -60,7 +60,7 @@ async def _predict(service: Service, call: Call, route: Route, _: _Headers, body
 
 async def _examples(service: Service, call: Call, route: Route, _: _Headers, body: bytes) -> Reply:
     task = TASKS[call.api]
-    document = await off_loop_if_large(len(body), parse_body, body)
+    document = await off_loop_if_large(len(body), parse_body, body, call.json_bytes)
     servable = service.resolve(call, route.model, route.version, route.label)
     request = await off_loop_if_large(len(body), examples_json.decode, document, task)
     del document
@@ -69,8 +69,9 @@ async def _examples(service: Service, call: Call, route: Route, _: _Headers, bod
     return 200, JSON, await off_loop_if_large(len(body), examples_json.encode, response.result)
 
 
-async def _status(service: Service, _call: Call, route: Route, *_: object) -> Reply:
-    fields = model_info.status(service.repository, route.model, route.version, route.label)
+async def _status(service: Service, call: Call, route: Route, *_: object) -> Reply:
+    chosen = route.model, route.version, route.label
+    fields = model_info.status(service.repository, *chosen, call.is_admin)
     return 200, JSON, to_json(fields)
 
 

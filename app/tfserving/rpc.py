@@ -4,8 +4,8 @@ from typing import Any
 
 from app.buffers import SMALL_BYTES
 from app.call import Call
-from app.config_files import model_list
-from app.errors import LoadFailed
+from app.config_files import log_config, model_list
+from app.errors import LoadFailed, PermissionDenied
 from app.protos import serving
 from app.rpc.methods import Method
 from app.service import Service, off_loop_if_large, size_of
@@ -37,6 +37,7 @@ async def _predict(service: Service, call: Call, parsed: Any) -> bytes:
         (servable.name, servable.version, call.signature),
         outputs,
         service.settings.enable_serialization_as_tensor_content,
+        lane.signature.quantised,
     )
 
 
@@ -73,24 +74,38 @@ async def _metadata(service: Service, call: Call, request: Message) -> Message:
     return response
 
 
-async def _status(service: Service, _: Call, request: Message) -> Message:
+async def _status(service: Service, call: Call, request: Message) -> Message:
     spec = request.model_spec
-    fields = model_info.status(service.repository, spec.name, *model_info.chosen_version(spec))
+    chosen = spec.name, *model_info.chosen_version(spec)
+    fields = model_info.status(service.repository, *chosen, call.is_admin)
     for entry in fields["model_version_status"]:
         entry["version"] = int(entry["version"])
     return fields
 
 
-async def _reload(service: Service, _: Call, request: Message) -> Message:
+async def _reload(service: Service, call: Call, request: Message) -> Message:
     total = service.metrics.tf_serving.counter_total
     before = [(name, total(name)) for name in request.metric_names]
+    if not call.is_admin:
+        _refuse_new_logging(service, request.config)
     added = service.configure(model_list(request.config))
-    if failures := await service.repository.first_loads(added, wait_for_files=False):
-        raise LoadFailed(
-            " ".join(f"{name!r} did not load: {why}" for name, why in failures.items())
+    if failures := await service.repository.first_loads(added):
+        causes = (
+            f"{n!r} did not load: {why.message(call.is_admin)}" for n, why in failures.items()
         )
+        raise LoadFailed(" ".join(causes))
     increases = [{"name": n, "int64_value_increase": total(n) - old} for n, old in before]
     return {"status": {}, "metric": increases}
+
+
+def _refuse_new_logging(service: Service, config: Message) -> None:
+    """It would write other callers' requests to a folder of this caller's choice."""
+    for entry in config.model_config_list.config:
+        current = service.request_log.configs.get(entry.name)
+        if entry.HasField("logging_config") and log_config(entry) != current:
+            raise PermissionDenied(
+                "A reload that sets logging_config needs a key from admin_keys_file."
+            )
 
 
 SERVICES = {

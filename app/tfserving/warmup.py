@@ -9,6 +9,7 @@ from app.tfrecord import read_records
 from app.tfserving.examples import TASKS, multi_tasks, serialised_examples
 from app.tfserving.predict_proto import decode_inputs
 from engine import EngineError, InvalidInput, LoadError, Model
+from engine.errors import ResourceExhausted, Unavailable
 from engine.protos import Message
 
 WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
@@ -27,9 +28,13 @@ def replay_warmup(model: Model, iterations: int) -> int:
             for _ in range(iterations):
                 _replay(model, record)
         except DecodeError as error:
-            raise LoadError(f"Record {number} of {path} is no PredictionLog.") from error
+            message = f"Record {number} of {path} is no PredictionLog."
+            raise LoadError(message, "INVALID_ARGUMENT") from error
         except EngineError as error:
-            raise type(error)(f"Record {number} of {path} failed: {error}") from error
+            message = f"Record {number} of {path} failed: {error}"
+            if isinstance(error, ResourceExhausted | Unavailable):  # it may load later
+                raise ResourceExhausted(message) from error
+            raise LoadError(message, error.code) from error
     return len(records)
 
 

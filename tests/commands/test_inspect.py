@@ -3,6 +3,8 @@ import shutil
 import subprocess
 
 import pytest
+import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
 
 from tests.commands import models
 from tests.serving import DIGITS, serve
@@ -48,8 +50,26 @@ def test_every_request_can_be_pasted(varied, base_path):
             assert "outputs" in json.loads(done.stdout), name
 
 
-def test_missing_ops_are_listed_with_the_remedy(savedserve, base_path):
+def test_a_signature_with_a_missing_op_is_disabled(savedserve, base_path):
     text, document = (savedserve("inspect", base_path("foreign"), *f) for f in ([], ["--json"]))
+    assert text.returncode == 0 and "Signature files is disabled" in text.stdout
+    disabled = {"files": ["MatchingFiles"], "training": ["AllCandidateSampler"]}
+    assert json.loads(document.stdout)["disabled_signatures"] == disabled
+
+
+def test_a_model_without_signatures_is_told_so(savedserve, tmp_path):
+    tf.saved_model.save(tf.Module(), str(tmp_path))
+    done = savedserve("inspect", tmp_path)
+    assert done.returncode == 1 and "has no signatures" in done.stdout
+
+
+def test_missing_ops_are_listed_with_the_remedy(savedserve, base_path, tmp_path):
+    file = shutil.copytree(base_path("foreign") / "1", tmp_path / "1") / "saved_model.pb"
+    stored = saved_model_pb2.SavedModel.FromString(file.read_bytes())
+    signatures = stored.meta_graphs[0].signature_def
+    signatures["serving_default"].CopyFrom(signatures["files"])
+    file.write_bytes(stored.SerializeToString())
+    text, document = (savedserve("inspect", tmp_path, *f) for f in ([], ["--json"]))
     assert text.returncode == document.returncode == 1
     for expected in ("will NOT run", "Signature words", "MatchingFiles", "--runtime=tensorflow"):
         assert expected in text.stdout

@@ -37,6 +37,7 @@ def server(base_path, tmp_path_factory):
         eventually(running.is_ready, seconds=300)  # importing TensorFlow is slow on a busy machine
         (folder / "two.config").write_text(config(folder, "chosen", "native"))
         (folder / "two.config").replace(folder / "one.config")
+        eventually(lambda: requests.get(f"{running.url}/v2/models/native/ready", timeout=60).ok)
         yield running
 
 
@@ -99,11 +100,9 @@ def test_what_tensorflow_rejects_is_a_bad_request(server, signature, inputs, mes
 
 
 def test_it_is_never_chosen_silently(server):
-    def error():
-        status = requests.get(f"{server.url}/v1/models/native", timeout=60).json()
-        return status.get("model_version_status", [{}])[0].get("status", {}).get("error_message")
-
-    assert "--runtime=tensorflow" in eventually(error)
+    body = {"signature_name": "files", "inputs": ["*"]}
+    reply = requests.post(f"{server.url}/v1/models/native:predict", json=body, timeout=60)
+    assert reply.status_code == 501 and "--runtime=tensorflow" in reply.json()["error"]
 
 
 @pytest.fixture(scope="module")

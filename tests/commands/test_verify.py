@@ -132,3 +132,17 @@ def test_what_counts_as_different(ours, theirs, fault):
     answers = [side if isinstance(side, Exception) else {"y": side} for side in (ours, theirs)]
     found = compare(*answers, Tolerance(1e-4, 1e-5)).fault
     assert fault in found if fault else not found
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "differs"),
+    [
+        pytest.param([0.9, 6e-8], [0.9, 4e-8], True, id="a small probability"),
+        pytest.param([1e-9, -2e-9], [2e-9, -2e-9], True, id="an output that is all small"),
+        pytest.param([3, -2, 1e-6], [3, -2, 2e-6], False, id="a sum that cancels"),
+        pytest.param([3, 0, 1e-6], [3, 0, 2e-6], False, id="the same after a ReLU"),
+    ],
+)
+def test_the_default_tolerance_hides_no_error_in_small_values(ours, theirs, differs):
+    answers = ({"y": np.float32(values)} for values in (ours, theirs))
+    assert bool(compare(*answers, Tolerance(1e-4, None)).fault) == differs

@@ -86,7 +86,7 @@ def test_every_spelling_of_protobuf_text(tmp_path):
         case("models.config", "model_config_list {\n" + GOOD, "line 2"),
         case("models.config", "# nothing\n", "no model_config_list"),
         case("batching.config", "\nmax_batch_size: 8", "line 2"),
-        case("batching.config", "\n\nallowed_batch_sizes: [4, 2]", "line 3: .*ascend"),
+        case("batching.config", "\n\nallowed_batch_sizes: [4, 2]", "line 3: .*largest"),
         case("monitoring.config", "prometheus_config {\npath: 'm' }", "line 2: .*slash"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import json
 import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -19,6 +20,8 @@ from engine.tensor_proto import to_array
 from tests.server.clients import channel, connect, head, predict_request, proto, raw_reply
 from tests.server.models import DTYPES
 from tests.serving import serve
+
+FAST, PLAIN = (partial(parse, max_bytes=1 << 30) for parse in (parse_tensor_body, parse_body))
 
 TOKENS = [
     *b'[ ] { } , : " \\ - . e [] {} null true NaN 1e999 -0 "\\ud800" \xff \0 {"b64":"="}'.split(),
@@ -174,7 +177,7 @@ def test_the_parser_for_large_bodies_agrees_with_pythons(dtype):
         data = damaged(rng, body, TOKENS)
         if rng.random() < 0.3:  # ragged, with as many values as before
             data = body.replace(b"3, 4, 5], [6", b"3, 4], [5, 6", 1)
-        assert outcome(read, parse_tensor_body, data) == outcome(read, parse_body, data)
+        assert outcome(read, FAST, data) == outcome(read, PLAIN, data)
 
 
 def test_the_parser_for_large_messages_agrees_with_protobufs():

@@ -2,6 +2,7 @@
 
 import json
 import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ from app.codecs.json_blocks import Block
 from app.codecs.json_reading import parse_body, parse_tensor_body
 from app.codecs.json_tensors import to_tensor
 from tests.server.test_fuzzing import TOKENS, damaged, outcome
+
+FAST, PLAIN = (partial(parse, max_bytes=1 << 30) for parse in (parse_tensor_body, parse_body))
 
 ROWS = np.arange(1440).reshape(2, 4, 30, 6) % 256
 
@@ -31,7 +34,7 @@ def agree(body, dtype):
     def read(parse):
         return to_tensor("x", parse(body).get("inputs"), np.dtype(dtype))
 
-    assert outcome(read, parse_tensor_body) == outcome(read, parse_body), body[:200]
+    assert outcome(read, FAST) == outcome(read, PLAIN), body[:200]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int64", "uint64", "uint8", "bool", "complex64"])

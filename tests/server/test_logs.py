@@ -33,11 +33,11 @@ def test_an_id_is_echoed_and_an_error_always_has_one(server, request_id):
 
 
 def test_json_log(times):
-    with serve(*times, "--log_format=json", "--log_requests", "--prot=1") as server:
+    with serve(*times, "--log_format=json", "--log_requests", "--other=1") as server:
         ids = [rest_id(server, "times"), grpc_id(server, FORGERY)]
         get(server, "/health/ready")
         records = [json.loads(line) for line in server.log().splitlines()]
-    assert records[0]["level"] == "WARNING" and "--port" in records[0]["message"]
+    assert records[0]["level"] == "WARNING" and "--other" in records[0]["message"]
     fields = "request_id", "protocol", "model", "code"
     assert [[r[f] for f in fields] for r in records if "request_id" in r] == [
         [ids[0], "rest", "times", "OK"],

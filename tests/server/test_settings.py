@@ -43,11 +43,59 @@ def test_every_flag_of_theirs_is_known_and_has_its_default(caplog):
     assert "no effect" in notice and "--grpc_max_threads" in notice
 
 
-def test_an_unknown_flag_gets_a_suggestion(caplog):
-    assert read_settings(["--model_nam=SECRET"], {}) == Settings()
-    assert caplog.messages == [
-        "Ignoring the unknown argument '--model_nam'. Did you mean --model_name?"
-    ]
+@pytest.mark.parametrize(
+    ("flags", "variables", "meant"),
+    [
+        (["--model_nam=SECRET"], {}, "--model_name"),
+        (["--api-keys-file", "SECRET"], {}, "--api_keys_file"),
+        (["--api_key=SECRET"], {}, "--api_keys_file"),
+        (["-tls_cert_file=SECRET"], {}, "--tls_cert_file"),
+        (["admin_keys_file=SECRET"], {}, "--admin_keys_file"),
+        (["--SSL_CONFIG_FILE=SECRET"], {}, "--ssl_config_file"),
+        (["--prot=1"], {}, "--port"),
+        ([], {"SAVEDSERVE_API_KEY_FILE": "SECRET"}, "SAVEDSERVE_API_KEYS_FILE"),
+        ([], {"SAVED_SERVE_TLS_KEY_FILE": "SECRET"}, "SAVEDSERVE_TLS_KEY_FILE"),
+        ([], {"savedserve_host": "SECRET"}, "SAVEDSERVE_HOST"),
+    ],
+)
+def test_a_near_miss_stops_the_start(flags, variables, meant):
+    with pytest.raises(SettingsError, match=f"Did you mean {meant}") as caught:
+        read_settings(flags, variables)
+    assert "SECRET" not in str(caught.value)
+
+
+def test_other_unknown_names_do_not(caplog):
+    links = ["SERVICE_HOST", "SERVICE_PORT", "SERVICE_PORT_HTTP", "PORT_8500_TCP_PORT", "OWNER"]
+    variables = {f"SAVEDSERVE_{name}": "1" for name in links}
+    variables["SAVEDSERVE_REST_PORT"] = "tcp://10.0.0.1:8501"
+    flags = ["--use_tflite_model=SECRET", "--grpc_max_thread=1"]
+    assert read_settings(flags, variables) == Settings()
+    assert len(caplog.messages) == 2 and "SECRET" not in caplog.text
+
+
+def test_an_ignored_thread_flag_names_ours(caplog):
+    read_settings(["--tensorflow_intra_op_parallelism=2"], {})
+    assert "--threads" in caplog.text
+
+
+def test_numbers_that_tensorflow_serving_takes():
+    flags = ["--max_num_load_retries=-1", "--num_load_threads=-3"]
+    flags += ["--num_request_iterations_for_warmup=-1", "--per_process_gpu_memory_fraction=1.5"]
+    expected = Settings(max_num_load_retries=0, per_process_gpu_memory_fraction=1.0)
+    assert read_settings(flags, {}) == expected
+
+
+@pytest.mark.parametrize(
+    ("flags", "port"),
+    [
+        (["--ssl_config_file=x"], 0),
+        (["--use_alts_credentials"], 0),
+        (["--ssl_config_file=x", "--rest_api_port=8501"], 8501),
+        (["--ssl_config_file=x", "--tls_cert_file=x", "--tls_key_file=x"], 8501),
+    ],
+)
+def test_secured_grpc_opens_no_plain_port_unasked(flags, port):
+    assert read_settings(flags, {}).rest_api_port == port
 
 
 @pytest.mark.parametrize(

@@ -98,3 +98,24 @@ def test_tensorflow_servings_ssl_config_leaves_rest_plain(times, pem, tmp_path):
 def test_a_key_that_does_not_fit_stops_the_start(times, pem, key):
     said = failed_start(*times, *tls_flags(pem), f"--tls_key_file={pem / key}")
     assert f"tls_key_file {pem / key}" in said
+
+
+@pytest.mark.parametrize("by_ssl_config", [False, True])
+def test_a_certificate_rotates_without_a_restart(times, pem, tmp_path, by_ssl_config):
+    def install(name):
+        key, cert = ((pem / f"{name}.{kind}").read_text() for kind in ("key", "crt"))
+        write(tmp_path / "ssl", f"server_key: {json.dumps(key)} server_cert: {json.dumps(cert)}")
+        write(tmp_path / "server.key", key)
+        write(tmp_path / "server.crt", cert)
+
+    install("server")
+    flags = [*tls_flags(tmp_path), *[f"--ssl_config_file={tmp_path / 'ssl'}"] * by_ssl_config]
+    with serve(*times, *flags, wait=False) as server:
+        eventually(lambda: "Ready" in server.log())
+        write(tmp_path / "server.key", (pem / "stranger.key").read_text())
+        eventually(lambda: "The certificate stays" in server.log())
+        assert (by_https(server, pem), by_grpc(server.address, pem)) == ({"predictions": [3]}, [3])
+        install("stranger")
+        eventually(lambda: "the new certificate" in server.log())
+        assert by_https(server, tmp_path) == {"predictions": [3]}
+        assert by_grpc(server.address, tmp_path) == [3]
