@@ -4,15 +4,20 @@ import os
 import shutil
 import time
 from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
 
 import grpc
 import requests
 import tensorflow as tf
 import yaml
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
+from tensorflow_serving.apis.model_management_pb2 import ReloadConfigRequest
+from tensorflow_serving.apis.model_service_pb2_grpc import ModelServiceStub
 
 from tests.deployment.programs import CONFIG, free_ports, program, running
+from tests.repository.buckets import stand_in
 from tests.repository.traffic import PIXELS, ask_grpc, export_behind, publish, serving, traffic
+from tests.server.clients import fails
 from tests.serving import DIGITS, eventually, serve
 
 
@@ -113,3 +118,31 @@ def test_grpc_calls_leave_a_replica_before_it_stops(tmp_path):
         eventually(gets_calls)
         leaving.process.terminate()
         eventually(lambda: not gets_calls(), seconds=30)
+
+
+def test_a_reload_does_not_pass(tmp_path):
+    program("nginx")
+    with (
+        serve("--allow_remote_reload") as replica,
+        nginx(tmp_path, *free_ports(2), [replica, replica]) as (_, address),
+        grpc.insecure_channel(address) as channel,
+        fails("PERMISSION_DENIED"),
+    ):
+        ModelServiceStub(channel).HandleReloadConfigRequest(ReloadConfigRequest(), timeout=60)
+
+
+def test_a_post_that_a_replica_has_read_is_not_sent_again(tmp_path):
+    program("nginx")
+    posts = []
+
+    def answer(path):
+        if path != "/":
+            posts.append(path)
+            raise ConnectionAbortedError  # as a replica that dies before it answers
+        return 200, b""
+
+    with stand_in(answer) as first, stand_in(answer) as second:
+        replicas = [SimpleNamespace(address=a, rest_port=a.split(":")[1]) for a in (first, second)]
+        with nginx(tmp_path, *free_ports(2), replicas) as (url, _):
+            assert requests.post(f"{url}/v1/models/m:predict", timeout=60).status_code == 502
+    assert len(posts) == 1

@@ -1,7 +1,9 @@
 """The Kubernetes manifests before a real API server, and the Compose file before Compose."""
 
 import json
+import re
 import secrets
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -105,3 +107,11 @@ def test_compose_has_the_replicas_and_files_that_its_services_name():
     mounted = [volume["source"] for service in services.values() for volume in service["volumes"]]
     assert len(mounted) == 4
     assert all(Path(source).exists() for source in mounted)
+
+
+def test_the_gpu_overlay_follows_a_renamed_image(tmp_path):
+    base = shutil.copytree(CONFIG / "kubernetes", tmp_path / "k") / "base" / "kustomization.yaml"
+    text = base.read_text().replace("newName: savedserve", "newName: registry.example:5/a-b/serve")
+    base.write_text(text.replace("0.1.0", "v7"))
+    rendered = output_of(program("kubectl"), "kustomize", tmp_path / "k" / "gpu", env={})
+    assert re.findall("image: (.*)", rendered) == ["registry.example:5/a-b/serve:v7-gpu"]

@@ -38,8 +38,8 @@ spec: # the autoscaler owns `replicas`
           ports:
             - { name: grpc, containerPort: 8500 }
             - { name: http, containerPort: 8501 }
-          startupProbe: # the ports open once the models are loaded
-            httpGet: { path: /health/ready, port: http }
+          startupProbe: # the ports open once each model has loaded, or cannot
+            httpGet: { path: /health/live, port: http }
             periodSeconds: 1
             failureThreshold: 600
           readinessProbe:

@@ -2,6 +2,8 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: savedserve
+  annotations:
+    image-suffix: gpu
 spec:
   replicas: 2
   strategy:

@@ -3,9 +3,13 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - ../base
-images:
-  - name: savedserve
-    newTag: 0.1.0-gpu
+# The base's image, whatever it is called there, with `-gpu` after its tag.
+replacements:
+  - source: { kind: Deployment, fieldPath: metadata.annotations.image-suffix }
+    targets:
+      - select: { kind: Deployment }
+        fieldPaths: ["spec.template.spec.containers.[name=savedserve].image"]
+        options: { delimiter: "-", index: 99 } # past the last part, so it is added
 patches:
   - path: deployment.yaml
   # CPU use says little about a GPU's load.
