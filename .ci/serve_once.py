@@ -1,6 +1,7 @@
 """Starts an installed server, and has it read one digit. Usage: serve_once.py PROGRAM MODELS"""
 
 import json
+import platform
 import socket
 import subprocess
 import sys
@@ -26,11 +27,15 @@ def main(program: str, models: str) -> None:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
     flags = [f"--model_repository={models}", f"--rest_api_port={port}", "--port=0"]
-    with subprocess.Popen([program, "serve", "--host=127.0.0.1", *flags]) as server:
+    command = [program, "serve", "--host=127.0.0.1", *flags]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             answer = predict(port)
         finally:
             server.terminate()
+            print(log := server.communicate()[1])
+    if platform.machine() == "x86_64" and "uses its own" not in log:
+        sys.exit("The server did not use its own kernels.")
     if answer["digit"] != 1 or server.returncode:
         sys.exit(f"The server answered {answer}, and exited with {server.returncode}.")
 
