@@ -1,8 +1,8 @@
 """Bounds the memory that large requests hold together. Used from the event loop."""
 
 from app.call import Call
-from engine import memory
 from engine.errors import Unavailable
+from engine.system import memory
 
 SMALL_BYTES = 64 << 10  # less is not counted, so tiny requests and probes always get through
 _TRIMMED_BYTES = 2 << 20  # decoded, that much can be many times as large

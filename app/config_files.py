@@ -14,9 +14,9 @@ from app.protos import serving
 from app.request_log import LogConfig
 from engine.errors import EngineError, InvalidInput
 from engine.protos import Message
-from engine.repository import ModelConfig, VersionPolicy
-from engine.repository.storage import checked_base_path
-from engine.scheduling import BatchingParameters
+from engine.serving.batching import BatchingParameters
+from engine.serving.lifecycle import ModelConfig, VersionPolicy
+from engine.serving.sources.storage import checked_base_path
 
 T = TypeVar("T")
 _TENSORFLOW_MODEL_TYPE = 1

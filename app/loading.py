@@ -12,11 +12,11 @@ from app.settings import Settings
 from app.tfserving.warmup import WARMUP_FILE, replay_warmup
 from engine import EngineError, Model, Options, load
 from engine.backends.base import STREAMS_PER_GPU
-from engine.model.loading import NO_SIGNATURES
-from engine.model.placement import choose_gpus, find_gpus
-from engine.model.warmup import warm_up
-from engine.repository import Servable
-from engine.scheduling import BatchingParameters, Lane, QueueLimits, WorkerPool
+from engine.compile.devices import choose_gpus, find_gpus
+from engine.compile.warmup import warm_up
+from engine.runtime.model import NO_SIGNATURES
+from engine.serving.batching import BatchingParameters, Lane, QueueLimits, WorkerPool
+from engine.serving.lifecycle import Servable
 
 log = logging.getLogger(__name__)
 _PER_MODEL_BATCHING_FILE = "batching_params.pbtxt"

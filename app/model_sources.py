@@ -9,8 +9,8 @@ from app.config_files import ModelList, located, read_model_config
 from app.service import Service
 from app.settings import Settings
 from engine.errors import EngineError, InvalidInput
-from engine.repository import ModelConfig
-from engine.repository.storage import checked_base_path, list_models, why_not_models
+from engine.serving.lifecycle import ModelConfig
+from engine.serving.sources.storage import checked_base_path, list_models, why_not_models
 
 log = logging.getLogger(__name__)
 

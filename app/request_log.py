@@ -12,9 +12,9 @@ from typing import NamedTuple
 from app.call import Call
 from app.log_files import LogFiles
 from app.protos import serving
-from engine.model.signature import Tensors
 from engine.protos import Message
-from engine.tensor_proto import fill_proto
+from engine.protos.tensors import fill_proto
+from engine.runtime.signature import Tensors
 
 log = logging.getLogger(__name__)
 _MAX_WAITING = 256  # beyond this the disk is too slow, and records are dropped

@@ -52,7 +52,9 @@ def _configure_native_libraries() -> None:
     """These are read when NumPy is imported, which importing `engine` would do first."""
     package = find_spec("engine")
     assert package and package.origin
-    cpus = runpy.run_path(str(Path(package.origin).with_name("cgroups.py")))["available_cpus"]()
+    cpus = runpy.run_path(str(Path(package.origin).parent / "system/cgroups.py"))[
+        "available_cpus"
+    ]()
     for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(name, str(cpus))
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # the least: idle threads sleep

@@ -12,7 +12,7 @@ from app.service import Service
 from app.settings import Settings
 from app.welcome import log_welcome
 from engine import EngineError, LoadError, limits
-from engine.memory import reuse_freed_blocks
+from engine.system.memory import reuse_freed_blocks
 
 log = logging.getLogger(__name__)
 _SWEEP_SECONDS = 0.5

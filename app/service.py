@@ -15,10 +15,10 @@ from app.metrics import Metrics
 from app.request_log import RequestLog
 from app.settings import Settings
 from app.tls import Certificates
-from engine.cgroups import available_cpus
-from engine.model.signature import Tensors
-from engine.repository import Polling, Repository, Servable
-from engine.scheduling import Lane
+from engine.runtime.signature import Tensors
+from engine.serving.batching import Lane
+from engine.serving.lifecycle import Polling, Repository, Servable
+from engine.system.cgroups import available_cpus
 
 T = TypeVar("T")
 LARGE_BYTES = 256 << 10  # decoding or encoding more than this would hold up the event loop

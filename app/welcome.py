@@ -9,10 +9,10 @@ from app.addresses import host_and_port
 from app.codecs.json_writing import tensor_json, to_json
 from app.service import Service
 from engine import EngineError, Signature
+from engine.compile.warmup import example_inputs, rehearsal
 from engine.dtypes import STRING
-from engine.model.loading import DEFAULT_SIGNATURE
-from engine.model.warmup import example_inputs, rehearsal
-from engine.repository import Servable
+from engine.runtime.model import DEFAULT_SIGNATURE
+from engine.serving.lifecycle import Servable
 
 log = logging.getLogger(__name__)
 _MAX_TRIAL_SECONDS = 0.5  # the ports are open by now

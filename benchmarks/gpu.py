@@ -19,7 +19,7 @@ from benchmarks.gpu_baselines import BASELINES
 from engine import Options
 from engine.backends.cuda import dnn
 from engine.backends.cuda.agreement import disagreement
-from engine.model.placement import choose_gpus
+from engine.compile.devices import choose_gpus
 from tests.gpu.recordings import read
 
 TARGETS = {1: 2.0, 64: 1.0}  # by rows: how many times as fast as PyTorch

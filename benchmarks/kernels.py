@@ -24,8 +24,8 @@ import openvino
 from openvino import opset13
 
 import engine
-from engine.graph import families
-from engine.graph.ir import Node, Tensor
+from engine.ir import families
+from engine.ir.graph import Node, Tensor
 
 ROUNDS = 30
 GEMM_SIZE = 1536

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable
 
+# How NumPy rejects shapes, indices and numbers that do not fit. Any other exception is our bug.
+NUMPY_REFUSALS = (ValueError, IndexError, OverflowError)
+
 
 class EngineError(Exception):
     """A fault of ours, unless a subclass says otherwise."""

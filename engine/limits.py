@@ -8,8 +8,8 @@ from contextvars import ContextVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from engine import memory
 from engine.errors import Cancelled, DeadlineExceeded, InvalidInput
+from engine.system import memory
 
 # Shapes come from requests, so a few bytes can ask for any amount of memory.
 max_tensor_bytes = 2 << 30

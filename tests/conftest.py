@@ -1,3 +1,4 @@
+import logging
 import os
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -38,3 +39,16 @@ def any_kernels(request):
 def no_native_build():
     with using(None):
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_rule_fails():
+    """A rule declines by saying so. Anything else that it raises is only logged."""
+    failures = []
+    handler, log = logging.Handler(), logging.getLogger("engine.ir.decline")
+    handler.emit = failures.append
+    log.addHandler(handler)
+    yield
+    log.removeHandler(handler)
+    if failures:
+        raise failures[0].exc_info[1]

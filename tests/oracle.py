@@ -12,7 +12,7 @@ dynamic shapes, and any claim that rows are independent.
 
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -20,9 +20,10 @@ import pytest
 import tensorflow as tf
 
 from engine import EngineError, LoadError, Options, dtypes
-from engine.model import load_bundle
+from engine.compile.loading import load_bundle
+from engine.frontends.savedmodel.bundle import Bundle
+from engine.ops.registry import OPS, get_op
 from engine.protos import message_class
-from engine.savedmodel.bundle import Bundle
 
 tf1 = tf.compat.v1
 TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 2e-5, "complex64": 2e-5}
@@ -219,3 +220,7 @@ def _check_rows(signature, inputs, wanted, tolerance):
         alone = signature({alias: array[row : row + 1] for alias, array in inputs.items()})
         for got, want in zip(alone.values(), wanted, strict=True):
             assert_same(got, want[row : row + 1], tolerance, f"row {row} alone")
+
+
+def replace_kernel(patch, op, kernel):
+    patch.setitem(OPS, op, replace(get_op(op), kernel=kernel))

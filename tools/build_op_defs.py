@@ -12,7 +12,7 @@ from tensorflow.python.client import pywrap_tf_session
 
 from engine.protos import message_class
 
-TARGET = Path(__file__).resolve().parents[1] / "engine/savedmodel/op_defs.binpb"
+TARGET = Path(__file__).resolve().parents[1] / "engine/ops/schemas.binpb"
 
 
 def build() -> bytes:

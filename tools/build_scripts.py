@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-TARGET = Path(__file__).resolve().parents[1] / "engine/ops/unicode_scripts.binpb"
+TARGET = Path(__file__).resolve().parents[1] / "engine/ops/text/unicode_scripts.binpb"
 
 
 def build() -> bytes:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-TARGET = Path(__file__).resolve().parents[1] / "engine/ops/sobol.npz"
+TARGET = Path(__file__).resolve().parents[1] / "engine/ops/random/sobol.npz"
 
 if __name__ == "__main__":
     with np.load(str(files("scipy.stats") / "_sobol_direction_numbers.npz")) as published:

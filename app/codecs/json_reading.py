@@ -10,8 +10,8 @@ from app.codecs.json_blocks import parse_with_blocks
 from app.codecs.json_long_lists import LONG_BYTES, parse_long_lists
 from app.codecs.json_numbers import compiled_reader
 from app.codecs.json_objects import unique_members
-from engine import memory
 from engine.errors import InvalidInput
+from engine.system import memory
 
 _BLOCKS_FROM_BYTES = 8 << 10  # below this, making a Python object of every number is faster
 _SLICES_FROM_BYTES = 4 << 20  # below this, one piece is faster, and holds the GIL for about 10 ms

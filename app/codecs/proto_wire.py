@@ -2,7 +2,7 @@
 
 from collections.abc import Container
 
-from engine.varint import read_varint
+from engine.protos.varint import read_varint
 
 _VARINT, _SIZED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}

@@ -17,7 +17,7 @@ from app.settings import Settings, SettingsError
 from app.settings.declared import DECLARED
 from app.settings.values import parse_value
 from engine import EngineError, Options
-from engine.repository.storage import numbered
+from engine.serving.sources.storage import numbered
 
 _SETTINGS = ("saved_model_tags", "runtime", "device", "precision", "threads")
 

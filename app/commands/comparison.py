@@ -6,7 +6,7 @@ import numpy as np
 
 from engine import EngineError, dtypes
 from engine.dtypes import Array
-from engine.model.signature import Tensors
+from engine.runtime.signature import Tensors
 
 Answer = Tensors | EngineError
 _CANCELLED, _SUBNORMAL = 1e-5, 1e-36

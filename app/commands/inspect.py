@@ -18,13 +18,13 @@ from app.settings import Settings
 from app.tfserving.warmup import WARMUP_FILE, replay_warmup
 from app.welcome import predict_command
 from engine import EngineError, Options, Signature, TensorSpec, UnsupportedOps, dtypes, load
-from engine.model.breakdown import ops_by_backend
-from engine.model.loading import DEFAULT_SIGNATURE, NO_SIGNATURES
-from engine.model.made_up import find_recipe
-from engine.model.warmup import example_inputs, warm_up
+from engine.compile.breakdown import ops_by_backend
+from engine.compile.sample_inputs import find_recipe
+from engine.compile.warmup import example_inputs, warm_up
+from engine.frontends.savedmodel.bundle import read_bundle
+from engine.frontends.savedmodel.signatures import endpoints
 from engine.protos import Message
-from engine.savedmodel.bundle import read_bundle
-from engine.savedmodel.signatures import endpoints
+from engine.runtime.model import DEFAULT_SIGNATURE, NO_SIGNATURES
 
 _Report = dict[str, Any]
 _MAX_PASTED_BYTES = 20_000
@@ -34,11 +34,16 @@ _BACKENDS = {"cpu": "cpu (ONNX Runtime)", "reference": "reference (NumPy)"}
 def main(arguments: list[str]) -> int:
     parser = new_parser("inspect", "Say whether a model will run, and how. Exits 1 if it will not.")
     parser.add_argument("--json", action="store_true", help="Print the report as JSON.")
+    parser.add_argument(
+        "--why", action="store_true", help="Say why patterns and fast back ends declined ops."
+    )
     return exit_code(_inspect, parser.parse_args(arguments))
 
 
 def _inspect(arguments: argparse.Namespace) -> bool:
     report = _report(arguments.directory, options_of(arguments))
+    for signature in () if arguments.why else report["signatures"].values():
+        signature.pop("declined", None)
     if arguments.json:
         print(json.dumps(report, indent=2))
     else:
@@ -107,6 +112,10 @@ def _loaded(signature: Signature, url: str) -> _Report:
         "batched": signature.unbatchable_reason is None,
         "unbatched_because": signature.unbatchable_reason,
         "backends": ops_by_backend(signature.plan) if signature.plan else {},
+        "declined": [
+            {"by": each.what, "op": each.op, "node": each.name, "reason": each.reason}
+            for each in signature.declined
+        ],
         "request": _request(signature, url),
     }
 
@@ -168,9 +177,21 @@ def _print_how_it_runs(signature: _Report, runtime: str) -> None:
         say("  Batched: requests that wait together run as one.")
     else:
         say(f"  Not batched: {signature['unbatched_because'].rstrip('.')}.")
+    if "declined" in signature:
+        _print_declined(signature["declined"])
     if signature["stateful"]:
         say("  It keeps state between requests, so replicas will differ.")
     if signature["request"]:
         say("  Once it is served, try:", f"    {signature['request']}")
     else:
         say("  No request to paste could be made up for it.")
+
+
+def _print_declined(declined: list[_Report]) -> None:
+    nodes: dict[tuple[str, ...], list[str]] = {}
+    for each in declined:
+        nodes.setdefault((each["by"], each["op"], each["reason"]), []).append(each["node"])
+    say("  Declined" if nodes else "  No pattern or back end declined an op.")
+    for (by, op, reason), (first, *others) in sorted(nodes.items()):
+        more = f" and {len(others)} more" if others else ""
+        say(f"    {by}: {op} at {first!r}{more}: {reason}")

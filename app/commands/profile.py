@@ -15,11 +15,11 @@ from app.commands.terminal import commonest, counted, milliseconds, say, table, 
 from app.commands.timing import time_calls
 from engine import EngineError, InvalidInput, Model, Signature, load
 from engine.backends.cpu.profiler import time_kernels
+from engine.compile.breakdown import StepTime, time_steps
+from engine.compile.sample_inputs import find_recipe
 from engine.limits import check_allocation
-from engine.model.breakdown import StepTime, time_steps
-from engine.model.loading import DEFAULT_SIGNATURE
-from engine.model.made_up import find_recipe
-from engine.model.signature import Tensors
+from engine.runtime.model import DEFAULT_SIGNATURE
+from engine.runtime.signature import Tensors
 
 _LINES = 15  # of a table of steps or kernels
 _MAX_PROFILED_CALLS = 20  # ONNX Runtime keeps every event in memory, and drops those past a limit

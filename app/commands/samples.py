@@ -17,8 +17,8 @@ from app.tfserving.examples import TASKS, serialised_examples
 from app.tfserving.predict_proto import decode_inputs
 from app.tfserving.warmup import WARMUP_FILE
 from engine import EngineError, InvalidInput, Model
-from engine.model.signature import Tensors
 from engine.protos import Message
+from engine.runtime.signature import Tensors
 
 REQUESTS_HELP = (
     "A file of requests: REST bodies in JSON, one after another, or PredictionLog records. "

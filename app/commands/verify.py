@@ -13,7 +13,7 @@ from app.commands.samples import REQUESTS_HELP, Sample, recorded_samples
 from app.commands.terminal import counted, milliseconds, say, table, with_progress
 from app.commands.timing import time_calls
 from engine import EngineError, InvalidInput, Model, load
-from engine.model.made_up import find_recipe
+from engine.compile.sample_inputs import find_recipe
 
 _MADE_UP_ROWS = (1, 1, 2, 3, 8)
 _FAULTS_SHOWN = 3

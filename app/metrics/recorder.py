@@ -7,7 +7,7 @@ from time import monotonic
 from app.call import Call
 from app.metrics.series import Counter, Histogram, exponential, families_of
 from app.metrics.tf_serving import TfServingMetrics
-from engine.scheduling import BatchReport
+from engine.serving.batching import BatchReport
 
 _SECONDS = [round(m * 10.0**e, 6) for e in range(-4, 2) for m in (1, 2.5, 5)]
 _ROWS = exponential(1, 2, 11)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from app.call import Call
 from app.metrics.series import Counter, Histogram, exponential, families_of
-from engine.scheduling import BatchReport
+from engine.serving.batching import BatchReport
 
 _SERVING = ":tensorflow:serving:"
 _BATCHING = f"{_SERVING}batching_session:"

@@ -6,7 +6,7 @@ from typing import Any
 from app import about
 from app.open_inference.tensors import datatype
 from engine import Model, TensorSpec
-from engine.repository import Repository, State
+from engine.serving.lifecycle import Repository, State
 
 PLATFORM = "tensorflow_savedmodel"
 _STATES = {

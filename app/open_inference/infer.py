@@ -8,7 +8,7 @@ from app.codecs.json_reading import member
 from app.open_inference.catalogue import signature_name
 from app.service import Service
 from engine.errors import Unimplemented
-from engine.scheduling import Lane
+from engine.serving.batching import Lane
 
 # Ignoring these would give an answer that the client misreads.
 _UNSUPPORTED = ("classification", "shared_memory_region", "sequence_id")

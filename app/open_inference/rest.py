@@ -18,7 +18,7 @@ from app.rest.routes import JSON, Reply, Route
 from app.service import Service, off_loop_if_large, size_of
 from engine import InvalidInput, Signature
 from engine.dtypes import STRING, is_float
-from engine.model.signature import Tensors
+from engine.runtime.signature import Tensors
 
 _PATH = re.compile(rb"/v2/models/(.+?)(?:/versions/([^/]+))?/infer")
 _JSON_LENGTH = b"inference-header-content-length"

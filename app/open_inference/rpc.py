@@ -16,8 +16,8 @@ from app.rpc.methods import Method
 from app.service import LARGE_BYTES, Service, off_loop_if_large, size_of
 from engine import InvalidInput, Signature
 from engine.dtypes import STRING, Array, DType
-from engine.model.signature import Tensors
 from engine.protos import Message
+from engine.runtime.signature import Tensors
 
 _InferRequest, _InferResponse = inference("ModelInferRequest"), inference("ModelInferResponse")
 _RAW_INPUT_CONTENTS = 7

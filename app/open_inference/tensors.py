@@ -11,7 +11,7 @@ from engine import InvalidInput, Signature, dtypes
 from engine.dtypes import BFLOAT16, STRING, Array, DType
 from engine.errors import Unimplemented
 from engine.limits import check_allocation
-from engine.model.signature import Tensors
+from engine.runtime.signature import Tensors
 
 _DATATYPES: dict[DType, str] = {
     np.dtype(bool): "BOOL",

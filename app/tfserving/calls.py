@@ -11,7 +11,7 @@ from engine import EngineError, InvalidInput, Signature
 from engine.dtypes import Array
 from engine.limits import check_allocation
 from engine.protos import Message
-from engine.repository import Servable
+from engine.serving.lifecycle import Servable
 
 
 def resolve_spec(service: Service, call: Call, spec: Message) -> Servable:

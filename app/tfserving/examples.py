@@ -12,8 +12,8 @@ from engine import InvalidInput, Signature, dtypes
 from engine.dtypes import STRING, Array
 from engine.errors import Unimplemented
 from engine.limits import check_allocation
-from engine.model.signature import Tensors
 from engine.protos import Message
+from engine.runtime.signature import Tensors
 
 PREDICT = "tensorflow/serving/predict"
 _FLOAT = np.dtype(np.float32)

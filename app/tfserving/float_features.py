@@ -12,7 +12,7 @@ from app.service import Service, off_loop_if_large
 from app.tfserving.calls import run_examples
 from engine import InvalidInput, Signature
 from engine.protos import Message
-from engine.repository import Servable
+from engine.serving.lifecycle import Servable
 
 _KNOWN: WeakKeyDictionary[Signature, frozenset[str]] = WeakKeyDictionary()
 

@@ -6,7 +6,7 @@ from typing import Any
 from app.protos import serving
 from engine.errors import NotFound
 from engine.protos import POOL, Message
-from engine.repository import Repository, Servable
+from engine.serving.lifecycle import Repository, Servable
 
 _ModelSpec = serving("ModelSpec")
 

@@ -7,7 +7,7 @@ from app.codecs.json_reading import shown
 from app.codecs.json_tensors import is_b64, to_tensor
 from app.codecs.json_writing import rows_json, tensor_json, to_json
 from engine import InvalidInput, Signature
-from engine.model.signature import Tensors
+from engine.runtime.signature import Tensors
 
 
 def decode(document: dict[str, Any], signature: Signature) -> Tensors:

@@ -13,10 +13,10 @@ from app.tfserving.model_info import resolved_spec
 from engine import EngineError, InvalidInput, dtypes, limits
 from engine.dtypes import Array, DType
 from engine.limits import check_allocation
-from engine.model.signature import Tensors
 from engine.protos import Message
-from engine.tensor_proto import fill_proto, filled, filled_size, stored_values
-from engine.varint import field_header
+from engine.protos.tensors import fill_proto, filled, filled_size, stored_values
+from engine.protos.varint import field_header
+from engine.runtime.signature import Tensors
 
 Shapes = dict[str, tuple[int, ...]]
 _PredictRequest, _PredictResponse = serving("PredictRequest"), serving("PredictResponse")

@@ -12,8 +12,8 @@ from app.tfserving import calls, examples_json, model_info, predict_json
 from app.tfserving.examples import PREDICT, TASKS
 from app.tfserving.float_features import run_with_floats
 from engine.errors import InvalidInput
-from engine.model.signature import Tensors
-from engine.scheduling import Lane
+from engine.runtime.signature import Tensors
+from engine.serving.batching import Lane
 
 _Headers = dict[bytes, bytes]
 _PATH = re.compile(

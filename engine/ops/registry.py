@@ -1,161 +1,100 @@
-"""The table of kernels, and how one is called.
+"""Defines ops, and finds them by name.
 
 A kernel is a plain function. It takes the op's inputs by position, a list input as one Python
-list, then whichever attributes it needs as keyword-only parameters under TensorFlow's names.
-It may also ask for `context` (the model's resources and files) and `node_name`.
+list, then whichever attributes it needs as keyword-only parameters. It may also ask for `context`
+(the model's resources and files) and `node_name`.
 
 It returns its output, or a flat sequence if the op has several or a list of them, or None if it
 has none. Outputs are converted to the op's dtypes. Inputs are shared and must not be changed.
 """
 
-import enum
 import inspect
-import json
-import logging
-from collections.abc import Callable, Iterator, MutableMapping, Sequence
-from dataclasses import dataclass
+import pkgutil
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
+from engine.ir.op import Effect, Op, RowRule, ShapeRule, ValueRule
 
-from engine.dtypes import DType, is_opaque
-from engine.errors import EngineError, InvalidInput, ResourceExhausted
-from engine.ops.context import Context
-from engine.savedmodel.op_defs import Attrs, OpDef, op_def
-
-log = logging.getLogger(__name__)
-
-# How NumPy rejects shapes, indices and numbers that do not fit. Any other exception is our bug.
-NUMPY_REFUSALS = (ValueError, IndexError, OverflowError)
-Runner = Callable[..., Sequence[Any]]  # flat inputs by position -> flat outputs
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Kernel = TypeVar("_Kernel", bound=Callable[..., Any])
+OPS: dict[str, Op] = {}  # of the families that have been imported
 
 
-class Effect(enum.Flag):
-    """What an op does besides computing outputs from inputs."""
+class Rules(NamedTuple):
+    """What ops of one kind have in common."""
 
-    NONE = 0
-    CHECKS = enum.auto()  # exists to raise an error, so it runs even if its outputs are unused
-    RANDOM = enum.auto()  # differs from call to call
-    READS = enum.auto()  # reads the model's resources given as inputs
-    WRITES = enum.auto()  # changes them
-    SCRATCH = enum.auto()  # makes, reads or changes a resource that lives for one call
+    shape: ShapeRule | None = None
+    rows: Sequence[RowRule] = ()
 
 
-@dataclass(frozen=True)
-class Kernel:
-    function: Callable[..., Any]
-    effect: Effect
+def op(
+    *names: str,
+    effect: Effect = Effect.NONE,
+    like: Rules = Rules(),  # noqa: B008 (immutable)
+    shape: ShapeRule | None = None,
+    value: ValueRule | None = None,
+    rows: Sequence[RowRule] = (),
+    sees_mixed: bool = False,
+    schema: str | None = None,
+) -> Callable[[_Kernel], _Kernel]:
+    """`schema` names the op of TensorFlow that has the same arguments, if it is not the one of
+    this name. It is empty for an op of our own."""
 
-
-class _Kernels(MutableMapping[str, Kernel]):
-    """Imports a family when a model first needs it. `tools/build_ops_docs.py` writes the index."""
-
-    def __init__(self) -> None:
-        self.loaded: dict[str, Kernel] = {}
-        families = json.loads(Path(__file__).with_name("index.json").read_bytes())
-        self._modules = {op: name for name, ops in families.items() for op in ops.split()}
-
-    def __getitem__(self, name: str) -> Kernel:
-        if name not in self.loaded:
-            import_module(f"engine.ops.{self._modules[name]}")
-        return self.loaded[name]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._modules or name in self.loaded
-
-    def __setitem__(self, name: str, kernel: Kernel) -> None:
-        self.loaded[name] = kernel
-
-    def __delitem__(self, name: str) -> None:
-        del self.loaded[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._modules | self.loaded)
-
-    def __len__(self) -> int:
-        return len(self._modules | self.loaded)
-
-
-KERNELS = _Kernels()
-
-
-def op(*names: str, effect: Effect = Effect.NONE) -> Callable[[_Function], _Function]:
-    """Register a kernel. Names that start with `_` are fused ops of our own."""
-
-    def register(function: _Function) -> _Function:
+    def register(kernel: _Kernel) -> _Kernel:
         for name in names:
-            if name in KERNELS.loaded:
-                raise ValueError(f"{name} has two kernels")
-            KERNELS[name] = Kernel(function, effect)
-        return function
+            if name in OPS:
+                raise ValueError(f"{name} is defined twice")
+            OPS[name] = Op(
+                name,
+                kernel,
+                effect,
+                shape or like.shape,
+                value,
+                (*like.rows, *rows),
+                sees_mixed,
+                name if schema is None else schema,
+                "node_name" in keywords(kernel),
+            )
+        return kernel
 
     return register
 
 
 @cache
-def _keywords(function: Callable[..., Any]) -> list[str]:
-    parameters = inspect.signature(function).parameters.values()
+def keywords(kernel: Callable[..., Any]) -> list[str]:
+    parameters = inspect.signature(kernel).parameters.values()
     return [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
 
 
-def is_known_by_name(op_name: str) -> bool:
-    """Whether two nodes of this op that differ only in name may be two resources or generators."""
-    return op_name in KERNELS and "node_name" in _keywords(KERNELS[op_name].function)
+def _modules() -> Iterator[str]:
+    """Most models need the first two families alone, and are spared importing the others."""
+    root = Path(__file__).parent
+    families = [found.name for found in pkgutil.iter_modules([str(root)]) if found.ispkg]
+    for family in dict.fromkeys(["core", "state", *families]):
+        for module in pkgutil.iter_modules([str(root / family)]):
+            yield f"{__package__}.{family}.{module.name}"
 
 
-def _input_groups(definition: OpDef | None, attrs: Attrs) -> list[int | slice] | None:
-    if definition is None or not any(arg.is_list for arg in definition.inputs):
-        return None
-    groups: list[int | slice] = []
-    start = 0
-    for arg in definition.inputs:
-        groups.append(slice(start, start + arg.count(attrs)) if arg.is_list else start)
-        start += arg.count(attrs)
-    return groups
+_unread, _reading = deque(_modules()), threading.Lock()
 
 
-def bind(
-    op_name: str, node_name: str, attrs: Attrs, dtypes: Sequence[DType], context: Context | None
-) -> Runner:
-    """Settle everything about a kernel call that does not depend on its inputs."""
-    function, definition = KERNELS[op_name].function, op_def(op_name)
-    offered = {**attrs, "context": context, "node_name": node_name}
-    keywords = {name: offered[name] for name in _keywords(function) if name in offered}
-    groups = _input_groups(definition, attrs)
-    single = len(dtypes) == 1 and not (definition and any(a.is_list for a in definition.outputs))
-    targets = [None if is_opaque(dtype) else dtype for dtype in dtypes]
-    where = f"{op_name} at {node_name!r}"
+def find_op(name: str) -> Op | None:
+    if name not in OPS:
+        with _reading:
+            while name not in OPS and _unread:
+                import_module(_unread[0])
+                _unread.popleft()
+    return OPS.get(name)
 
-    def run(*inputs: Any) -> Sequence[Any]:
-        try:
-            if groups is None:
-                result = function(*inputs, **keywords)
-            else:
-                flat = list(inputs)
-                result = function(*[flat[group] for group in groups], **keywords)
-            if single:
-                return (result if targets[0] is None else np.asarray(result, targets[0]),)
-            return [
-                value if dtype is None else np.asarray(value, dtype)
-                for value, dtype in zip(result if targets else (), targets, strict=True)
-            ]
-        except EngineError as error:
-            if not hasattr(error, "__notes__"):  # only the innermost node of a loop is named
-                error.add_note(where)
-                error.args = (f"{error} ({where})",)
-            raise
-        except MemoryError as error:
-            raise ResourceExhausted(f"Out of memory: {error} ({where})") from error
-        except NUMPY_REFUSALS as error:
-            raise InvalidInput(f"{str(error).strip()} ({where})") from error
-        except Exception as error:
-            log.exception("The kernel of %s failed", where)
-            raise EngineError(
-                f"Internal error ({type(error).__name__}); the server's log has details. ({where})"
-            ) from error
 
-    return run
+def get_op(name: str) -> Op:
+    return find_op(name) or OPS[name]
+
+
+def all_ops() -> dict[str, Op]:
+    find_op("")
+    return OPS

@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
+from app.commands.inspect import main
 from tests.commands import models
 from tests.serving import DIGITS, serve
 
@@ -115,3 +116,19 @@ def test_bad_arguments(savedserve, arguments, message):
     done = savedserve("inspect", *arguments)
     assert done.returncode == 2
     assert message in done.stderr
+
+
+def test_why_names_what_declined_an_op(tmp_path, capsys):
+    def almost_gelu(x, text):
+        return x * (tf.math.erf(x / 1.4) + 1) * 0.5, tf.nn.gelu(x), tf.strings.lower(text)
+
+    specs = [tf.TensorSpec([None, 4]), tf.TensorSpec([None], tf.string)]
+    tf.saved_model.save(tf.Module(), tmp_path, tf.function(almost_gelu, input_signature=specs))
+    assert main([str(tmp_path), "--why", "--json"]) == 0
+    declined = json.loads(capsys.readouterr().out)["signatures"]["serving_default"]["declined"]
+    assert {(each["by"], each["op"], each["reason"]) for each in declined} == {
+        ("GELU", "Mul", "the arithmetic around its Erf is not GELU's"),
+        ("cpu", "StringLower", "the back end has no rule for this op"),
+    }
+    assert main([str(tmp_path), "--why"]) == 0
+    assert "cpu: StringLower at 'StringLower': the back end has" in capsys.readouterr().out

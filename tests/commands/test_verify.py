@@ -9,7 +9,7 @@ import pytest
 from app import cli
 from app.commands.comparison import Tolerance, compare
 from engine import InvalidInput, load
-from engine.model.made_up import find_recipe
+from engine.compile.sample_inputs import find_recipe
 from tests.commands import models
 from tests.oracle import strings
 from tests.serving import DIGITS

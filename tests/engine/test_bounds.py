@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from engine import cgroups, limits, memory
+from engine import limits
 from engine.backends.cpu.session import Session
 from engine.errors import Cancelled, DeadlineExceeded, ResourceExhausted, Unavailable
-from engine.scheduling import Lane, WorkerPool
+from engine.serving.batching import Lane, WorkerPool
+from engine.system import cgroups, memory
 from tests.engine.test_scheduling import Doubler, answers, on_loop, send, signature
 from tests.oracle import engine_signature, floats, program, trace
 
@@ -74,7 +75,7 @@ class Endless(Doubler):
 
 @on_loop
 async def test_an_abandoned_request_frees_its_worker_and_its_batch(monkeypatch):
-    monkeypatch.setattr("engine.scheduling.cost.CostModel.record", lambda *_: None)
+    monkeypatch.setattr("engine.serving.batching.cost.CostModel.record", lambda *_: None)
     model, pool = Endless(), WorkerPool(1)
     lane = Lane(signature(model), pool)
     first = send(lane, 9)

@@ -51,14 +51,14 @@ def ops_run(case):
 def test_lookup_is_one_op(name, combiner):
     case = lookup(*BAGS[name], combiner=combiner)
     oracle.check(case)
-    assert "_EmbeddingBag" in ops_run(case)
+    assert "EmbeddingBag" in ops_run(case)
 
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_faults_are_rejected(name):
     case = lookup(*FAULTS[name], fails=True)
     oracle.check(case)
-    assert "_EmbeddingBag" in ops_run(case)
+    assert "EmbeddingBag" in ops_run(case)
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,10 @@ import pytest
 import tensorflow as tf
 
 import engine
-from engine.model.made_up import find_recipe
-from engine.model.warmup import warm_up
-from engine.ops.registry import KERNELS, Kernel
+from engine.compile.sample_inputs import find_recipe
+from engine.compile.warmup import warm_up
 from tests.engine.tensorflow_loader import load_status
-from tests.oracle import assert_same, engine_signature, floats, program, trace
+from tests.oracle import assert_same, engine_signature, floats, program, replace_kernel, trace
 
 tf1 = tf.compat.v1
 GRAPH, ASSET = "saved_model.pb", "assets/words.txt"
@@ -114,7 +113,7 @@ def test_tables_that_differ_only_in_name_stay_two(tmp_path, create):
 
 
 def test_a_kernels_bug_is_the_servers_fault(monkeypatch, caplog):
-    monkeypatch.setitem(KERNELS, "Exp", Kernel(lambda x: x + None, KERNELS["Exp"].effect))
+    replace_kernel(monkeypatch, "Exp", lambda x: x + None)
     signature = engine_signature(trace(program(tf.exp, floats(2))), "reference", lambda _: None)
     with pytest.raises(engine.EngineError) as caught:
         signature({"in000": floats(2)})

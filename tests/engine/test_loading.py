@@ -15,10 +15,10 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 import engine
 from engine import InvalidInput, LoadError, Options, UnsupportedOps
-from engine.memory import HOUSEKEEPING
-from engine.savedmodel.checkpoint import Checkpoint
-from engine.savedmodel.checksum import masked_crc32c
-from engine.savedmodel.sstable import read_table
+from engine.ops.state.checkpoint import Checkpoint
+from engine.ops.state.sstable import read_table
+from engine.protos.checksum import masked_crc32c
+from engine.system.memory import HOUSEKEEPING
 from tests.oracle import assert_same, check, floats, ints, program, strings
 
 tf1 = tf.compat.v1

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from engine.backends.plan import HOST
+from engine.runtime.plan import HOST
 from tests.oracle import check, engine_signature, floats, ints, program, trace
 
 ODD = np.float32([np.nan, np.inf, -np.inf, -0.0, 1e-30, -1e-8, 0.99, -1, 1, 88, 89, -200])

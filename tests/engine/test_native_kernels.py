@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from engine import EngineError
 from engine.backends.cpu import backend
-from engine.backends.cpu.native import layers, writer
+from engine.backends.cpu.native import rules, writer
 from engine.backends.cpu.onnx_graph import needed_nodes
 from tests.oracle import (
     assert_same,
@@ -246,7 +246,7 @@ def test_bottleneck(first, middle, wide, narrow, activation, declare, batch):
         x = depthwise(x, floats(*middle[0], wide, 1) / 4, **middle[1]) + floats(wide, seed=1)
         return tf.nn.conv2d(activation(x), weights(1, 1, wide, narrow), 1, "SAME") + floats(narrow)
 
-    with patch.object(layers, "_LARGE_MAP", 0):
+    with patch.object(rules, "_LARGE_MAP", 0):
         assert "Bottleneck" in agree(block, floats(batch, 41, 44, 5), declare=declare)
 
 

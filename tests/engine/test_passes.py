@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from engine.ops.registry import find_op
 from tests.oracle import check, engine_signature, floats, program, trace
 
 ROWS, IMAGE = floats(2, 3, 8), floats(2, 9, 8, 4)
@@ -50,14 +51,14 @@ def used_twice(x):
 
 
 REWRITES = [
-    rewrite("batch norm", lambda x: batch_norm(conv(x, 3)), IMAGE, Mul=0, AddV2=1),
+    rewrite("batch norm", lambda x: batch_norm(conv(x, 3)), IMAGE, Mul=0, Add=1),
     rewrite(
         "batch norm after depthwise",
         lambda x: batch_norm(tf.nn.depthwise_conv2d(x, floats(3, 3, 4, 2), [1] * 4, "SAME"), 8),
         IMAGE,
         Mul=0,
     ),
-    rewrite("batch norm of a shared result", used_twice, IMAGE, Mul=1, Conv2D=1),
+    rewrite("batch norm of a shared result", used_twice, IMAGE, Mul=1, Convolution=1),
     rewrite("batch norm after relu", lambda x: batch_norm(tf.nn.relu(conv(x, 3))), IMAGE, Mul=1),
     rewrite("a scale for each pixel", lambda x: conv(x, 3) * floats(8, 1), IMAGE, Mul=1),
     rewrite("an infinite scale", lambda x: conv(x, 3) * np.inf, IMAGE, Mul=1),
@@ -84,24 +85,24 @@ REWRITES = [
     rewrite("einsum", lambda x: tf.einsum("abc,cde->abde", x, floats(8, 2, 4)), ROWS, Einsum=0),
     rewrite("einsum of two inputs", lambda x: tf.einsum("bhxd,bhyd->byhx", x, x), IMAGE, Einsum=0),
     rewrite("einsum that sums alone", lambda x: tf.einsum("abc,cd->ad", x, floats(8, 2)), ROWS),
-    rewrite("gelu", tf.nn.gelu, ROWS, _Gelu=1),
-    rewrite("gelu by tanh", lambda x: tf.nn.gelu(x, approximate=True), ROWS, _Gelu=1),
-    rewrite("gelu by erf", lambda x: x * (tf.math.erf(x / 2**0.5) + 1) * 0.5, ROWS, _Gelu=1),
-    rewrite("not gelu: slope", lambda x: x * (tf.math.erf(x / 1.4) + 1) * 0.5, ROWS, _Gelu=0),
-    rewrite("not gelu: sign", lambda x: x * tf.math.erfc(x / 2**0.5) * 0.5, ROWS, _Gelu=0),
+    rewrite("gelu", tf.nn.gelu, ROWS, Gelu=1),
+    rewrite("gelu by tanh", lambda x: tf.nn.gelu(x, approximate=True), ROWS, Gelu=1),
+    rewrite("gelu by erf", lambda x: x * (tf.math.erf(x / 2**0.5) + 1) * 0.5, ROWS, Gelu=1),
+    rewrite("not gelu: slope", lambda x: x * (tf.math.erf(x / 1.4) + 1) * 0.5, ROWS, Gelu=0),
+    rewrite("not gelu: sign", lambda x: x * tf.math.erfc(x / 2**0.5) * 0.5, ROWS, Gelu=0),
     rewrite(
         "not gelu: two inputs",
         lambda x, y: y * (tf.math.erf(x / 2**0.5) + 1) * 0.5,
         ROWS,
         -ROWS,
-        _Gelu=0,
+        Gelu=0,
     ),
-    rewrite("layer norm", normalised, ROWS, _LayerNorm=1, Mean=0, Mul=0),
-    rewrite("layer norm by moments", keras_layer_norm, ROWS, _LayerNorm=1, Mean=0),
-    rewrite("not layer norm: axis", lambda x: normalised(x, 1, 1), ROWS, _LayerNorm=0),
-    rewrite("not layer norm: two axes", lambda x: normalised(x, 1, 2), ROWS, _LayerNorm=0),
-    rewrite("neutral operands", lambda x: tf.sin(x * 1.0 + 0.0), ROWS, Mul=0, AddV2=0),
-    rewrite("a zero that broadcasts", lambda x: x[:, :1] + np.zeros((3, 8), "f"), ROWS, AddV2=1),
+    rewrite("layer norm", normalised, ROWS, LayerNorm=1, Reduce=0, Mul=0),
+    rewrite("layer norm by moments", keras_layer_norm, ROWS, LayerNorm=1, Reduce=0),
+    rewrite("not layer norm: axis", lambda x: normalised(x, 1, 1), ROWS, LayerNorm=0),
+    rewrite("not layer norm: two axes", lambda x: normalised(x, 1, 2), ROWS, LayerNorm=0),
+    rewrite("neutral operands", lambda x: tf.sin(x * 1.0 + 0.0), ROWS, Mul=0, Add=0),
+    rewrite("a zero that broadcasts", lambda x: x[:, :1] + np.zeros((3, 8), "f"), ROWS, Add=1),
     rewrite("duplicates", lambda x: tf.sin(x) - tf.sin(x), ROWS, Sin=1),
 ]
 
@@ -110,4 +111,5 @@ REWRITES = [
 def test_rewrite(case, counts):
     check(case)
     left = ops_left(case)
+    assert all(map(find_op, counts))
     assert {op: left[op] for op in counts} == counts

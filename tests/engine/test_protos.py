@@ -35,7 +35,7 @@ nested = lambda: Graph().node.add(name="a")
 
 MODEL_SCHEMA = """
 from google.protobuf import descriptor_pb2
-from engine.ops.proto_messages import _schema
+from engine.ops.records.proto_messages import _schema
 files = descriptor_pb2.FileDescriptorSet()
 outer = files.file.add(name="outer.proto").message_type.add(name="Outer")
 outer.field.add(name="inner", number=1, label="LABEL_REPEATED", type_name="Inner")

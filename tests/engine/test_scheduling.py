@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 
 from engine import InvalidInput, Signature, TensorSpec
 from engine.errors import DeadlineExceeded, EngineError, Unavailable
-from engine.scheduling import BatchingParameters, Lane, QueueLimits, WorkerPool, crowd
-from engine.scheduling.adaptive_queue import AdaptiveQueue
-from engine.scheduling.cost import CostModel
-from engine.scheduling.expiry import Expiry
-from engine.scheduling.request import Request
+from engine.serving.batching import BatchingParameters, Lane, QueueLimits, WorkerPool, concurrency
+from engine.serving.batching.adaptive_queue import AdaptiveQueue
+from engine.serving.batching.cost import CostModel
+from engine.serving.batching.expiry import Expiry
+from engine.serving.batching.request import Request
 
 SPEC = TensorSpec(np.dtype("float32"), (None, None))
 
@@ -244,7 +244,7 @@ async def test_a_short_call_runs_on_the_loop_only_while_nobody_else_is_served(
     monkeypatch.setattr(
         CostModel, "record", lambda self, rows, *_: record(self, rows, seconds, False)
     )
-    monkeypatch.setattr(crowd, "_QUIET_SECONDS", 3600)
+    monkeypatch.setattr(concurrency, "_QUIET_SECONDS", 3600)
     model, other = Doubler(), Doubler()
     lane = Lane(signature(model, bounded=True), pool)
 
@@ -259,7 +259,7 @@ async def test_a_short_call_runs_on_the_loop_only_while_nobody_else_is_served(
     await overlapping
     assert model.threads[-1] is not threading.current_thread()
     assert not await runs_on_the_loop()
-    monkeypatch.setattr(crowd, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(concurrency, "_QUIET_SECONDS", 0)
     assert await runs_on_the_loop() == alone_on_the_loop
 
 

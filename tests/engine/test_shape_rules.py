@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from engine.graph import dims
+from engine.ir import dims
 from tests import oracle
 from tests.ops import cases
 
@@ -29,8 +29,10 @@ def check_steps(plan, fed):
         values[tensor] = value
         if tensor.shape is not None and isinstance(value, np.ndarray):
             assert_agrees(tensor.shape, value.shape, sizes, tensor.node)
-            if tensor.content is not None:
-                assert_agrees(tensor.content.ravel(), value.ravel().tolist(), sizes, tensor.node)
+            if tensor.symbolic_value is not None:
+                assert_agrees(
+                    tensor.symbolic_value.ravel(), value.ravel().tolist(), sizes, tensor.node
+                )
 
     for step in plan.steps:
         for tensor in step.inputs:

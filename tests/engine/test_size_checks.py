@@ -149,7 +149,7 @@ def test_tensors_past_the_limit(name, any_kernels, monkeypatch):
 
 def test_a_session_gives_its_working_memory_back(monkeypatch):
     releases = []
-    monkeypatch.setattr("engine.memory.release_when_quiet", releases.append)
+    monkeypatch.setattr("engine.system.memory.release_when_quiet", releases.append)
     spread = column_and_row(lambda a, b: tf.abs(a - b))
     signature = engine_signature(trace(program(spread, floats(1, 1))), "cpu", lambda _: [1, None])
     signature({"in000": floats(1, 6000)})

@@ -9,8 +9,8 @@ import pytest
 
 from engine import InvalidInput
 from engine.errors import DeadlineExceeded
-from engine.scheduling import BatchingParameters, Lane, QueueLimits, WorkerPool
-from engine.scheduling.splitting import Splitting
+from engine.serving.batching import BatchingParameters, Lane, QueueLimits, WorkerPool
+from engine.serving.batching.splitting import Splitting
 from tests.engine.test_scheduling import Doubler, answers, busy, on_loop, send, signature
 
 ROWS = list(range(1, 8))

@@ -1,6 +1,5 @@
 """Strides move up only past what no other consumer needs whole."""
 
-import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -59,4 +58,4 @@ def test_strides(function, moves, size):
     plan = engine_signature(trace(case), "cpu", lambda shape: (None, *shape[1:])).plan
     first = next(n for step in plan.steps for n in step.nodes if "Conv" in n.op)
     if min(size) > 1:
-        assert (np.max(first.attrs["strides"]) > 1) == moves
+        assert (max(first.attrs["sliding"].strides) > 1) == moves

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from engine import Options
-from engine.model.placement import choose_gpus
+from engine.compile.devices import choose_gpus
 from tests.gpu.stand_in import stand_in
 
 ON_REAL_GPU = bool(os.environ.get("SAVEDSERVE_REAL_GPU"))

@@ -20,11 +20,11 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 from benchmarks import make_models
 from engine import EngineError
-from engine.backends.base import Placement
 from engine.backends.cuda import CudaBackend
 from engine.backends.cuda.kernels import C_TYPES
 from engine.backends.cuda.trace import RULES
 from engine.backends.cuda.tracing import SHAPE_READERS
+from engine.runtime.placement import Placement
 from tests import oracle
 from tests.gpu import cases as own_cases
 from tests.gpu.recordings import Recording, write

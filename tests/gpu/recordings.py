@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 
 from engine import Options
-from engine.model import load_bundle
+from engine.compile.loading import load_bundle
+from engine.frontends.savedmodel.bundle import Bundle
 from engine.protos import message_class
-from engine.savedmodel.bundle import Bundle
 
 FOLDER = Path(__file__).parent / "recorded"
 

@@ -20,7 +20,7 @@ from tests.gpu.stand_in.machine import Machine
 def test_every_name_that_we_use_is_in_cupy():
     source = "".join(path.read_text() for path in Path(cuda.__file__).parent.rglob("*.py"))
     modules = {"runtime": runtime, "driver": driver, "nvrtc": nvrtc}
-    used = set(re.findall(r"\b(runtime|driver|nvrtc)\.([A-Za-z]+)", source))
+    used = set(re.findall(r"(?<![\w.])(runtime|driver|nvrtc)\.([A-Za-z]+)", source))
     assert len(used) > 20
     assert [name for module, name in used if not hasattr(modules[module], name)] == []
 

@@ -12,8 +12,8 @@ from engine import LoadError
 from engine.backends.cpu import CpuBackend
 from engine.backends.cuda import blas, kernels, visible_gpus
 from engine.backends.cuda.rules.elementwise import FORMULAS
-from engine.model import placement
-from engine.scheduling import BatchingParameters, Lane, WorkerPool
+from engine.compile import devices
+from engine.serving.batching import BatchingParameters, Lane, WorkerPool
 from tests.gpu.recordings import read
 from tests.gpu.stand_in import stand_in
 
@@ -47,7 +47,7 @@ def under_load(signature, model=RANKER, midway=lambda: None, most_rows=3):
 @pytest.fixture
 def logged(caplog):
     caplog.set_level(logging.INFO, "engine")
-    placement._log_once.cache_clear()
+    devices._log_once.cache_clear()
     return lambda text: caplog.text.count(text)
 
 
@@ -60,7 +60,7 @@ def logged(caplog):
     ],
 )
 def test_no_gpu(gpus, attribute, value, missing, logged):
-    with stand_in(gpus), patch.object(placement, attribute, value):
+    with stand_in(gpus), patch.object(devices, attribute, value):
         with pytest.raises(LoadError, match=missing):
             RANKER.load("cuda")
         RANKER.load("auto")
@@ -108,7 +108,7 @@ def test_a_model_that_was_not_tried_at_load_is_checked_on_its_first_request():
     with (
         stand_in(),
         patch.dict(FORMULAS["f"], Sigmoid="{0}"),
-        patch.object(placement, "_TRIAL_ROWS", ()),
+        patch.object(devices, "_TRIAL_ROWS", ()),
     ):
         signature = RANKER.load()
         assert signature.placement.gpus() == ["cuda:0"]

@@ -7,6 +7,7 @@ import pytest
 from engine import EngineError
 from engine.backends.cuda import dnn
 from engine.backends.cuda.trace import RULES
+from engine.frontends.savedmodel.core_ops import kernel_for
 from tests.gpu.recordings import read
 
 RECORDINGS = read("ops")
@@ -48,5 +49,5 @@ def test_convolution_without_cudnn(gpu, id):
 
 def test_every_rule_has_a_recording():
     graphs = [r.bundle().meta_graph.graph_def for r in RECORDINGS.values() if r.outputs]
-    recorded = {node.op for graph in graphs for node in graph.node}
-    assert {op for op in RULES if not op.startswith("_")} - recorded == set()
+    found = (kernel_for(node.op) for graph in graphs for node in graph.node)
+    assert RULES.keys() - {op.name for op in found if op} == {"Gelu", "LayerNorm"}  # fusions

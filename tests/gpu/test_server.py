@@ -59,7 +59,7 @@ def test_insisting_on_an_absent_gpu_exits_without_waiting_for_a_model(tmp_path):
 def test_without_a_driver_nothing_of_cuda_is_imported():
     script = f"""
 import sys, engine
-engine.model.placement.DRIVER = "libabsent.so.1"
+engine.compile.devices.DRIVER = "libabsent.so.1"
 engine.load({str(serving.DIGITS / "2")!r})
 print([name for name in sys.modules if "cuda" in name or "cupy" in name])
 """

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from engine import errors, limits
-from engine.ops.list_values import TensorList
+from engine.ops.lists.values import TensorList
 from tests import oracle
 from tests.loops.checks import call, planned
 from tests.ops.cases import lists

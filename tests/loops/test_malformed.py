@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from engine import LoadError
-from engine.graph.importer import Importer
+from engine.frontends.savedmodel.importer import Importer
 from engine.protos import message_class
 from tests.ops.cases.frames import as_frames
 
@@ -30,4 +30,6 @@ def test_a_rewired_loop_is_refused(node, source, message):
     definition = stored_loop()
     next(each for each in definition.node if each.name == node).input[0] = source
     with pytest.raises(LoadError, match=message):
-        Importer(definition).graph([], ["while/Exit:0"], ["while/LoopCond"])
+        Importer(message_class("tensorflow.MetaGraphDef")(graph_def=definition)).graph(
+            [], ["while/Exit:0"], ["while/LoopCond"]
+        )

@@ -5,7 +5,7 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from engine.ops.list_values import TensorList
+from engine.ops.lists.values import TensorList
 from tests import oracle
 from tests.loops.checks import assert_agrees, planned
 from tests.ops.cases import lists

@@ -12,10 +12,9 @@ from hypothesis.extra.numpy import arrays
 from keras import layers
 
 import engine
-from engine.ops.registry import KERNELS, Kernel
 from tests import oracle
 from tests.loops.checks import assert_agrees, call, dynamic_batch, ops_of, planned
-from tests.oracle import floats, program
+from tests.oracle import floats, program, replace_kernel
 
 # Keras says so of any mask that is passed as an argument.
 pytestmark = pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")
@@ -89,9 +88,7 @@ def no_fallback(monkeypatch):
     def refuse(*_, **__):
         raise AssertionError("the reference kernel ran")
 
-    return lambda: monkeypatch.setitem(
-        KERNELS, "_Recurrent", Kernel(refuse, KERNELS["_Recurrent"].effect)
-    )
+    return lambda: replace_kernel(monkeypatch, "Recurrent", refuse)
 
 
 @pytest.mark.parametrize(("make", "masked", "states"), LAYERS)
@@ -99,7 +96,7 @@ def test_a_keras_layer_is_one_region(make, masked, states, no_fallback, any_kern
     traced = traced_layer(make, masked, states)
     values = list(traced.feeds.values())
     reference = planned(traced, dynamic_time, "reference")
-    assert "_Recurrent" in ops_of(reference)
+    assert "Recurrent" in ops_of(reference)
     assert_agrees(reference, traced, values)
     no_fallback()
     for declare in (dynamic_time, dynamic_batch):
@@ -247,7 +244,7 @@ def loop(
 def test_hand_written_loops(case, is_fused):
     traced = oracle.trace(case)
     signature = planned(traced)
-    assert ("_Recurrent" in ops_of(signature)) == is_fused
+    assert ("Recurrent" in ops_of(signature)) == is_fused
     assert ("For" in ops_of(signature)) != is_fused
     assert signature.unbatchable_reason is None
     assert_agrees(signature, traced, [X, MASK])

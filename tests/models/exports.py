@@ -5,7 +5,7 @@ import numpy as np
 import tensorflow as tf
 
 import engine
-from engine.backends.plan import HOST
+from engine.runtime.plan import HOST
 from tests.oracle import assert_same
 
 GROUPS = [slice(None), slice(0, 1), slice(1, 2), slice(2, 4)]

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 from keras import layers, ops
 
-from engine.backends.plan import HOST
+from engine.runtime.plan import HOST
 from tests.models.exports import check_export, export_function, export_layers
 from tests.oracle import floats, ints, strings
 
@@ -69,7 +69,7 @@ LAYERS = {
 def assert_served(signature, batched):
     assert (signature.unbatchable_reason is None) == batched, signature.unbatchable_reason
     on_host = {step.nodes[0].op for step in signature.plan.steps if step.backend == HOST}
-    assert not on_host & {"BatchMatMulV2", "Conv2D", "MatMul"}
+    assert not on_host & {"Convolution", "Dot"}
 
 
 @pytest.mark.parametrize("name", LAYERS)

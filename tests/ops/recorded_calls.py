@@ -2,12 +2,12 @@
 
 import functools
 from collections import defaultdict
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from engine.ops.registry import KERNELS
+from engine.frontends.savedmodel.core_ops import kernel_for
+from engine.ops.registry import get_op
 from tests import oracle
 from tests.ops.test_cases import CASES
 
@@ -18,22 +18,23 @@ CASES_PER_OP = 2
 def cases_by_op():
     chosen = defaultdict(list)
     for case in (param.values[0] for param in CASES):
-        for op in filter(KERNELS.__contains__, case.ops) if not case.fails else ():
+        for op in filter(kernel_for, case.ops) if not case.fails else ():
             chosen[op].append(case)
     return {op: cases[:: -(-len(cases) // CASES_PER_OP)] for op, cases in sorted(chosen.items())}
 
 
 def _first_call(op, case):
-    kernel, calls = KERNELS[op], []
+    name, calls = kernel_for(op).name, []
+    kernel = get_op(name).kernel
 
-    @functools.wraps(kernel.function)
+    @functools.wraps(kernel)
     def recording(*inputs, **attrs):
         calls.append((inputs, attrs))
-        return kernel.function(*inputs, **attrs)
+        return kernel(*inputs, **attrs)
 
     traced = oracle.trace(case)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(KERNELS, op, replace(kernel, function=recording))
+        oracle.replace_kernel(patch, name, recording)
         signature = oracle.engine_signature(traced, "reference", lambda _: None, case.directory)
         signature({f"in{i:03}": array for i, array in enumerate(traced.feeds.values())})
     return calls[:1]

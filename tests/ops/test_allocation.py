@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 from engine import EngineError, limits
-from engine.ops.registry import KERNELS, NUMPY_REFUSALS
+from engine.errors import NUMPY_REFUSALS
+from engine.frontends.savedmodel.core_ops import kernel_for
 from tests.ops.recorded_calls import arrays_in, calls_of, cases_by_op, resized, with_arrays
 
 LIMIT = 1 << 18
@@ -72,6 +73,6 @@ def test_a_kernel_stays_within_the_limit(op, monkeypatch):
     for inputs, attrs in calls:
         for varied in variations(inputs):
             if (given := sum(map(size_of, arrays_in(varied)))) <= LIMIT:
-                peak = peak_of(KERNELS[op].function, varied, attrs)
+                peak = peak_of(kernel_for(op).kernel, varied, attrs)
                 shown = [x.tolist() if 0 < x.size < 13 else x.shape for x in arrays_in(varied)]
                 assert peak < ALLOWED, f"{peak} bytes from {given}: {shown}"

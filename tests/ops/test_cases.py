@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from engine.ops.registry import KERNELS
+from engine.frontends.savedmodel.core_ops import supported_ops
 from tests import oracle
 from tests.ops import cases
 from tests.ops.array_checks import check_equivalent
@@ -43,4 +43,4 @@ def test_the_first_dense_table_which_tensorflow_can_no_longer_run():
 
 def test_every_op_has_a_case():
     tested = {op for param in CASES for op in param.values[0].ops} | {"MutableDenseHashTable"}
-    assert {op for op in KERNELS if not op.startswith("_")} - tested == set()
+    assert supported_ops().keys() - tested == set()

@@ -163,11 +163,12 @@ FORBIDDEN = {
 HARMLESS = {"re.compile", "re2.compile", "wave.open"}  # the last is given bytes
 
 
-@pytest.mark.parametrize("folder", ["ops", "examples"])
-def test_no_kernel_names_a_way_out(folder):
+def test_no_kernel_names_a_way_out():
     """A tripwire for new kernels: files are read through `Context`, and none is written."""
-    files = list((Path(engine.__file__).parent / folder).glob("*.py"))
-    assert files
+    root = Path(engine.__file__).parent / "ops"
+    files = [*root.glob("*.py"), *root.glob("*/*.py"), *root.glob("records/examples/*.py")]
+    files.remove(root / "state/checkpoint.py")  # it is given paths that have been confined
+    assert len(files) > 100
     for file in files:
         used = set()
         for node in ast.walk(ast.parse(file.read_text())):

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from engine import InvalidInput
-from engine.examples.merging import BYTES_MARKER
+from engine.ops.records.examples.merging import BYTES_MARKER
 from tests import oracle
 from tests.ops.test_fuzzing import runner
 from tests.oracle import program, rng_for, strings

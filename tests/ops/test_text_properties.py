@@ -10,8 +10,10 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from engine import limits
 from engine.errors import InvalidInput
-from engine.ops import crossing, decoding, formatting
-from engine.ops import strings as string_ops
+from engine.ops.records import decoding
+from engine.ops.sparse import crossing
+from engine.ops.text import formatting
+from engine.ops.text import strings as string_ops
 from tests import oracle
 from tests.ops.cases.crossing import cross
 from tests.ops.cases.strings import ngrams

@@ -10,8 +10,8 @@ import pytest
 import requests
 
 from engine.errors import LoadError
-from engine.repository.downloads import Downloads
-from engine.repository.object_storage import ObjectStorage, confined, s3_options
+from engine.serving.sources.downloads import Downloads
+from engine.serving.sources.object_storage import ObjectStorage, confined, s3_options
 from tests.repository import buckets
 from tests.repository.traffic import ask_rest, fails, serving, statuses, traffic
 from tests.serving import DIGITS, eventually, serve

@@ -8,17 +8,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from engine.errors import InvalidInput, LoadError
-from engine.repository import VersionPolicy
-from engine.repository.candidates import Candidate, examine
-from engine.repository.copies import (
+from engine.serving.lifecycle import VersionPolicy
+from engine.serving.lifecycle.candidates import Candidate, examine
+from engine.serving.lifecycle.policy import next_action
+from engine.serving.sources.copies import (
     FileState,
     Fingerprint,
     fingerprint,
     is_unfinished_text,
     refuse_unfinished_assets,
 )
-from engine.repository.policy import next_action
-from engine.repository.storage import LocalStorage, checked_base_path, list_models, numbered
+from engine.serving.sources.storage import LocalStorage, checked_base_path, list_models, numbered
 
 VERSIONS = st.sets(st.integers(0, 5))
 TEXT = "".join(f"wörd{number}\r\n" for number in range(2000)).encode()

@@ -10,10 +10,10 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from engine.errors import LoadError
-from engine.repository import VersionPolicy
-from engine.repository.copies import is_unfinished_text, refuse_unfinished_assets
-from engine.repository.faults import without_paths
-from engine.repository.storage import list_models, numbered, why_no_version, why_not_models
+from engine.serving.lifecycle import VersionPolicy
+from engine.serving.lifecycle.faults import without_paths
+from engine.serving.sources.copies import is_unfinished_text, refuse_unfinished_assets
+from engine.serving.sources.storage import list_models, numbered, why_no_version, why_not_models
 from tests.repository.traffic import ask_rest, fails, publish, serving, statuses
 from tests.server.clients import entry, get, model_config, post, write
 from tests.serving import DIGITS, eventually, serve

@@ -7,8 +7,15 @@ import pytest
 
 from engine import Model
 from engine.errors import FailedPrecondition, LoadError, NotFound
-from engine.repository import ModelConfig, Polling, Repository, Servable, State, VersionPolicy
-from engine.repository.storage import LocalStorage
+from engine.serving.lifecycle import (
+    ModelConfig,
+    Polling,
+    Repository,
+    Servable,
+    State,
+    VersionPolicy,
+)
+from engine.serving.sources.storage import LocalStorage
 
 
 class Loader:

@@ -16,7 +16,7 @@ from app.codecs.json_tensors import to_tensor
 from app.tfserving.predict_proto import decode_inputs, filled_inputs, parse_request
 from engine import EngineError, limits
 from engine.protos import message_class
-from engine.tensor_proto import to_array
+from engine.protos.tensors import to_array
 from tests.server.clients import channel, connect, head, predict_request, proto, raw_reply
 from tests.server.models import DTYPES
 from tests.serving import serve

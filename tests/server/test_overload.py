@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import psutil
 import pytest
 
-from engine.cgroups import available_cpus
+from engine.system.cgroups import available_cpus
 from tests.server.clients import (
     answer,
     connect,

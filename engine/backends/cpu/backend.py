@@ -4,26 +4,31 @@ import importlib
 import pkgutil
 from collections.abc import Collection
 
-from engine.backends.base import Placement
+from engine.analysis.size_formulas import SizeFormulas
 from engine.backends.cpu import rules
-from engine.backends.cpu.lowering import Lowering
+from engine.backends.cpu.lowering import RULES, Lowering
 from engine.backends.cpu.native.library import best_library
 from engine.backends.cpu.onnx_graph import serialise
 from engine.backends.cpu.regions import lower_region
 from engine.backends.cpu.running import Region
 from engine.backends.cpu.runtime import create_session
 from engine.backends.cpu.session import Session
-from engine.graph import families
-from engine.graph.ir import Graph, Node, Tensor
-from engine.graph.shapes.registry import GIVING_UP
-from engine.graph.size_formulas import SizeFormulas
-from engine.ops.registry import Runner
+from engine.ir.decline import Attempt, require
+from engine.ir.explanation import note
+from engine.ir.facts import shape
+from engine.ir.graph import Graph, Node, Tensor
+from engine.ir.op import Runner
+from engine.runtime.placement import Placement
 
-_WINDOWS = families.CONVOLUTIONS | families.TRANSPOSED_CONVOLUTIONS | families.RESIZES
-_PRODUCTS = families.BATCH_MATMULS | {"MatMul", "_Recurrent"}
+_WINDOWS = ("Convolution", "TransposedConvolution", "ResizeBilinear", "ResizeNearestNeighbor")
+_PRODUCTS = ("Dot", "Recurrent")
 _HEAVY_WEIGHT_BYTES, _HEAVY_STEPS = 16 << 20, 32
 for _module in pkgutil.iter_modules(rules.__path__):
     importlib.import_module(f"{rules.__name__}.{_module.name}")
+
+
+def lowered_ops() -> Collection[str]:
+    return RULES.keys()
 
 
 class CpuBackend:
@@ -33,23 +38,25 @@ class CpuBackend:
         self._threads, self._placement = threads, placement
 
     def claims(self, node: Node) -> bool:
-        for tensor in (*node.inputs, *node.outputs):
-            if not tensor.is_constant and (tensor.shape is None or 0 in tensor.shape):
-                return False
-        try:
+        with Attempt() as attempt:
+            require(node.op in RULES, "the back end has no rule for this op")
+            for tensor in (*node.inputs, *node.outputs):
+                require(tensor.is_constant or 0 not in shape(tensor), "a tensor is always empty")
             Lowering().lower(node)
-        except (*GIVING_UP, OverflowError):
-            return False
-        return True
+        note(self.name, node, attempt.reason)
+        return not attempt.reason
 
     def declines(self, region: Graph) -> Collection[Node]:
         """On the host, their sizes are known by the time that the next region starts."""
-        return SizeFormulas(region).unsized
+        unsized = SizeFormulas(region).unsized
+        for node in unsized:
+            note(self.name, node, "the values of its inputs decide the size of its output")
+        return unsized
 
     def compile(self, region: Graph, fallback: Runner) -> Runner | None:
         is_heavy, library = _is_heavy(region), best_library()
         threads = self._threads if is_heavy else 1
-        may_take_long = is_heavy or any(node.op == "_Recurrent" for node in region.nodes)
+        may_take_long = is_heavy or any(node.op == "Recurrent" for node in region.nodes)
         graph, check = lower_region(region, library, threads, may_take_long)
         try:
             session = create_session(*serialise(graph), threads, library)
@@ -69,7 +76,7 @@ def _is_heavy(region: Graph) -> bool:
     return (
         weights >= _HEAVY_WEIGHT_BYTES
         or any(node.op in _WINDOWS for node in region.nodes)
-        or any(node.op != "_Recurrent" and _has_steps(node.inputs[0]) for node in products)
+        or any(node.op != "Recurrent" and _has_steps(node.inputs[0]) for node in products)
     )
 
 

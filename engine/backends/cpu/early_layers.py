@@ -7,12 +7,14 @@ beside their weights, which a batch fetches only once.
 import math
 from collections.abc import Iterator
 
+from engine.analysis.rows import RowAnalysis
+from engine.analysis.states import Rows
 from engine.backends.cpu.lowering import FLOAT32
-from engine.graph import dims, families
-from engine.graph.ir import Graph, Node, Tensor
-from engine.graph.rows.flow import Flow, Rows
-from engine.graph.shapes.registry import GIVING_UP, known, shape
-from engine.graph.window import window_of
+from engine.ir import dims
+from engine.ir.decline import Decline
+from engine.ir.facts import known, shape
+from engine.ir.graph import Graph, Node, Tensor
+from engine.ops.core.window_geometry import window_of
 
 _LARGE_MAP_BYTES = 1 << 20
 _FEW_PIXELS = 128  # with fewer uses of each weight, fetching it is much of a layer's time
@@ -21,7 +23,7 @@ _MAX_WEIGHT_BYTES = 8 << 20  # these are copied several times during the load
 
 def early_layers(region: Graph) -> Graph | None:
     """From the first convolution to a small tensor that is all that the rest needs of them."""
-    first = next((node for node in region.nodes if node.op in families.CONVOLUTIONS), None)
+    first = next((node for node in region.nodes if node.op == "Convolution"), None)
     if first is None or first.dtypes[0] != FLOAT32 or not _row_bytes(first.inputs[0]):
         return None
     endings = [
@@ -44,7 +46,7 @@ def _endings(region: Graph, first: Node) -> Iterator[Graph]:
         if node is not first and live.isdisjoint(node.inputs):
             continue
         # Ending elsewhere would part a convolution from its bias or its activation.
-        if node.op in families.CONVOLUTIONS and len(live) == 1:
+        if node.op == "Convolution" and len(live) == 1:
             yield Graph([image], nodes[:], [*live])
         weight_bytes += sum(t.value.nbytes for t in node.inputs if t.is_constant)
         is_closed = all(t.is_constant or t is image or t in live for t in node.inputs)
@@ -59,11 +61,11 @@ def _endings(region: Graph, first: Node) -> Iterator[Graph]:
 
 def _has_few_pixels(node: Node) -> bool:
     """One pixel is left out: squeeze-and-excitation has that in every block, on few weights."""
-    if node.op not in families.CONVOLUTIONS:
+    if node.op != "Convolution":
         return False
     try:
         pixels = math.prod(map(known, window_of(node).split(shape(node.outputs[0]))[1]))
-    except GIVING_UP:
+    except Decline:
         return True
     return 1 < pixels < _FEW_PIXELS
 
@@ -80,5 +82,5 @@ def _keeps_rows_apart(layers: Graph) -> bool:
     batch, rows = shape(layers.inputs[0])[0], shape(layers.outputs[0])[0]
     if not isinstance(batch, dims.Size) or rows != batch:
         return False
-    flow = Flow(batch)
-    return flow.follow(layers, [Rows(0)]) == [Rows(0)] and not flow.objection
+    analysis = RowAnalysis(batch)
+    return analysis.follow(layers, [Rows(0)]) == [Rows(0)] and not analysis.objection

@@ -1,72 +1,80 @@
-"""Lowers nodes to ONNX. A rule raises Unknown for whatever it cannot match TensorFlow on."""
+"""Lowers nodes to ONNX. A rule raises Decline for whatever it cannot match TensorFlow on."""
 
 import operator
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from engine import dtypes
 from engine.backends.cpu.onnx_graph import OnnxNode, Value
 from engine.backends.cpu.runtime import ELEMENT_TYPES, has_kernel
 from engine.backends.cpu.size_check import Allocation, Requirement
 from engine.dtypes import DType
-from engine.graph.dims import Shape
-from engine.graph.ir import Graph, Node, Tensor
-from engine.graph.shapes.registry import Unknown, registrar, shape
+from engine.ir.decline import Decline, require
+from engine.ir.dims import Shape
+from engine.ir.facts import shape
+from engine.ir.graph import Node, Tensor
 
 BOOL, INT32, INT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
 FLOAT16, FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)
 Operand = Value | Tensor | None
-_RULES: dict[str, Callable[["Lowering", Node], Value | Sequence[Value]]] = {}
-lowers = registrar(_RULES)
+_Rule = TypeVar("_Rule", bound=Callable[..., Any])
+RULES: dict[str, Callable[["Lowering", Node], Value | Sequence[Value]]] = {}
+
+
+def lowers(*ops: str) -> Callable[[_Rule], _Rule]:
+    def register(rule: _Rule) -> _Rule:
+        RULES.update(dict.fromkeys(ops, rule))
+        return rule
+
+    return register
 
 
 class Lowering:
     """Half-precision tensors are computed in float32 and rounded after each node, as in
     TensorFlow's CPU kernels, so rules never see them."""
 
-    def __init__(self, region: Graph | None = None) -> None:
+    def __init__(self) -> None:
         self.nodes: list[OnnxNode] = []
         self.stored: dict[Tensor, Value] = {}  # in each tensor's own dtype
         self.refusals: list[Value] = []
         self.requirements: list[Requirement] = []
         self.working: list[Allocation] = []  # large tensors that are none of the nodes' outputs
-        self._consumers: dict[Tensor, list[Node | None]] = defaultdict(list)
-        if region:
-            for node in region.nodes:
-                for tensor in node.inputs:
-                    self._consumers[tensor].append(node)
-            for tensor in region.outputs:
-                self._consumers[tensor].append(None)
 
     def lower(self, node: Node) -> None:
-        if node.op not in _RULES or not all(d in ELEMENT_TYPES for d in node.dtypes):
-            raise Unknown
-        if node.outputs[0] not in self.stored:  # else an earlier rule took this node in
-            results = _RULES[node.op](self, node)
-            self.provide(node, [results] if isinstance(results, Value) else results)
+        for dtype in node.dtypes:
+            require(dtype in ELEMENT_TYPES, f"the back end has no {dtypes.name(dtype)} tensors")
+        results = RULES[node.op](self, node)
+        self.provide(node, [results] if isinstance(results, Value) else results)
+
+    def applied(self, node: Node, value: Value) -> Value:
+        """`node`, which has one output, on another value in place of its first input."""
+        source = node.inputs[0]
+        own, self.stored[source] = self.stored[source], value
+        try:
+            result = RULES[node.op](self, node)
+            assert isinstance(result, Value)
+            return result
+        finally:
+            self.stored[source] = own
 
     def provide(self, node: Node, results: Sequence[Value]) -> None:
         for tensor, value in zip(node.outputs, results, strict=True):
             self.stored[tensor] = self.cast(value, tensor.dtype)
 
-    def consumers(self, tensor: Tensor) -> list[Node | None]:
-        """None stands for a use outside the region."""
-        return self._consumers[tensor]
-
     def raw(self, tensor: Tensor) -> Value:
         if tensor.dtype not in ELEMENT_TYPES:
-            raise Unknown
+            raise Decline(f"the back end has no {dtypes.name(tensor.dtype)} tensors")
         if tensor not in self.stored:
             self.stored[tensor] = Value(tensor.dtype, tensor.value)
         return self.stored[tensor]
 
-    def at_hand(self, tensor: Tensor) -> Value:
+    def available(self, tensor: Tensor) -> Value:
         """For a tensor further back than a node's inputs, which may lie outside the region."""
         if not tensor.is_constant and tensor not in self.stored:
-            raise Unknown
+            raise Decline
         return self.value(tensor)
 
     def value(self, operand: Value | Tensor) -> Value:
@@ -101,13 +109,13 @@ class Lowering:
         return self.ops(op, inputs, [dtype], **attrs)[0]
 
     def ops(
-        self, op: str, inputs: Sequence[Operand], dtypes: Sequence[DType | None], **attrs: Any
+        self, op: str, inputs: Sequence[Operand], results: Sequence[DType | None], **attrs: Any
     ) -> list[Value]:
         values = [None if operand is None else self.value(operand) for operand in inputs]
         data = values[1 if op == "Where" else 0]
         if data is None or not has_kernel(op, data.dtype):
-            raise Unknown
-        outputs = [Value(data.dtype if dtype is None else dtype) for dtype in dtypes]
+            raise Decline(f"ONNX Runtime has no {op} for this dtype")
+        outputs = [Value(data.dtype if dtype is None else dtype) for dtype in results]
         self.nodes.append(OnnxNode(op, values, outputs, attrs))
         return outputs
 
@@ -175,7 +183,7 @@ class Lowering:
         if not all(isinstance(size, int) for sizes in shapes for size in sizes):
             self.requirements.append(Requirement(holds, shapes))
         elif not holds(*shapes):
-            raise Unknown
+            raise Decline
 
     def require_equal(self, left: Value, right: Value) -> None:
         self.refuse_if(self.op("Not", self.test("Equal", left, right)))
@@ -184,12 +192,12 @@ class Lowering:
         if value.constant is None:
             self.refuse_if(self.test("Less", value, self.like(0, value)))
         elif (value.constant < 0).any():
-            raise Unknown
+            raise Decline
 
     def require_same_sizes(self, left: Tensor, right: Tensor, axes: int | None = None) -> None:
         """For ops that do not broadcast, where ONNX's do. `axes` counts the leading ones."""
         first, second = shape(left)[:axes], shape(right)[:axes]
         if len(first) != len(second):
-            raise Unknown
+            raise Decline
         if first != second:
             self.require_shapes(operator.eq, first, second)

@@ -9,9 +9,9 @@ import numpy as np
 
 from engine.backends.cpu.runtime import ELEMENT_TYPES, OPSETS
 from engine.dtypes import Array, DType
-from engine.graph.dims import Shape
+from engine.ir.dims import Shape
 from engine.protos import Message, add_descriptors, message_class
-from engine.varint import field_header
+from engine.protos.varint import field_header
 
 add_descriptors(Path(__file__).parent)
 _Model, _Graph, _Node, _Attribute, _Tensor = (

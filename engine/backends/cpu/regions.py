@@ -1,11 +1,11 @@
-"""Lowers a whole region: each node by our own kernels, else by a fusion, else by its op's rule."""
+"""Lowers a whole region: each node by our own kernels, else as a composite, else by its rule."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from engine.backends.cpu.composites import lower_composite
 from engine.backends.cpu.early_layers import early_layers
-from engine.backends.cpu.fusions import BLOCKED_LAYOUT_FUSIONS, FUSIONS
+from engine.backends.cpu.layouts import global_pool, per_colour
 from engine.backends.cpu.lowering import Lowering
 from engine.backends.cpu.native.library import Library
 from engine.backends.cpu.native.rules import NativeRules
@@ -13,8 +13,11 @@ from engine.backends.cpu.native.windows import takes_all_windows
 from engine.backends.cpu.native.writer import Writer
 from engine.backends.cpu.onnx_graph import STOP, OnnxGraph, needed_nodes
 from engine.backends.cpu.size_check import Allocation, SizeCheck
-from engine.graph.ir import Graph, Node
-from engine.graph.shapes.registry import GIVING_UP, shape
+from engine.ir.decline import Attempt
+from engine.ir.facts import shape
+from engine.ir.graph import Graph, Node
+from engine.rewrite.fuse.composites import Composite
+from engine.rewrite.fuse.search import find_composites
 
 
 def lower_region(
@@ -22,7 +25,7 @@ def lower_region(
 ) -> tuple[OnnxGraph, SizeCheck]:
     """If it has guards, one more output is positive when the call is to be refused."""
     native_windows = library is not None and takes_all_windows(region.nodes)
-    g, has_stop = Lowering(region), may_take_long and library is not None
+    g, has_stop = Lowering(), may_take_long and library is not None
     target = _Target(library, threads, native_windows, has_stop)
     graph = replace(target.lower(g, region, early_layers(region)), has_stop=has_stop)
     return graph, SizeCheck(region, g.requirements, [*_allocations(g, graph), *g.working])
@@ -53,9 +56,10 @@ class _Target:
             native = NativeRules(writer, self.native_windows)
         inputs = [(g.raw(tensor), tensor.shape) for tensor in region.inputs]
         inner = set(by_rows.nodes if by_rows else ())
+        composites = find_composites(region)
         for node in region.nodes:
             if node not in inner:
-                self._lower_node(g, native, node)
+                self._lower_node(g, native, node, composites.get(node, []))
             elif by_rows and node is by_rows.nodes[0]:
                 self._lower_row_by_row(g, by_rows)
         results = [g.stored[tensor] for tensor in region.outputs]
@@ -69,7 +73,7 @@ class _Target:
         return OnnxGraph(inputs, g.nodes, outputs)
 
     def _lower_row_by_row(self, g: Lowering, layers: Graph) -> None:
-        (image,), (result,), inner = layers.inputs, layers.outputs, Lowering(layers)
+        (image,), (result,), inner = layers.inputs, layers.outputs, Lowering()
         body = self.lower(inner, layers)
         body = replace(body, inputs=[(body.inputs[0][0], (1, *shape(image)[1:]))])
         rows, dtypes = g.along("Unsqueeze", image, [1]), [value.dtype for value in body.outputs]
@@ -78,13 +82,17 @@ class _Target:
         g.refusals += [g.op("ReduceMax", each, keepdims=0) for each in refusals]
         g.requirements += inner.requirements
 
-    def _lower_node(self, g: Lowering, native: NativeRules | None, node: Node) -> None:
-        if node.outputs[0] in g.stored:  # taken in, as a bias is by its convolution
-            return None
+    def _lower_node(
+        self, g: Lowering, native: NativeRules | None, node: Node, composites: list[Composite]
+    ) -> None:
         if native:
-            with suppress(*GIVING_UP):
-                return native.lower(node)
-        for fusion in FUSIONS if self.native_windows else FUSIONS + BLOCKED_LAYOUT_FUSIONS:
-            with suppress(*GIVING_UP):
-                return g.provide(node, [fusion(g, node)])
+            for composite in (*composites, None):
+                with Attempt():
+                    return g.provide(node, native.lower(node, composite))
+        for composite in composites:
+            with Attempt():
+                return g.provide(node, [lower_composite(g, composite, not self.native_windows)])
+        for form in (per_colour,) if self.native_windows else (per_colour, global_pool):
+            with Attempt():
+                return g.provide(node, [form(g, node)])
         return g.lower(node)

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from engine import limits, memory
-from engine.backends.base import CpuReason, Placement
+from engine import limits
 from engine.backends.cpu.session import Session
 from engine.backends.cpu.size_check import SizeCheck, Verdict
 from engine.dtypes import Array
 from engine.errors import EngineError
-from engine.ops.registry import Runner
+from engine.ir.op import Runner
+from engine.runtime.placement import CpuReason, Placement
+from engine.system import memory
 
 _OVERHEAD = 1.5  # for the kernels' working copies, and gaps in the arena
 _NATIVE_REFUSAL = "the native kernel refuses"  # as in host.c

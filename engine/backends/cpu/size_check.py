@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from engine import memory
+from engine.analysis.size_formulas import SizeFormulas
 from engine.dtypes import Array, DType
-from engine.graph.dims import Shape
-from engine.graph.ir import Graph
-from engine.graph.shapes.registry import shape
-from engine.graph.size_formulas import SizeFormulas
+from engine.ir.dims import Shape
+from engine.ir.facts import shape
+from engine.ir.graph import Graph
+from engine.system import memory
 
 _KNOWN_CALLS = 256
 

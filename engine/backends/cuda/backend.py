@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 from functools import partial
 
-from engine.backends.base import Placement
 from engine.backends.cuda.batches import run_in_buckets
 from engine.backends.cuda.gpu import Gpu
 from engine.backends.cuda.region import Region, Route
@@ -14,8 +13,11 @@ from engine.backends.cuda.tracing import (
     rule_for,
     steering_positions,
 )
-from engine.graph.ir import Graph, Node
-from engine.ops.registry import Runner
+from engine.ir.decline import Attempt, Decline, require
+from engine.ir.explanation import note
+from engine.ir.graph import Graph, Node
+from engine.ir.op import Runner
+from engine.runtime.placement import Placement
 
 
 class CudaBackend:
@@ -28,16 +30,16 @@ class CudaBackend:
         self._from_shapes = ShapeFacts()
 
     def claims(self, node: Node) -> bool:
-        if node.subgraphs() or not is_numeric(node):
-            return False
-        if node.op in SHAPE_READERS or self._from_shapes.decide(node):
-            return True
-        # Sizes and axes that depend on data would have to be fetched from the device.
-        rule = rule_for(node)
-        return rule is not None and all(
-            node.inputs[position] in self._from_shapes
-            for position in steering_positions(node, rule)
-        )
+        with Attempt() as attempt:
+            require(not node.subgraphs() and is_numeric(node), "it is no plain op on numbers")
+            if node.op not in SHAPE_READERS and not self._from_shapes.decide(node):
+                if (rule := rule_for(node)) is None:
+                    raise Decline("the back end has no rule for this op and dtype")
+                steering = [node.inputs[position] for position in steering_positions(node, rule)]
+                is_known = all(tensor in self._from_shapes for tensor in steering)
+                require(is_known, "a size or an axis would have to be fetched from the device")
+        note(self.name, node, attempt.reason)
+        return not attempt.reason
 
     def declines(self, region: Graph) -> Collection[Node]:
         return ()

@@ -9,7 +9,7 @@ from engine.backends.cuda.errors import DeviceFull
 from engine.backends.cuda.region import Route, caller_splits
 from engine.dtypes import Array
 from engine.errors import InvalidInput
-from engine.ops.registry import Runner
+from engine.ir.op import Runner
 
 
 def bucket(rows: int) -> int:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from engine.backends.cuda.program import Addresses, start_of
 from engine.backends.cuda.values import FLOAT16, Buffer, Sizes, Value
 from engine.dtypes import DType
-from engine.ops.windows import Windows
+from engine.ops.core.windows import Windows
 
 if TYPE_CHECKING:
     from engine.backends.cuda.stream import Stream

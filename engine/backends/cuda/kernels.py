@@ -26,7 +26,7 @@ from engine.backends.cuda.values import (
     Value,
 )
 from engine.dtypes import DType
-from engine.graph.shapes.registry import Unknown
+from engine.ir.decline import Decline
 
 NAME = "store"
 THREADS = 256
@@ -146,7 +146,7 @@ def write_kernel(flag: Buffer, target: Value, value: Value, inner: int, lanes: i
     ]
     merged, count = _merged(axes[:outer]), math.prod(value.shape[:outer])
     if len(merged) > _MAX_RANK:
-        raise Unknown(f"a tensor has more than {_MAX_RANK} axes")
+        raise Decline(f"a tensor has more than {_MAX_RANK} axes")
     unused = [(1, (0,) * len(writer.positions))] * (_MAX_RANK - len(merged))
     numbers = [count, len(merged), max(lanes, 1).bit_length() - 1]
     numbers += [offset for offset, _ in writer.positions]

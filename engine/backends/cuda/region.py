@@ -8,7 +8,6 @@ from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from engine.backends.base import Placement, Reason
 from engine.backends.cuda.agreement import disagreement
 from engine.backends.cuda.errors import DeviceFull
 from engine.backends.cuda.gpu import Gpu, is_out_of_memory
@@ -16,10 +15,11 @@ from engine.backends.cuda.program import Program
 from engine.backends.cuda.stream import Stream
 from engine.backends.cuda.tracing import Tracer
 from engine.dtypes import Array
-from engine.errors import InvalidInput
-from engine.graph.ir import Graph
-from engine.graph.shapes.registry import GIVING_UP
-from engine.ops.registry import Runner
+from engine.errors import NUMPY_REFUSALS, InvalidInput
+from engine.ir.decline import Decline
+from engine.ir.graph import Graph
+from engine.ir.op import Runner
+from engine.runtime.placement import Placement, Reason
 
 # Set by a caller that answers DeviceFull by trying again with fewer rows.
 caller_splits: ContextVar[bool] = ContextVar("caller_splits", default=False)
@@ -129,7 +129,7 @@ class Region:
         with self._tracing:
             try:
                 found = self._recall(stream.gpu, key) or self._tracer.trace(stream, inputs)
-            except (*GIVING_UP, OverflowError, InvalidInput) as error:
+            except (Decline, InvalidInput, *NUMPY_REFUSALS) as error:
                 found = _Refusal("inputs", f"these shapes have no GPU program: {error}")
             except Exception:
                 self._tracer.forget_weights()  # half a model would only be in others' way

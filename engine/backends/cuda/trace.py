@@ -12,9 +12,9 @@ from engine.backends.cuda.program import KernelLaunch, Launch
 from engine.backends.cuda.stream import Stream
 from engine.backends.cuda.values import Buffer, Sizes, Value, cast, scalar, whole
 from engine.dtypes import Array, DType
-from engine.graph.ir import Node
-from engine.graph.shapes.registry import Unknown
-from engine.ops.registry import bind
+from engine.ir.decline import require
+from engine.ir.graph import Node
+from engine.ops.binding import bind
 
 Operand = Value | Array  # an array is known while tracing: a constant, or made from shapes
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -24,7 +24,7 @@ _MAX_WEIGHT = 48  # terms in one expression
 @dataclass(frozen=True)
 class Rule:
     """`function` gets the trace, the node and its operands. For operands that TensorFlow would
-    reject, it raises Unknown or what the reference kernel raises, and the CPU takes the call."""
+    reject, it raises Decline or what the reference kernel raises, and the CPU takes the call."""
 
     function: Callable[..., Value | Sequence[Value]]
     steering: Collection[int]  # the inputs that must be arrays, such as axes and sizes
@@ -52,18 +52,13 @@ def rule(
     return register
 
 
-def require(condition: object) -> None:
-    if not condition:
-        raise Unknown("the shapes do not fit the op")
-
-
 def on_host(node: Node, *operands: Operand) -> Sequence[Array]:
     """Run the reference kernel, with zeros that take no memory for what is on the device."""
     arrays = [
         np.broadcast_to(np.zeros((), x.dtype), x.shape) if isinstance(x, Value) else x
         for x in operands
     ]
-    return bind(node.op, node.name, node.attrs, node.dtypes, None)(*arrays)
+    return bind(node)(*arrays)
 
 
 class Trace:

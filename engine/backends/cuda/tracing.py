@@ -7,7 +7,7 @@ it never waits for the device in mid-region.
 import importlib
 import pkgutil
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 
 from engine import limits
 from engine.backends.cuda import rules
@@ -17,15 +17,19 @@ from engine.backends.cuda.stream import Stream
 from engine.backends.cuda.trace import RULES, Operand, Rule, Trace, on_host
 from engine.backends.cuda.values import Scalar, Value
 from engine.dtypes import Array
-from engine.graph.ir import INPUT, Graph, Node, Tensor
-from engine.ops.registry import Effect
+from engine.ir.graph import INPUT, Graph, Node, Tensor
+from engine.ir.op import Effect
 
 for _module in pkgutil.iter_modules(rules.__path__):
     importlib.import_module(f"{rules.__name__}.{_module.name}")
 
-SHAPE_READERS = frozenset({"OnesLike", "Rank", "Shape", "ShapeN", "Size", "ZerosLike"})
+SHAPE_READERS = frozenset({"OnesLike", "Rank", "Shape", "Size", "ZerosLike"})
 # Their results may be large, and are free on the device.
 _SPREADING = frozenset({"BroadcastTo", "Fill", "OnesLike", "Tile", "ZerosLike"})
+
+
+def lowered_ops() -> Collection[str]:
+    return RULES.keys() | SHAPE_READERS
 
 
 def rule_for(node: Node) -> Rule | None:
@@ -55,7 +59,8 @@ class ShapeFacts:
         pending = [node]
         while pending:  # graphs are too deep for recursion
             current = pending[-1]
-            pure = current.op != INPUT and current.effect is Effect.NONE and not current.subgraphs()
+            pure = current.definition is not INPUT and current.effect is Effect.NONE
+            pure &= not current.subgraphs()
             sources = [tensor.node for tensor in current.inputs if not tensor.is_constant]
             if current.op in SHAPE_READERS or not (pure and is_numeric(current)):
                 self._known[pending.pop()] = current.op in SHAPE_READERS

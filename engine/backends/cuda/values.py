@@ -17,7 +17,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from engine.dtypes import Array, DType
-from engine.graph.shapes.registry import Unknown
+from engine.ir.decline import Decline
 
 BOOL, INT32, INT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
 FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
@@ -96,7 +96,7 @@ class Value:
 
     def __post_init__(self) -> None:
         if not 0 < self.size < 1 << 31:  # kernels count in 32 bits
-            raise Unknown(f"a tensor has shape {list(self.shape)}")
+            raise Decline(f"a tensor has shape {list(self.shape)}")
 
     @property
     def dtype(self) -> DType:
@@ -152,7 +152,7 @@ class Value:
         if shape == self.shape:
             return self
         if np.broadcast_shapes(self.shape, shape) != shape:
-            raise Unknown(f"shape {self.shape} does not broadcast to {shape}")
+            raise Decline(f"shape {self.shape} does not broadcast to {shape}")
         added = (0,) * (len(shape) - self.ndim)
         return self.moved(shape, lambda old: (old.offset, added + old.strides))
 
@@ -184,7 +184,7 @@ class Value:
             steps = [width * (other == axis) for other in range(self.ndim)]
             results = function(as_strided(line, self.shape, steps, writeable=False))
             if not all(np.may_share_memory(result, line) for result in results):
-                raise Unknown("a part of a tensor is empty")
+                raise Decline("a part of a tensor is empty")
             maps.append([[r.ctypes.data - line.ctypes.data, *r.strides] for r in results])
 
         def view(number: int) -> Value:

@@ -13,7 +13,7 @@ from unittest.mock import patch
 from cupy_backends.cuda.api import driver, runtime
 
 from engine.backends.cuda import blas, compiler, dnn, gpu
-from engine.model import placement
+from engine.compile import devices as placement
 from tests.gpu.stand_in import libraries
 from tests.gpu.stand_in.machine import SOURCES, Machine
 

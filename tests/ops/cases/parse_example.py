@@ -1,7 +1,7 @@
 import numpy as np
 import tensorflow as tf
 
-from engine.examples.merging import BYTES_MARKER, FLOAT_MARKER, INT64_MARKER
+from engine.ops.records.examples.merging import BYTES_MARKER, FLOAT_MARKER, INT64_MARKER
 from tests.oracle import case, program, strings
 
 io = tf.io

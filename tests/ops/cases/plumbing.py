@@ -1,7 +1,7 @@
 import numpy as np
 import tensorflow as tf
 
-from engine.ops.plumbing import IDENTITIES
+from engine.ops.core.plumbing import IDENTITIES
 from tests.oracle import case, floats, program, strings
 
 X = floats(2, 3)

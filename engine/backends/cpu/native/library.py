@@ -12,8 +12,8 @@ BUILDS = ("avx512", "avx2")  # the fastest first
 DOMAIN = "savedserve"
 MAX_RANK = 8
 # By the names of TensorFlow's ops and of recurrent cells, in the order of activations.h.
-Activation = IntEnum(
-    "Activation",
+ActivationCode = IntEnum(
+    "ActivationCode",
     "Affine Relu Relu6 HardSigmoid Sigmoid Tanh Softsign Swish HardSwish Gelu GeluTanh",
     start=0,
 )

@@ -39,3 +39,11 @@ def winograd_filter(kernel: Array, library: Library) -> Array:
 def channel_weights(kernel: Array, library: Library) -> Array:
     """How much each input channel can matter. A floor lets a huge value show on any of them."""
     return padded(np.abs(kernel).max((0, 1, 3)).clip(1e-6), library)
+
+
+def flipped_panels(matrix: Array, library: Library) -> Array:
+    return panels(matrix.T, library)
+
+
+def depthwise_filter(kernel: Array, library: Library) -> Array:
+    return padded(kernel[..., 0], library)

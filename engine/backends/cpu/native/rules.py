@@ -1,136 +1,151 @@
-"""Lowers to our own kernels what they can run. A rule declines by raising Unknown."""
+"""Lowers to our own kernels what they can run. A rule may decline."""
 
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple, cast
 
-from engine.backends.cpu.fusions.attention import match_attention
-from engine.backends.cpu.fusions.images import match_scaled_channels
-from engine.backends.cpu.lowering import FLOAT32, Operand
+from engine.backends.cpu.composites import by_heads
+from engine.backends.cpu.lowering import FLOAT32
 from engine.backends.cpu.native import packing
-from engine.backends.cpu.native.layers import Layer, activated, as_bottleneck, extended
-from engine.backends.cpu.native.library import MAX_RANK, Activation
+from engine.backends.cpu.native.library import MAX_RANK, ActivationCode
 from engine.backends.cpu.native.recurrent import recurrent
 from engine.backends.cpu.native.windows import is_pointwise, suits_winograd, window_settings
 from engine.backends.cpu.native.writer import Writer
 from engine.backends.cpu.onnx_graph import Value
 from engine.backends.cpu.rules.images import new_sizes
 from engine.backends.cpu.rules.reductions import SUM_LANES, is_long
-from engine.graph import families
-from engine.graph.ir import Node, Tensor
-from engine.graph.shapes.math import reduced_axes, transposes
-from engine.graph.shapes.registry import Unknown, constant, integers, rank, require, shape
+from engine.ir import dims
+from engine.ir.decline import Decline, require
+from engine.ir.facts import constant, integers, rank, shape
+from engine.ir.graph import Node, Tensor
+from engine.ops.rules.views import reduced_axes
+from engine.rewrite.fuse.composites import (
+    Activation,
+    Attention,
+    ChannelScale,
+    Composite,
+    EmbeddedSteps,
+    Layer,
+)
+
+_LARGE_MAP = 1 << 17  # floats
+
+
+class _Call(NamedTuple):
+    """A layer's core, as one of our ops."""
+
+    op: str
+    settings: Sequence[int]  # those that follow the activation
+    weights: Value
+    extras: tuple[Value, ...] = ()  # further inputs
 
 
 class NativeRules:
     def __init__(self, writer: Writer, takes_windows: bool) -> None:
         self._writer, self._g, self._takes_windows = writer, writer.g, takes_windows
-        self._layers: dict[Tensor, Layer] = {}
+        self._calls: dict[Tensor, _Call] = {}
 
-    def lower(self, node: Node) -> None:
-        if node.op in families.RESHAPES:
-            self._view(node)
-        elif node.op == "_Recurrent":
-            self._g.provide(node, recurrent(self._writer, node))
-        elif node.op in families.POOLS:
-            self._g.provide(node, [self._pool(node)])
-        elif node.op in ("Sum", "Mean"):
-            self._g.provide(node, [self._sum(node)])
-        elif node.op == "Softmax":
-            self._g.provide(node, [self._softmax(node)])
-        elif node.op == "ResizeBilinear":
-            self._g.provide(node, [self._resize(node)])
-        elif node.op in families.BATCH_MATMULS and not node.inputs[1].is_constant:
-            self._g.provide(node, [match_attention(self._g, node, self._attention)])
-        else:
-            try:
-                layer = self._layer(node)
-            except Unknown:
-                return self._g.provide(node, [self._activation(node)])
-            self._g.provide(node, [self._run(layer)])
-            self._layers[node.outputs[0]] = layer
-        return None
+    def lower(self, node: Node, composite: Composite | None) -> list[Value]:
+        match composite, node.op:
+            case Layer() as layer, _:
+                return [self._layer(layer)]
+            case Activation(kind, x), _:
+                return [self._activation(kind, x, node.outputs[0])]
+            case Attention() as attention, _:
+                return [by_heads(self._g, attention, partial(self._attention, attention.scale))]
+            case (EmbeddedSteps() | None) as steps, "Recurrent":
+                return recurrent(self._writer, node, steps)
+            case None, "Pool":
+                return [self._pool(node)]
+            case None, "Reduce" if node.attrs["kind"] in ("Sum", "Mean"):
+                return [self._sum(node)]
+            case None, "Softmax":
+                return [self._softmax(node)]
+            case None, "ResizeBilinear":
+                return [self._resize(node)]
+        raise Decline
 
-    def _run(self, layer: Layer) -> Value:
-        chain, padded = [*layer.before, layer], self._writer.padded
-        settings = [number for each in chain for number in (each.activation, *each.settings)]
-        inputs: list[Operand] = [chain[0].source, layer.weights, padded(layer.bias), layer.addend]
-        inputs += layer.extras
-        inputs += [value for each in layer.before for value in (each.weights, padded(each.bias))]
-        (result,) = self._writer.op(layer.op, settings, inputs, [layer.shape])
+    def _layer(self, layer: Layer) -> Value:
+        g, padded, chain = self._g, self._writer.padded, self._chain(layer)
+        calls = list(map(self._call, chain))
+        settings = [
+            number
+            for each, call in zip(chain, calls, strict=True)
+            for number in (ActivationCode[each.activation], *call.settings)
+        ]
+        addend = layer.addend and g.available(layer.addend)
+        inputs = [g.available(chain[0].source), calls[-1].weights, padded(layer.bias), addend]
+        inputs += calls[-1].extras
+        for each, call in zip(chain[:-1], calls, strict=False):
+            inputs += call.weights, padded(each.bias)
+        op = "Bottleneck" if len(chain) > 1 else calls[-1].op
+        (result,) = self._writer.op(op, settings, inputs, [shape(layer.result)])
         for view in layer.views:
-            sources, result = [result, *view.inputs[1:]], Value(FLOAT32)
-            self._g.nodes.append(replace(view, inputs=sources, outputs=[result]))
+            g.available(view.inputs[0])
+            result = g.applied(view, result)
         return result
 
-    def _layer(self, node: Node) -> Layer:
-        if node.op == "MatMul" or node.op in families.BATCH_MATMULS:
-            return self._dense(node)
-        if node.op in families.CONVOLUTIONS:
-            return self._convolution(node)
-        try:
-            return extended(self._g, self._layers, node)
-        except Unknown:
-            return self._scaled_channels(node)
+    def _chain(self, last: Layer) -> list[Layer]:
+        """A convolution, a depthwise one and `last` run as one, if the maps between are large."""
+        chain = [last]
+        for op in ("Depthwise", "Convolution"):
+            layer = chain[0].feeder
+            if not layer or layer.addend or layer.views or layer.result not in self._calls:
+                return [last]
+            if self._call(layer).op != op:
+                return [last]
+            chain.insert(0, layer)
+        count = dims.product(shape(chain[0].result)[1:])
+        is_large = not isinstance(count, int) or count >= _LARGE_MAP
+        is_projection = self._call(last).op == "Convolution" and is_pointwise(cast(Node, last.core))
+        is_here = chain[0].source in self._g.stored
+        return chain if is_large and is_projection and is_here else [last]
 
-    def _view(self, node: Node) -> None:
-        g, source = self._g, node.inputs[0]
-        require(source in self._layers and len(g.consumers(source)) == 1)
-        g.lower(node)
-        layer, view, (result,) = self._layers[source], g.nodes[-1], node.outputs
-        if view.inputs[0] is g.stored[source] and view.outputs[0] is g.stored[result]:
-            self._layers[result] = replace(layer, views=(*layer.views, view))
+    def _call(self, layer: Layer) -> _Call:
+        if layer.result not in self._calls:
+            if isinstance(core := layer.core, ChannelScale):
+                call = self._channel_scale(core)
+            else:
+                call = self._dense(core) if core.op == "Dot" else self._convolution(core)
+            self._calls[layer.result] = call
+        return self._calls[layer.result]
 
-    def _dense(self, node: Node) -> Layer:
-        (x, matrix), (flips_x, flips_matrix) = node.inputs, transposes(node)
-        require(x.dtype == matrix.dtype == node.dtypes[0] == FLOAT32 and not flips_x)
-        require(constant(matrix).ndim == 2 and constant(matrix).size and rank(x) <= MAX_RANK)
-        require(rank(x) == 2 or node.op != "BatchMatMul")  # which does not broadcast
+    def _dense(self, node: Node) -> _Call:
+        (x, matrix), flips_matrix = node.inputs, node.attrs["transposes"][1]
+        require(rank(x) <= MAX_RANK)
         if flips_matrix:
-            weights = self._writer.packed(
-                matrix, "flipped", lambda m, how: packing.panels(m.T, how)
-            )
+            weights = self._writer.packed(matrix, packing.flipped_panels)
         else:
-            weights = self._writer.packed(matrix, "panels", packing.panels)
-        sizes = constant(matrix).shape[:: -1 if flips_matrix else 1]
-        return Layer("Dense", sizes, x, weights, shape(node.outputs[0]))
+            weights = self._writer.packed(matrix, packing.panels)
+        return _Call("Dense", constant(matrix).shape[:: -1 if flips_matrix else 1], weights)
 
-    def _convolution(self, node: Node) -> Layer:
+    def _convolution(self, node: Node) -> _Call:
         require(self._takes_windows)
-        image, kernel = node.inputs
-        packed, extras = partial(self._writer.packed, kernel), tuple[Value, ...]()
-        if node.op == "DepthwiseConv2dNative":
-            op = "Depthwise"
-            weights = packed(op, lambda k, how: packing.padded(k[..., 0], how))
-        elif suits_winograd(node):
-            op, weights = "Winograd", packed("Winograd", packing.winograd_filter)
-            extras = packed("panels", packing.panels), packed("channels", packing.channel_weights)
-        else:
-            op, weights = "Convolution", packed("panels", packing.panels)
-        settings, sizes = window_settings(node), shape(node.outputs[0])
-        layer = Layer(op, settings, image, weights, sizes, extras=extras)
-        if op == "Convolution" and is_pointwise(node):
-            return as_bottleneck(self._g, self._layers, node, layer)
-        return layer
+        settings, packed = window_settings(node), partial(self._writer.packed, node.inputs[1])
+        if node.attrs["depthwise"]:
+            return _Call("Depthwise", settings, packed(packing.depthwise_filter))
+        if suits_winograd(node):
+            extras = packed(packing.panels), packed(packing.channel_weights)
+            return _Call("Winograd", settings, packed(packing.winograd_filter), extras)
+        return _Call("Convolution", settings, packed(packing.panels))
 
-    def _scaled_channels(self, node: Node) -> Layer:
+    def _channel_scale(self, core: ChannelScale) -> _Call:
         require(self._takes_windows)
-        image, scale, offset = match_scaled_channels(node)
-        self._g.at_hand(image)
-        settings = [len(scale), len(scale), *[1, 1, 1, 0, 0] * 2]
-        weights = self._g.constant(packing.padded(scale, self._writer.library))
-        return Layer("Depthwise", settings, image, weights, shape(image), offset)
+        settings = [len(core.scale), len(core.scale), *[1, 1, 1, 0, 0] * 2]
+        weights = self._g.constant(packing.padded(core.scale, self._writer.library))
+        return _Call("Depthwise", settings, weights)
 
     def _pool(self, node: Node) -> Value:
         require(self._takes_windows)
-        settings = [Activation.Affine, *window_settings(node), node.op == "AvgPool"]
+        settings = [ActivationCode.Affine, *window_settings(node), node.attrs["kind"] == "Mean"]
         return self._writer.op("Pool", settings, node.inputs, [shape(node.outputs[0])])[0]
 
-    def _activation(self, node: Node) -> Value:
-        require(node.dtypes == (FLOAT32,) and rank(node.outputs[0]) <= MAX_RANK)
-        require(self._takes_windows or rank(node.outputs[0]) < 4)
-        x, activation, _ = activated(self._g, node)
-        require(activation > Activation.HardSigmoid and shape(x) == shape(node.outputs[0]))
-        return self._writer.op("Activation", [activation], [self._g.at_hand(x)], [shape(x)])[0]
+    def _activation(self, kind: str, x: Tensor, result: Tensor) -> Value:
+        """ONNX Runtime's own are as fast for the others."""
+        require(kind not in ("Relu", "Relu6", "Relu6Sixth") and shape(x) == shape(result))
+        require(x.dtype == FLOAT32 and rank(x) <= MAX_RANK and (self._takes_windows or rank(x) < 4))
+        inputs = [self._g.available(x)]
+        return self._writer.op("Activation", [ActivationCode[kind]], inputs, [shape(x)])[0]
 
     def _resize(self, node: Node) -> Value:
         g, attrs = self._g, node.attrs
@@ -141,10 +156,14 @@ class NativeRules:
     def _sum(self, node: Node) -> Value:
         (x, given), axes = node.inputs, reduced_axes(node)
         require(x.dtype == FLOAT32 and rank(x) <= MAX_RANK and (self._takes_windows or rank(x) < 4))
-        require(rank(given) <= 1 and len(integers(given)) == len(axes) == axes[-1] + 1 - axes[0])
+        require(
+            rank(given) <= 1
+            and axes
+            and len(integers(given)) == len(axes) == axes[-1] + 1 - axes[0]
+        )
         is_pooling = axes[0] == 1 and axes[-1] == rank(x) - 2
         require(is_pooling or is_long([shape(x)[axis] for axis in axes]))
-        settings = [axes[0], axes[-1] + 1, node.attrs["keep_dims"], node.op == "Mean"]
+        settings = [axes[0], axes[-1] + 1, node.attrs["keep_dims"], node.attrs["kind"] == "Mean"]
         return self._writer.op("Sum", settings, [x], [shape(node.outputs[0])])[0]
 
     def _softmax(self, node: Node) -> Value:
@@ -155,7 +174,7 @@ class NativeRules:
         return g.op("Div", rough, total)
 
     def _attention(
-        self, inputs: list[Value], bias: Value | None, heads: int, scale: float
+        self, scale: float, inputs: list[Value], bias: Value | None, heads: int
     ) -> Value:
         factor = self._g.constant(scale, FLOAT32)
         return self._writer.op("Attention", [heads], [*inputs, factor, bias], [None])[0]

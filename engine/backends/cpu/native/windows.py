@@ -7,10 +7,10 @@ import numpy as np
 
 from engine.backends.cpu.lowering import FLOAT32
 from engine.dtypes import Array
-from engine.graph import families
-from engine.graph.ir import Node
-from engine.graph.shapes.registry import GIVING_UP, constant, known, rank, require, shape
-from engine.graph.window import window_of
+from engine.ir.decline import Decline, in_step, require
+from engine.ir.facts import constant, known, rank, shape
+from engine.ir.graph import Node
+from engine.ops.core.window_geometry import window_of
 
 _SAME = (-1, -1)
 _MAX_EXTENT = 1 << 14  # of a size, step or padding, so that no offset overflows
@@ -26,10 +26,10 @@ def takes_all_windows(nodes: Iterable[Node]) -> bool:
     """Mixed with ONNX Runtime's convolutions, ours would cost a change of layout at each turn."""
     try:
         for node in nodes:
-            require(node.op not in families.TRANSPOSED_CONVOLUTIONS)
-            if node.op in families.CONVOLUTIONS | families.POOLS:
+            require(node.op != "TransposedConvolution")
+            if node.op in ("Convolution", "Pool"):
                 window_settings(node)
-    except GIVING_UP:
+    except Decline:
         return False
     return True
 
@@ -39,16 +39,14 @@ def window_settings(node: Node) -> list[int]:
     window, image = window_of(node), node.inputs[0]
     require(window.channels_last and window.rank == rank(image) == 4 and image.dtype == FLOAT32)
     channels, outputs = known(shape(image)[-1]), known(shape(node.outputs[0])[-1])
-    if node.op in families.CONVOLUTIONS:
+    if node.op == "Convolution":
         require(constant(node.inputs[1]).shape[2] == channels and outputs)
-    if node.op == "DepthwiseConv2dNative":
+    if node.attrs.get("depthwise"):
         # It skips the padding, where TensorFlow may multiply a weight by zero.
         require(channels == outputs and window.sizes[0] <= _MAX_DEPTHWISE_HEIGHT)
         require(np.isfinite(constant(node.inputs[1])).all())
     pads = window.pads or (_SAME, _SAME)
-    axes = zip(
-        window.sizes, window.strides, window.dilations, *zip(*pads, strict=True), strict=True
-    )
+    axes = in_step(window.sizes, window.strides, window.dilations, *zip(*pads, strict=True))
     numbers = [number for axis in axes for number in axis]
     require(max(numbers) <= _MAX_EXTENT)
     return [channels, outputs, *numbers]

@@ -7,9 +7,9 @@ from engine.backends.cpu.native import packing
 from engine.backends.cpu.native.library import DOMAIN, Library
 from engine.backends.cpu.onnx_graph import OnnxNode, Value
 from engine.dtypes import Array
-from engine.graph.dims import Shape
-from engine.graph.ir import Tensor
-from engine.graph.shapes.registry import constant
+from engine.ir.dims import Shape
+from engine.ir.facts import constant
+from engine.ir.graph import Tensor
 
 _MAX_TABLE_BYTES = 128 << 20
 
@@ -18,7 +18,7 @@ class Writer:
     def __init__(self, g: Lowering, library: Library, threads: int, stop: Value | None) -> None:
         self.g, self.library, self._threads, self._stop = g, library, threads, stop
         self.table_bytes_left = _MAX_TABLE_BYTES  # for products that are worked out at the load
-        self._weights: dict[tuple[Tensor, str], Value] = {}
+        self._weights: dict[tuple[Tensor, object], Value] = {}
 
     def op(
         self,
@@ -36,8 +36,8 @@ class Writer:
     def padded(self, array: Array | None) -> Value | None:
         return None if array is None else self.g.constant(packing.padded(array, self.library))
 
-    def packed(self, tensor: Tensor, form: str, pack: Callable[[Array, Library], Array]) -> Value:
+    def packed(self, tensor: Tensor, pack: Callable[[Array, Library], Array]) -> Value:
         """Weights that several layers share are stored once."""
-        if (tensor, form) not in self._weights:
-            self._weights[tensor, form] = self.g.constant(pack(constant(tensor), self.library))
-        return self._weights[tensor, form]
+        if (tensor, pack) not in self._weights:
+            self._weights[tensor, pack] = self.g.constant(pack(constant(tensor), self.library))
+        return self._weights[tensor, pack]

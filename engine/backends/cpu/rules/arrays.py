@@ -5,25 +5,16 @@ import numpy as np
 from engine import limits
 from engine.backends.cpu.lowering import INT64, Lowering, lowers
 from engine.backends.cpu.onnx_graph import Value
-from engine.graph import dims, families
-from engine.graph.ir import Node, Tensor
-from engine.graph.shapes.arrays import has_unchecked_size, permutation, squeezed_axes
-from engine.graph.shapes.matrices import DIAGONALS
-from engine.graph.shapes.registry import (
-    Unknown,
-    axis_index,
-    constant,
-    integer,
-    integers,
-    known,
-    rank,
-    shape,
-)
+from engine.ir import dims
+from engine.ir.decline import Decline
+from engine.ir.facts import axis_index, constant, integer, integers, known, rank, shape
+from engine.ir.graph import Node, Tensor
+from engine.ops.rules.views import has_unchecked_size, permutation, squeezed_axes
 
 
 def size_vector(g: Lowering, tensor: Tensor, length: int | None = None) -> Value:
     if rank(tensor) != 1 or (length is not None and shape(tensor) != (length,)):
-        raise Unknown
+        raise Decline
     return g.cast(tensor, INT64)
 
 
@@ -32,17 +23,18 @@ def require_bounded(result: Tensor, *sizes: Tensor) -> None:
     large, which ONNX Runtime might make at the load."""
     for tensor in sizes:
         if not tensor.is_constant and (
-            tensor.content is None or not all(map(dims.stems_from_shapes, tensor.content.flat))
+            tensor.symbolic_value is None
+            or not all(map(dims.stems_from_shapes, tensor.symbolic_value.flat))
         ):
-            raise Unknown
+            raise Decline("a request's values choose the size of its output")
     fixed = dims.product(size for size in result.shape or () if isinstance(size, int))
     if known(fixed) * result.dtype.itemsize > limits.max_tensor_bytes:
-        raise Unknown
+        raise Decline
 
 
-@lowers("Shape", "ShapeN")
-def shape_vector(g: Lowering, node: Node) -> list[Value]:
-    return [g.shape_of(tensor) for tensor in node.inputs]
+@lowers("Shape")
+def shape_vector(g: Lowering, node: Node) -> Value:
+    return g.shape_of(node.inputs[0])
 
 
 @lowers("Size")
@@ -88,12 +80,12 @@ def pack(g: Lowering, node: Node) -> Value:
     return g.op("Concat", *(g.along("Unsqueeze", x, [axis]) for x in node.inputs), axis=axis)
 
 
-@lowers("ConcatV2")
+@lowers("Concat")
 def concat(g: Lowering, node: Node) -> Value:
     *parts, axis = node.inputs
     parts = [part for part in parts if shape(part) != (0,) or not part.is_constant]
     if any(0 in shape(part) or rank(part) != rank(node.outputs[0]) for part in parts):
-        raise Unknown
+        raise Decline
     return g.op("Concat", *parts, axis=axis_index(integer(axis), rank(node.outputs[0])))
 
 
@@ -117,7 +109,7 @@ def unpack(g: Lowering, node: Node) -> list[Value]:
 def split(g: Lowering, node: Node) -> list[Value]:
     axis, x = node.inputs
     if rank(axis):
-        raise Unknown
+        raise Decline
     return _equal_parts(g, x, axis_index(integer(axis), rank(x)), len(node.outputs))
 
 
@@ -136,7 +128,7 @@ def split_v(g: Lowering, node: Node) -> list[Value]:
 def fill(g: Lowering, node: Node) -> Value:
     sizes, value = node.inputs
     if rank(value):
-        raise Unknown
+        raise Decline
     require_bounded(node.outputs[0], sizes)
     return g.op("Expand", value, size_vector(g, sizes))
 
@@ -152,7 +144,7 @@ def broadcast_to(g: Lowering, node: Node) -> Value:
     x, target = node.inputs
     require_bounded(node.outputs[0], target)
     if rank(x) > rank(node.outputs[0]):
-        raise Unknown
+        raise Decline
     g.require_shapes(_broadcasts_to, shape(x), shape(node.outputs[0]))
     return g.op("Expand", x, size_vector(g, target))
 
@@ -174,7 +166,7 @@ def tile(g: Lowering, node: Node) -> Value:
 def range_(g: Lowering, node: Node) -> Value:
     start, limit, delta = node.inputs
     if node.dtypes[0].kind != "i" or any(map(rank, node.inputs)) or not integer(delta):
-        raise Unknown
+        raise Decline
     require_bounded(node.outputs[0], start, limit)
     return g.op("Range", start, limit, delta)
 
@@ -187,11 +179,11 @@ def onnx_pads(g: Lowering, pairs: Value) -> Value:
     return g.reshape(g.transpose(pairs, [1, 0]), [-1])
 
 
-@lowers(*families.PADS)
+@lowers("Pad", "MirrorPad")
 def pad(g: Lowering, node: Node) -> Value:
     x, paddings, *fill = node.inputs
     if shape(paddings) != (rank(x), 2) or not rank(x) or any(map(rank, fill)):
-        raise Unknown
+        raise Decline
     require_bounded(node.outputs[0], paddings)
     pairs = g.cast(paddings, INT64)
     if node.op != "MirrorPad":
@@ -200,7 +192,7 @@ def pad(g: Lowering, node: Node) -> Value:
         too_wide = g.test("GreaterOrEqual", pairs, g.along("Unsqueeze", g.shape_of(x), [1]))
         return g.op("Pad", x, onnx_pads(g, g.stop_if(too_wide, pairs)), mode="reflect")
     if constant(paddings).max() > 1:
-        raise Unknown
+        raise Decline
     return g.op("Pad", x, onnx_pads(g, pairs), mode="edge")
 
 
@@ -209,7 +201,7 @@ def one_hot(g: Lowering, node: Node) -> Value:
     indices, depth, on, off = node.inputs
     axis = node.attrs["axis"]
     if any(map(rank, (depth, on, off))) or not -1 <= axis <= rank(indices) or integer(depth) < 1:
-        raise Unknown
+        raise Decline
     require_bounded(node.outputs[0])
     axis = axis_index(axis, rank(indices) + 1)
     classes = np.arange(integer(depth)).reshape(-1, *[1] * (rank(indices) - axis))
@@ -221,7 +213,7 @@ def one_hot(g: Lowering, node: Node) -> Value:
 def band_part(g: Lowering, node: Node) -> Value:
     x, lower, upper = node.inputs
     if rank(x) < 2 or rank(lower) or rank(upper):
-        raise Unknown
+        raise Decline
     result = g.value(x)
     for keeps_upper, width in ((1, integer(lower)), (0, integer(upper))):
         axis = rank(x) - 1 - keeps_upper
@@ -233,14 +225,13 @@ def band_part(g: Lowering, node: Node) -> Value:
     return result
 
 
-@lowers(*DIAGONALS)
+@lowers("MatrixDiag")
 def diagonal_matrix(g: Lowering, node: Node) -> Value:
     x, *settings = node.inputs
     require_bounded(node.outputs[0])
     if rank(node.outputs[0]) != rank(x) + 1 or any(map(rank, settings)):
-        raise Unknown
+        raise Decline
     size = g.reshape(g.shape_of(x, rank(x) - 1), [])
     places = g.op("Range", g.ints(0), size, g.ints(1))
     on_diagonal = g.test("Equal", places, g.along("Unsqueeze", places, [1]))
-    elsewhere = settings[-1] if settings else g.like(0, x)
-    return g.where(on_diagonal, g.along("Unsqueeze", x, [rank(x)]), elsewhere)
+    return g.where(on_diagonal, g.along("Unsqueeze", x, [rank(x)]), settings[-1])

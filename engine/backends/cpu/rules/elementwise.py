@@ -9,27 +9,25 @@ import numpy as np
 from engine.backends.cpu.lowering import FLOAT16, FLOAT32, INT32, INT64, Lowering, lowers
 from engine.backends.cpu.onnx_graph import Value
 from engine.backends.cpu.rules.reductions import refuse_nan
-from engine.graph.ir import Node, Tensor
-from engine.graph.shapes.registry import Unknown, constant, rank, shape
+from engine.ir.decline import Decline
+from engine.ir.facts import axis_index, constant, rank, shape
+from engine.ir.graph import Node, Tensor
 
 _ALIKE = "Abs Acos Asin Atan Ceil Cos Cosh Elu Erf Exp Floor Log Mul Neg Relu Round Selu Sign Sin"
 _DIRECT = {op: op for op in f"{_ALIKE} Sinh Softplus Sqrt Sub Tan".split()} | {
     "Acosh": "Acosh",
     "Add": "Add",
-    "AddV2": "Add",
     "Asinh": "Asinh",
     "Atanh": "Atanh",
     "BitwiseAnd": "BitwiseAnd",
     "BitwiseOr": "BitwiseOr",
     "BitwiseXor": "BitwiseXor",
-    "Inv": "Reciprocal",
     "LogicalAnd": "And",
     "LogicalNot": "Not",
     "LogicalOr": "Or",
     "Maximum": "Max",
     "Minimum": "Min",
     "Reciprocal": "Reciprocal",
-    "Rint": "Round",
 }
 # A minimax fit: the normal distribution's tail is exp(-x^2 / 2) t fit(t), for t = 1 / (1 + 0.3 x).
 _TAIL_FIT = (
@@ -69,7 +67,7 @@ def is_finite(g: Lowering, node: Node) -> Value:
 def cast(g: Lowering, node: Node) -> Value:
     source, target = node.inputs[0].dtype, node.dtypes[0]
     if node.attrs["Truncate"] or (target == FLOAT16 and source.itemsize > 4):
-        raise Unknown
+        raise Decline
     return g.cast(node.inputs[0], target)
 
 
@@ -80,12 +78,12 @@ def add_n(g: Lowering, node: Node) -> Value:
     return reduce(lambda a, b: g.op("Add", a, b), map(g.value, node.inputs))
 
 
-@lowers("BiasAdd", "BiasAddV1")
+@lowers("BiasAdd")
 def bias_add(g: Lowering, node: Node) -> Value:
     value, bias = node.inputs
-    axis = 1 if node.attrs.get("data_format") == "NCHW" else rank(value) - 1
+    axis = axis_index(node.attrs["axis"], rank(value))
     if rank(value) < 2 or rank(bias) != 1:
-        raise Unknown
+        raise Decline
     g.require_shapes(operator.eq, shape(value)[axis : axis + 1], shape(bias))
     return g.op("Add", value, g.along("Unsqueeze", bias, range(1, rank(value) - axis)))
 
@@ -108,7 +106,7 @@ def rsqrt(g: Lowering, node: Node) -> Value:
 @lowers("Pow")
 def power(g: Lowering, node: Node) -> Value:
     if node.dtypes[0].kind != "f":
-        raise Unknown  # ONNX Runtime goes through doubles, and takes negative exponents
+        raise Decline  # ONNX Runtime goes through doubles, and takes negative exponents
     return g.op("Pow", *node.inputs)
 
 
@@ -136,7 +134,7 @@ def expm1(g: Lowering, node: Node) -> Value:
 def bucketize(g: Lowering, node: Node) -> Value:
     (x,), edges = node.inputs, np.float32(node.attrs["boundaries"]).ravel()
     if not 0 < len(edges) <= _MAX_COMPARED_EDGES or not (edges[:-1] <= edges[1:]).all():
-        raise Unknown
+        raise Decline
     values = g.along("Unsqueeze", g.cast(x, FLOAT32) if x.dtype.kind == "i" else x, [-1])
     above = g.cast(g.test("Less", values, g.like(edges, values)), INT32)
     return g.op("Sub", g.like(len(edges), above), g.along("ReduceSum", above, [-1], keepdims=0))
@@ -161,13 +159,13 @@ def tanh(g: Lowering, node: Node) -> Value:
     return g.op("Clip", result, g.like(-1, result), g.like(1, result))
 
 
-@lowers("_Gelu")
+@lowers("Gelu")
 def gelu(g: Lowering, node: Node) -> Value:
     x = g.value(node.inputs[0])
     if node.attrs["approximate"]:
         return g.op("Gelu", x, approximate="tanh")
     if x.dtype != FLOAT32:
-        raise Unknown
+        raise Decline
     # ONNX Runtime's own adds 1 to erf, which leaves nothing of the tail.
     one = g.like(1, x)
     t = g.op("Reciprocal", g.op("Add", g.op("Mul", g.op("Abs", x), g.like(0.3, x)), one))
@@ -194,25 +192,25 @@ def leaky_relu(g: Lowering, node: Node) -> Value:
 def clip_by_value(g: Lowering, node: Node) -> Value:
     x, low, high = node.inputs
     if not all(shape(bound) in ((), shape(x)) for bound in (low, high)):
-        raise Unknown
+        raise Decline
     for bound in (low, high):
         if not bound.is_constant:
             refuse_nan(g, bound)
         elif (bound.value != bound.value).any():
-            raise Unknown
+            raise Decline
     return g.op("Max", g.op("Min", x, high), low)
-
-
-@lowers("SelectV2")
-def select_v2(g: Lowering, node: Node) -> Value:
-    return g.where(*node.inputs)
 
 
 @lowers("Select")
 def select(g: Lowering, node: Node) -> Value:
+    return g.where(*node.inputs)
+
+
+@lowers("SelectRows")
+def select_rows(g: Lowering, node: Node) -> Value:
     condition, then, otherwise = node.inputs
     if rank(condition) not in (0, 1, rank(then)):
-        raise Unknown
+        raise Decline
     g.require_same_sizes(then, otherwise)
     g.require_same_sizes(condition, then, rank(condition))
     return g.where(
@@ -230,10 +228,10 @@ def zero_absorbs(g: Lowering, node: Node) -> Value:
 def _safe_divisor(g: Lowering, dividend: Tensor, divisor: Tensor) -> Value:
     """Dividing an integer by 0, or the smallest one by -1, would stop the process."""
     if divisor.dtype not in (INT32, INT64):
-        raise Unknown
+        raise Decline
     if divisor.is_constant:
         if np.isin(constant(divisor), (0, -1)).any():
-            raise Unknown
+            raise Decline
         return g.value(divisor)
     is_zero, is_minus_one = (g.test("Equal", divisor, g.like(n, divisor)) for n in (0, -1))
     is_smallest = g.test("Equal", dividend, g.like(np.iinfo(dividend.dtype).min, dividend))
@@ -242,18 +240,18 @@ def _safe_divisor(g: Lowering, dividend: Tensor, divisor: Tensor) -> Value:
     return g.where(unsafe, g.like(1, divisor), divisor)
 
 
-@lowers("RealDiv", "Div", "FloorDiv", "TruncateDiv", "FloorMod", "Mod", "TruncateMod")
+@lowers("Div", "FloorDiv", "TruncateDiv", "FloorMod", "Mod")
 def division(g: Lowering, node: Node) -> Value:
     x, y = node.inputs
     if x.dtype.kind == "f":
-        if node.op in ("RealDiv", "Div"):
+        if node.op == "Div":
             return g.op("Div", x, y)
         if node.op == "FloorDiv" and x.dtype != FLOAT16:
             return g.op("Floor", g.op("Div", x, y))
         if node.op == "FloorMod":
             rest = g.op("Mod", x, y, fmod=1)
             return g.where(_rounds_up(g, rest, g.value(y)), g.op("Add", rest, y), rest)
-        raise Unknown
+        raise Decline
     divisor = _safe_divisor(g, x, y)
     if node.op == "FloorMod":
         return g.op("Mod", x, divisor)

@@ -7,15 +7,16 @@ from engine.backends.cpu.onnx_graph import Value
 from engine.backends.cpu.rules.arrays import onnx_pads, require_bounded, size_vector
 from engine.backends.cpu.rules.windows import channels_back, channels_first
 from engine.backends.cpu.size_check import Allocation
-from engine.graph.ir import Node
-from engine.graph.shapes.images import patch_window
-from engine.graph.shapes.registry import Unknown, integers, known, rank, shape
+from engine.ir.decline import Decline, require
+from engine.ir.facts import integers, known, rank, shape
+from engine.ir.graph import Node
+from engine.ops.core.pooling import patch_window
 
 
 def new_sizes(g: Lowering, node: Node) -> Value:
     image, size = node.inputs
     if rank(image) != 4 or (node.attrs["align_corners"] and node.attrs["half_pixel_centers"]):
-        raise Unknown
+        raise Decline
     require_bounded(node.outputs[0], size)
     return size_vector(g, size, 2)
 
@@ -66,9 +67,8 @@ def resize_nearest(g: Lowering, node: Node) -> Value:
 
 @lowers("DepthToSpace", "SpaceToDepth")
 def depth_and_space(g: Lowering, node: Node) -> Value:
-    if rank(node.inputs[0]) != 4 or node.attrs["data_format"] not in ("NHWC", "NCHW"):
-        raise Unknown
-    last = node.attrs["data_format"] == "NHWC"
+    require(rank(node.inputs[0]) == 4)
+    last = node.attrs["axis"] == 3
     source = channels_first(g, node.inputs[0], 4, last)
     return channels_back(g, g.op(node.op, source, blocksize=node.attrs["block_size"]), 4, last)
 
@@ -77,7 +77,7 @@ def depth_and_space(g: Lowering, node: Node) -> Value:
 def image_patches(g: Lowering, node: Node) -> Value:
     (image,), settings = node.inputs, [node.attrs[name] for name in ("ksizes", "strides", "rates")]
     if rank(image) != 4 or any(len(s) != 4 or s[::3] != (1, 1) or min(s) < 1 for s in settings):
-        raise Unknown
+        raise Decline
     window, grid = patch_window(node, settings[0][1:3]), [*map(known, shape(node.outputs[0])[1:])]
     require_bounded(node.outputs[0])
     pads = g.ints([(0, 0), *(window.pads_for(shape(image)[1:3]) or ()), (0, 0)])
@@ -94,9 +94,9 @@ def _blocks(g: Lowering, node: Node) -> tuple[list[int], Value]:
     x, block_shape, pairs = node.inputs
     blocks = integers(block_shape)
     if rank(block_shape) != 1 or shape(pairs) != (len(blocks), 2) or rank(x) <= len(blocks):
-        raise Unknown
+        raise Decline
     if min(blocks) < 1:
-        raise Unknown
+        raise Decline
     return blocks, onnx_pads(g, g.cast(pairs, INT64))
 
 

@@ -5,10 +5,11 @@ import numpy as np
 from engine.backends.cpu.lowering import INT64, Lowering, lowers
 from engine.backends.cpu.onnx_graph import Value
 from engine.backends.cpu.rules.arrays import size_vector
-from engine.graph import dims
-from engine.graph.ir import Node, Tensor
-from engine.graph.shapes.arrays import gather_axes, slice_index, takes_whole_axis
-from engine.graph.shapes.registry import Unknown, axis_index, integers, known, rank, shape, sizes
+from engine.ir import dims
+from engine.ir.decline import Decline
+from engine.ir.facts import axis_index, integers, known, rank, shape, sizes
+from engine.ir.graph import Node, Tensor
+from engine.ops.rules.views import gather_axes, slice_index, takes_whole_axis
 
 _FAR = 1 << 62
 
@@ -47,7 +48,7 @@ def strided_slice(g: Lowering, node: Node) -> Value:
 def slice_(g: Lowering, node: Node) -> Value:
     x = node.inputs[0]
     if not rank(x):
-        raise Unknown
+        raise Decline
     begin, size = (size_vector(g, vector, rank(x)) for vector in node.inputs[1:])
     whole = g.shape_of(x)
     end = g.where(g.test("Equal", size, g.ints(-1)), whole, g.op("Add", begin, size))
@@ -55,12 +56,12 @@ def slice_(g: Lowering, node: Node) -> Value:
     return g.op("Slice", x, begin, g.stop_if(g.test("Less", room, g.ints(0)), end))
 
 
-@lowers("ReverseV2")
+@lowers("Reverse")
 def reverse(g: Lowering, node: Node) -> Value:
     x, given = node.inputs
     axes = [axis_index(axis, rank(x)) for axis in integers(given)]
     if not axes or len(set(axes)) < len(axes) or rank(given) != 1:
-        raise Unknown
+        raise Decline
     return g.reverse(x, axes)
 
 
@@ -68,7 +69,7 @@ def reverse(g: Lowering, node: Node) -> Value:
 def roll(g: Lowering, node: Node) -> Value:
     x, shifts, axes = node.inputs
     if shape(shifts) != shape(axes) or rank(axes) > 1 or not rank(x):
-        raise Unknown
+        raise Decline
     result = g.value(x)
     for shift, given in zip(integers(shifts), integers(axes), strict=True):
         axis = axis_index(given, rank(x))
@@ -89,15 +90,15 @@ def _checked(g: Lowering, indices: Tensor) -> Value:
     return g.where(g.test("Less", value, g.like(0, value)), too_large, value)
 
 
-@lowers("Gather", "GatherV2")
+@lowers("Gather")
 def gather(g: Lowering, node: Node) -> Value:
     (table, indices), (axis, batch_dims) = node.inputs[:2], gather_axes(node)
     if not rank(table) or any(map(rank, node.inputs[2:])):
-        raise Unknown
+        raise Decline
     if not batch_dims:
         return g.op("Gather", g.raw(table), _checked(g, indices), axis=axis)
     if axis != batch_dims or batch_dims > rank(indices):
-        raise Unknown
+        raise Decline
     g.require_same_sizes(table, indices, batch_dims)
     paths = g.along("Unsqueeze", g.cast(_checked(g, indices), INT64), [-1])
     return g.op("GatherND", g.raw(table), paths, batch_dims=batch_dims)
@@ -107,7 +108,7 @@ def gather(g: Lowering, node: Node) -> Value:
 def gather_nd(g: Lowering, node: Node) -> Value:
     table, indices = node.inputs
     if not 0 < known(shape(indices)[-1]) <= rank(table):
-        raise Unknown
+        raise Decline
     if node.attrs["bad_indices_policy"] == "IGNORE":
-        raise Unknown
+        raise Decline
     return g.op("GatherND", g.raw(table), g.cast(_checked(g, indices), INT64))

@@ -4,14 +4,15 @@ import operator
 
 from engine.backends.cpu.lowering import FLOAT32, INT32, INT64, Lowering, lowers
 from engine.backends.cpu.onnx_graph import Value
-from engine.graph.ir import Node, Tensor
-from engine.graph.shapes.recurrent import batch_sizes
-from engine.graph.shapes.registry import Unknown, constant, known, shape
+from engine.ir.decline import Decline
+from engine.ir.facts import constant, known, shape
+from engine.ir.graph import Node, Tensor
+from engine.ops.core.recurrent import batch_sizes
 
 _TAKE_SLOPE_AND_OFFSET = ("Affine", "HardSigmoid")
 
 
-@lowers("_Restack")
+@lowers("Restack")
 def restack(g: Lowering, node: Node) -> Value:
     (tensor,), length = node.inputs, node.attrs["length"]
     if length is not None:
@@ -19,12 +20,12 @@ def restack(g: Lowering, node: Node) -> Value:
     return g.raw(tensor)
 
 
-@lowers("_Recurrent")
+@lowers("Recurrent")
 def recurrent(g: Lowering, node: Node) -> list[Value]:
     steps, kernel, recurrent_kernel, biases, *states = node.inputs
     mask = states.pop() if node.attrs["masked_output"] else None
     if steps.dtype != FLOAT32:
-        raise Unknown
+        raise Decline
     _require_ordinary(g, steps, states)
     require_one_batch(g, node)
     packing = mask and _Packing(g, steps, mask)

@@ -6,11 +6,12 @@ import numpy as np
 
 from engine.backends.cpu.lowering import BOOL, INT32, INT64, Lowering, lowers
 from engine.backends.cpu.onnx_graph import Value
-from engine.graph import dims, families
-from engine.graph.dims import Dim
-from engine.graph.ir import Node, Tensor
-from engine.graph.shapes.math import reduced_axes, transposes
-from engine.graph.shapes.registry import Unknown, axis_index, integer, integers, rank, shape
+from engine.ir import dims
+from engine.ir.decline import Decline
+from engine.ir.dims import Dim
+from engine.ir.facts import axis_index, integer, integers, rank, shape
+from engine.ir.graph import Node, Tensor
+from engine.ops.rules.views import reduced_axes
 
 INT8, UINT8 = np.dtype(np.int8), np.dtype(np.uint8)
 FLOAT64 = np.dtype(np.float64)
@@ -41,31 +42,32 @@ def refuse_nan(g: Lowering, x: Value | Tensor) -> None:
         g.refuse_if(g.test("IsNaN", g.op("ReduceL1", x, keepdims=0)))
 
 
-@lowers(*_REDUCTIONS)
+@lowers("Reduce")
 def reduction(g: Lowering, node: Node) -> Value:
     x, axes, keep = node.inputs[0], reduced_axes(node), node.attrs["keep_dims"]
+    kind = node.attrs["kind"]
     if len(axes) != len(integers(node.inputs[1])) or rank(node.inputs[1]) > 1:
-        raise Unknown
-    if node.op in ("Max", "Min"):
+        raise Decline
+    if kind in ("Max", "Min"):
         refuse_nan(g, x)
     elif x.dtype.kind in "iu":
         _require_no_overflow(g, node, axes)
-    if x.dtype.kind == "f" and not axes and node.op == "EuclideanNorm":
-        raise Unknown
+    if x.dtype.kind == "f" and not axes and kind == "EuclideanNorm":
+        raise Decline
     value = g.cast(x, INT32) if x.dtype == BOOL else g.value(x)
-    adds = x.dtype.kind == "f" and node.op in ("EuclideanNorm", "Mean", "Sum")
+    adds = x.dtype.kind == "f" and kind in ("EuclideanNorm", "Mean", "Sum")
     if adds and is_long(shape(x)[axis] for axis in axes):
         value = g.cast(value, FLOAT64)
-    return g.along(_REDUCTIONS[node.op], value, axes, keepdims=keep)
+    return g.along(_REDUCTIONS[kind], value, axes, keepdims=keep)
 
 
 def _require_no_overflow(g: Lowering, node: Node, axes: list[int]) -> None:
     """ONNX Runtime adds and multiplies integers as doubles; TensorFlow wraps around."""
-    if node.op not in ("Sum", "Prod"):
-        raise Unknown
-    if node.inputs[0].content is None:
+    if (kind := node.attrs["kind"]) not in ("Sum", "Prod"):
+        raise Decline
+    if node.inputs[0].symbolic_value is None:
         sizes = g.op("Abs", g.cast(node.inputs[0], FLOAT64))
-        bound = g.along(_REDUCTIONS[node.op], sizes, axes)
+        bound = g.along(_REDUCTIONS[kind], sizes, axes)
         g.refuse_if(g.op("Not", g.test("Less", bound, g.like(2**31, bound))))
 
 
@@ -73,16 +75,16 @@ def _require_no_overflow(g: Lowering, node: Node, axes: list[int]) -> None:
 def arg_extreme(g: Lowering, node: Node) -> Value:
     x, axis = node.inputs
     if node.dtypes[0] not in (INT32, INT64) or rank(axis):
-        raise Unknown
+        raise Decline
     refuse_nan(g, x)
     return g.op(node.op, x, dtype=INT64, axis=axis_index(integer(axis), rank(x)), keepdims=0)
 
 
-@lowers("TopKV2")
+@lowers("TopK")
 def top_k(g: Lowering, node: Node) -> list[Value]:
     x, count = node.inputs
     if rank(count) or not rank(x) or not node.attrs["sorted"]:
-        raise Unknown
+        raise Decline
     refuse_nan(g, x)
     return g.ops("TopK", [x, g.reshape(g.cast(count, INT64), [1])], [None, INT64])
 
@@ -91,7 +93,7 @@ def top_k(g: Lowering, node: Node) -> list[Value]:
 def cumsum(g: Lowering, node: Node) -> Value:
     x, axis = node.inputs
     if rank(axis):
-        raise Unknown
+        raise Decline
     along = g.ints(axis_index(integer(axis), rank(x)))
     return g.op(
         "CumSum", x, along, exclusive=node.attrs["exclusive"], reverse=node.attrs["reverse"]
@@ -102,7 +104,7 @@ def cumsum(g: Lowering, node: Node) -> Value:
 def softmax(g: Lowering, node: Node) -> Value:
     (x,) = node.inputs
     if not rank(x):
-        raise Unknown
+        raise Decline
     rough = g.op(node.op, x, axis=-1)
     if x.dtype == FLOAT64 or not is_long(shape(x)[-1:], SUM_LANES):
         return rough
@@ -114,27 +116,27 @@ def softmax(g: Lowering, node: Node) -> Value:
     return g.op("Sub", rough, g.cast(g.op("Log", total), rough.dtype))
 
 
-@lowers("_LayerNorm")
+@lowers("LayerNorm")
 def layer_norm(g: Lowering, node: Node) -> Value:
     if is_long(shape(node.inputs[0])[-1:], _LAYER_NORM_LANES):
-        raise Unknown
+        raise Decline
     return g.op("LayerNormalization", *node.inputs, axis=-1, epsilon=node.attrs["epsilon"])
 
 
-@lowers("MatMul", *families.BATCH_MATMULS)
+@lowers("Dot")
 def matmul(g: Lowering, node: Node) -> Value:
     left, right = node.inputs
     ranks = rank(left), rank(right)
-    if min(ranks) < 2 or (node.op == "MatMul" and ranks != (2, 2)):
-        raise Unknown
+    if min(ranks) < 2:
+        raise Decline
     quantised = {left.dtype, right.dtype} <= {INT8, UINT8} and node.dtypes[0] == INT32
     if not (quantised or left.dtype == right.dtype == node.dtypes[0]):
-        raise Unknown
-    if node.op == "BatchMatMul":
+        raise Decline
+    if not node.attrs["broadcasts"]:
         g.require_same_sizes(left, right, -2)
     operands = [
         g.transpose(tensor, [*range(count - 2), count - 1, count - 2]) if flipped else tensor
-        for tensor, count, flipped in zip(node.inputs, ranks, transposes(node), strict=True)
+        for tensor, count, flipped in zip(node.inputs, ranks, node.attrs["transposes"], strict=True)
     ]
     if quantised:
         values, zero_points = zip(*(_unsigned(g, operand) for operand in operands), strict=True)

@@ -4,15 +4,15 @@ import operator
 from itertools import cycle
 from typing import Any
 
-from engine.backends.cpu.lowering import FLOAT32, Lowering, lowers
+from engine.backends.cpu.lowering import Lowering, lowers
 from engine.backends.cpu.onnx_graph import Value
 from engine.backends.cpu.rules.arrays import size_vector
 from engine.dtypes import Array
-from engine.graph import dims, families
-from engine.graph.ir import Node, Tensor
-from engine.graph.passes.operands import per_channel, with_constant
-from engine.graph.shapes.registry import GIVING_UP, Unknown, rank, shape, static_shape
-from engine.graph.window import Window, window_of
+from engine.ir import dims
+from engine.ir.decline import Decline, require
+from engine.ir.facts import rank, shape, static_shape
+from engine.ir.graph import Node, Tensor
+from engine.ops.core.window_geometry import Window, window_of
 
 FEW_CHANNELS = 4
 
@@ -31,7 +31,7 @@ def _spans(window: Window) -> list[int]:
 
 def _geometry(image: Tensor, window: Window) -> dict[str, Any]:
     if rank(image) != window.rank:
-        raise Unknown
+        raise Decline
     attrs: dict[str, Any] = {"kernel_shape": window.sizes, "strides": window.strides}
     if max(window.dilations) > 1:
         attrs["dilations"] = window.dilations
@@ -39,47 +39,28 @@ def _geometry(image: Tensor, window: Window) -> dict[str, Any]:
     if pads is None:
         # Where windows leave gaps, ONNX Runtime pads by a negative amount, and so shifts them.
         if "dilations" in attrs or any(map(int.__lt__, window.sizes, window.strides)):
-            raise Unknown
+            raise Decline
         return attrs | {"auto_pad": "SAME_UPPER"}
     return attrs | {"pads": [pair[side] for side in (0, 1) for pair in pads]}
 
 
-def _bias_after(g: Lowering, node: Node, window: Window) -> tuple[Node, Value | None]:
-    """The last node that a convolution takes in, and the bias that this node adds."""
-    (result,) = node.outputs
-    try:
-        (consumer,) = g.consumers(result)
-        if consumer and consumer.op in families.ADDS and result.dtype == FLOAT32:
-            axis = -1 if window.channels_last else 1
-            return consumer, g.constant(per_channel(with_constant(consumer)[1], result, axis))
-    except GIVING_UP:
-        pass
-    return node, None
-
-
-def _finish(g: Lowering, last: Node, result: Value, window: Window) -> Value:
-    result = channels_back(g, result, window.rank, window.channels_last)
-    g.provide(last, [result])
-    return result
-
-
-@lowers(*families.CONVOLUTIONS)
-def convolution(g: Lowering, node: Node) -> Value:
+@lowers("Convolution")
+def convolution(g: Lowering, node: Node, bias: Value | None = None) -> Value:
     (image, kernel), window = node.inputs, window_of(node)
     *spatial, inputs, outputs = static_shape(kernel)
     geometry = _geometry(image, window)
     channels, weights = window.split(shape(image))[2], g.value(kernel)
+    require(inputs)
     groups = channels // inputs if isinstance(channels, int) else 1
-    if is_depthwise := node.op == "DepthwiseConv2dNative":
+    if is_depthwise := node.attrs["depthwise"]:
         groups, merged = inputs, [*spatial, 1, inputs * outputs]
         fixed = weights.constant
         weights = g.reshape(weights, merged) if fixed is None else g.constant(fixed.reshape(merged))
     elif not groups or outputs % groups:
-        raise Unknown
+        raise Decline
     g.require_shapes(operator.eq, (channels,), (inputs * (1 if is_depthwise else groups),))
-    last, bias = _bias_after(g, node, window)
     if groups == 1 and channels == inputs and _has_packed_pixels(node, window, geometry):
-        return _finish(g, last, _along_packed_rows(g, image, kernel.value, bias, geometry), window)
+        return channels_back(g, _along_packed_rows(g, image, kernel.value, bias, geometry), 4)
     result = g.op(
         "Conv",
         channels_first(g, image, window.rank, window.channels_last),
@@ -88,7 +69,7 @@ def convolution(g: Lowering, node: Node) -> Value:
         group=groups,
         **geometry,
     )
-    return _finish(g, last, result, window)
+    return channels_back(g, result, window.rank, window.channels_last)
 
 
 def _has_packed_pixels(node: Node, window: Window, geometry: dict[str, Any]) -> bool:
@@ -112,19 +93,19 @@ def _along_packed_rows(
     return g.op("Conv", rows, weights, bias, **stretched)
 
 
-@lowers(*families.TRANSPOSED_CONVOLUTIONS)
-def transposed_convolution(g: Lowering, node: Node) -> Value:
+@lowers("TransposedConvolution")
+def transposed_convolution(g: Lowering, node: Node, bias: Value | None = None) -> Value:
     (asked, kernel, image), window = node.inputs, window_of(node)
     count, (_, given, channels) = window.rank, window.split(shape(image))
     _, wanted, result_channels = window.split(shape(node.outputs[0]))
     if rank(image) != count or static_shape(kernel)[-2:] != (result_channels, channels):
-        raise Unknown
+        raise Decline
     vector = size_vector(g, asked)
     if shape(asked) == (count,):
         g.require_equal(g.slice(vector, 0, 0, 1), g.shape_of(image, 0, 1))
         vector = g.slice(vector, 0, 2 - window.channels_last, count - window.channels_last)
 
-    def convolve(bias: Value | None = None, **attrs: Any) -> Value:
+    def convolve(**attrs: Any) -> Value:
         return g.op(
             "ConvTranspose",
             channels_first(g, image, count, window.channels_last),
@@ -136,11 +117,11 @@ def transposed_convolution(g: Lowering, node: Node) -> Value:
         )
 
     if (crops := _fixed_crops(window, given, wanted)) is not None:
-        last, bias = _bias_after(g, node, window)
         before, after = zip(*crops, strict=True)
         pads = [*before, *(max(n, 0) for n in after)]
-        result = convolve(bias, pads=pads, output_padding=[max(-n, 0) for n in after])
-        return _finish(g, last, result, window)
+        result = convolve(pads=pads, output_padding=[max(-n, 0) for n in after])
+        return channels_back(g, result, count, window.channels_last)
+    require(bias is None)  # the padding that follows would lack it
     g.require_shapes(lambda large, small: window.output_sizes(large) == small, wanted, given)
     result = _crop_at_run_time(g, convolve(), window, vector)
     return channels_back(g, result, count, window.channels_last)
@@ -177,20 +158,20 @@ def _crop_at_run_time(g: Lowering, full: Value, window: Window, wanted: Value) -
     return g.op("Slice", padded, before, g.op("Add", before, wanted), g.ints(range(2, window.rank)))
 
 
-@lowers(*families.POOLS)
+@lowers("Pool")
 def pool(g: Lowering, node: Node) -> Value:
     (image,), window = node.inputs, window_of(node)
     geometry = _geometry(image, window)
     if any(
         pad >= size for pad, size in zip(geometry.get("pads", ()), window.sizes * 2, strict=False)
     ):
-        raise Unknown
+        raise Decline
     source = channels_first(g, image, window.rank, window.channels_last)
-    if node.op.startswith("Max") and image.dtype.kind == "f":
+    if node.attrs["kind"] == "Max" and image.dtype.kind == "f":
         # After a NaN, its kernel forgets the values before. A mean finds one in any layout.
         mean = g.op("GlobalAveragePool", source)
         g.refuse_if(g.test("IsNaN", g.op("Sub", mean, mean)))
-    result = g.op("MaxPool" if node.op.startswith("Max") else "AveragePool", source, **geometry)
+    result = g.op("MaxPool" if node.attrs["kind"] == "Max" else "AveragePool", source, **geometry)
     return channels_back(g, result, window.rank, window.channels_last)
 
 
@@ -198,7 +179,7 @@ def pool(g: Lowering, node: Node) -> Value:
 def local_response_norm(g: Lowering, node: Node) -> Value:
     attrs, size = node.attrs, 2 * node.attrs["depth_radius"] + 1
     if rank(node.inputs[0]) != 4 or min(attrs["alpha"], attrs["beta"], size) <= 0:
-        raise Unknown
+        raise Decline
     source = channels_first(g, node.inputs[0], 4)
     scaled = {"alpha": attrs["alpha"] * size, "beta": attrs["beta"], "bias": attrs["bias"]}
     return channels_back(g, g.op("LRN", source, size=size, **scaled), 4)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from engine.backends.cuda.rules.elementwise import select
-from engine.backends.cuda.trace import Operand, Trace, on_host, require, rule
+from engine.backends.cuda.trace import Operand, Trace, on_host, rule
 from engine.backends.cuda.values import (
     BOOL,
     INT32,
@@ -20,9 +20,10 @@ from engine.backends.cuda.values import (
     scalar,
 )
 from engine.dtypes import Array
-from engine.graph.ir import Node
-from engine.ops.array_arguments import lone_value, vector
-from engine.ops.padding import Margins, cropped, read_margins
+from engine.ir.decline import require
+from engine.ir.graph import Node
+from engine.ops.arguments import lone_value, vector
+from engine.ops.core.padding import Margins, cropped, read_margins
 
 
 @rule("Reshape", "ExpandDims", "Squeeze", steering=[1])
@@ -30,7 +31,7 @@ def reshape(t: Trace, node: Node, x: Value, *arguments: Array) -> Value:
     return t.reshape(x, on_host(node, x, *arguments)[0].shape)
 
 
-@rule("Transpose", "ReverseV2", steering=[1])
+@rule("Transpose", "Reverse", steering=[1])
 def permute(t: Trace, node: Node, x: Value, axes: Array) -> list[Value]:
     return x.views(lambda array: on_host(node, array, axes))
 
@@ -85,14 +86,9 @@ def _join(t: Trace, parts: Sequence[Operand], axis: int) -> Value:
     return result
 
 
-@rule("ConcatV2", steering=[-1])
+@rule("Concat", steering=[-1])
 def concat(t: Trace, node: Node, *operands: Array) -> Value:
     return _join(t, operands[:-1], lone_value(operands[-1], "axis"))
-
-
-@rule("Concat", steering=[0])
-def concat_axis_first(t: Trace, node: Node, axis: Array, *parts: Operand) -> Value:
-    return _join(t, parts, lone_value(axis, "axis"))
 
 
 @rule("Pack")
@@ -120,7 +116,7 @@ def padded(t: Trace, x: Operand, margins: Margins, filler: Value | None = None) 
     return select(inside, cells, filler or scalar(0, x.dtype))
 
 
-@rule("Pad", "PadV2", steering=[1])
+@rule("Pad", steering=[1])
 def pad(t: Trace, node: Node, x: Operand, paddings: Array, *filler: Operand) -> Value:
     require(all(value.ndim == 0 for value in filler))
     margins = read_margins(paddings, x.ndim)
@@ -161,7 +157,7 @@ def batch_to_space(t: Trace, node: Node, x: Value, block_shape: Array, crops: Ar
     return joined.view(lambda array: cropped(array, margins))
 
 
-@rule("SpaceToDepth", "DepthToSpace", accepts=lambda node: node.attrs["data_format"] == "NHWC")
+@rule("SpaceToDepth", "DepthToSpace", accepts=lambda node: node.attrs["axis"] == 3)
 def move_blocks(t: Trace, node: Node, x: Value) -> Value:
     (batch, height, width, channels), step = x.shape, node.attrs["block_size"]
     if node.op == "SpaceToDepth":

@@ -4,15 +4,16 @@ import math
 
 import numpy as np
 
-from engine.backends.cuda.trace import Operand, Trace, require, rule
+from engine.backends.cuda.trace import Operand, Trace, rule
 from engine.backends.cuda.values import FLOAT16, FLOAT64, Value, cast, formula, scalar, widened
-from engine.graph.ir import Node
-from engine.ops.activations import SELU_ALPHA, SELU_SCALE
-from engine.ops.fused import GELU_CUBIC, GELU_SLOPE
+from engine.ir.decline import require
+from engine.ir.graph import Node
+from engine.ops.core.activations import SELU_ALPHA, SELU_SCALE
+from engine.ops.core.fused import GELU_CUBIC, GELU_SLOPE
 
 MAXIMUM = "{0} > {1} || {0} != {0} ? {0} : {1}"  # NaN wins
 MINIMUM = "{0} < {1} || {0} != {0} ? {0} : {1}"
-_MATH = "Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Erfc Exp Expm1 Floor Log Log1p Rint"
+_MATH = "Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Erfc Exp Expm1 Floor Log Log1p"
 _COMPARISONS = {
     "Equal": "{0} == {1}",
     "Greater": "{0} > {1}",
@@ -30,10 +31,10 @@ _NUMBERS = _COMPARISONS | {
 }
 _FLOATS = {
     **{op: op.lower() + "{f}({0})" for op in f"{_MATH} Sin Sinh Sqrt Tan Tanh".split()},
-    **dict.fromkeys(["Add", "AddV2"], "{0} + {1}"),
-    **dict.fromkeys(["Div", "RealDiv"], "{0} / {1}"),
-    **dict.fromkeys(["Inv", "Reciprocal"], "1 / {0}"),
-    **dict.fromkeys(["Mod", "TruncateMod"], "fmod{f}({0}, {1})"),
+    "Add": "{0} + {1}",
+    "Div": "{0} / {1}",
+    "Reciprocal": "1 / {0}",
+    "Mod": "fmod{f}({0}, {1})",
     "Abs": "fabs{f}({0})",
     "Atan2": "atan2{f}({0}, {1})",
     "DivNoNan": "{1} == 0 ? 0 : {0} / {1}",
@@ -67,9 +68,9 @@ _DIVIDING = "REFUSE({1} == 0 || ({1} == -1 && " + _IS_SMALLEST + ")) ? 0 : "
 _ROUNDED_UP = "({0} % {1} != 0 && ({0} < 0) != ({1} < 0))"
 # Signed overflow is undefined in C++, so arithmetic is unsigned.
 _INTEGERS = {
-    **dict.fromkeys(["Add", "AddV2"], "({U}){0} + ({U}){1}"),
+    "Add": "({U}){0} + ({U}){1}",
     **dict.fromkeys(["Div", "TruncateDiv"], _DIVIDING + "{0} / {1}"),
-    **dict.fromkeys(["Mod", "TruncateMod"], _DIVIDING + "{0} % {1}"),
+    "Mod": _DIVIDING + "{0} % {1}",
     "Abs": "{0} < 0 ? 0 - ({U}){0} : ({U}){0}",
     "BitwiseAnd": "{0} & {1}",
     "BitwiseOr": "{0} | {1}",
@@ -121,10 +122,11 @@ def add_n(t: Trace, node: Node, first: Operand, *others: Operand) -> Value:
     return cast(total, first.dtype)
 
 
-@rule("BiasAdd", "BiasAddV1", kinds="iuf", elementwise=True)
+@rule("BiasAdd", kinds="iuf", elementwise=True)
 def bias_add(t: Trace, node: Node, x: Operand, bias: Operand) -> Value:
-    axis = 1 if node.attrs.get("data_format") == "NCHW" else x.ndim - 1
-    require(x.ndim >= 2 and bias.shape == (x.shape[axis],))
+    require(x.ndim >= 2)
+    axis = node.attrs["axis"] % x.ndim
+    require(bias.shape == (x.shape[axis],))
     return add(t.value(x), t.value(bias).expanded(1, x.ndim - 1 - axis))
 
 
@@ -151,7 +153,7 @@ def leaky_relu(t: Trace, node: Node, x: Operand) -> Value:
     return formula("{0} > 0 ? {0} : {0} * {1}", value, alpha, dtype=x.dtype)
 
 
-@rule("_Gelu", kinds="f", elementwise=True)
+@rule("Gelu", kinds="f", elementwise=True)
 def gelu(t: Trace, node: Node, x: Operand) -> Value:
     if node.attrs["approximate"]:
         cubic = f"{{0}} + ({{T}}){GELU_CUBIC} * {{0}} * {{0}} * {{0}}"
@@ -168,10 +170,10 @@ def clip_by_value(t: Trace, node: Node, x: Operand, low: Operand, high: Operand)
     return formula("{0} < {1} ? {1} : {0}", below, t.value(low))
 
 
-@rule("Select", "SelectV2", elementwise=True)
+@rule("SelectRows", "Select", elementwise=True)
 def choose(t: Trace, node: Node, condition: Operand, then: Operand, otherwise: Operand) -> Value:
     mask = t.value(condition)
-    if node.op == "Select":
+    if node.op == "SelectRows":
         require(then.shape == otherwise.shape and mask.shape in ((), then.shape, then.shape[:1]))
         mask = mask.expanded(mask.ndim, then.ndim - mask.ndim)
     return select(mask, t.value(then), t.value(otherwise))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from engine.backends.cuda.rules.elementwise import select
-from engine.backends.cuda.trace import Operand, Trace, require, rule
+from engine.backends.cuda.trace import Operand, Trace, rule
 from engine.backends.cuda.values import (
     BOOL,
     FLOAT32,
@@ -20,10 +20,11 @@ from engine.backends.cuda.values import (
     scalar,
 )
 from engine.dtypes import Array
-from engine.graph.ir import Node
-from engine.ops import array_arguments
-from engine.ops.padding import read_margins
-from engine.ops.registry import bind
+from engine.ir.decline import require
+from engine.ir.graph import Node
+from engine.ops import arguments
+from engine.ops.binding import bind
+from engine.ops.core.padding import read_margins
 
 _STEP = "{0} + (REFUSE({1} < 0 || {1} >= {2}) ? 0 : (int){1}) * {3}"
 
@@ -42,11 +43,9 @@ def _picked(
     return loaded(table.buffer, table.dtype, where)
 
 
-@rule("Gather", "GatherV2", steering=[2])
+@rule("Gather", steering=[2])
 def gather(t: Trace, node: Node, table: Operand, indices: Operand, *given: Array) -> Value:
-    axis = normalize_axis_index(
-        array_arguments.scalar(given[0], "axis") if given else 0, table.ndim
-    )
+    axis = normalize_axis_index(arguments.scalar(given[0], "axis") if given else 0, table.ndim)
     batch = node.attrs.get("batch_dims", 0)
     batch += indices.ndim * (batch < 0)
     require(0 <= batch <= min(axis, indices.ndim) and indices.shape[:batch] == table.shape[:batch])
@@ -75,7 +74,7 @@ def one_hot(
 ) -> Value:
     require(node.attrs["axis"] >= -1 and on.ndim == off.ndim == 0)
     axis = normalize_axis_index(node.attrs["axis"], indices.ndim + 1)
-    shape = (*indices.shape[:axis], array_arguments.scalar(depth, "depth"), *indices.shape[axis:])
+    shape = (*indices.shape[:axis], arguments.scalar(depth, "depth"), *indices.shape[axis:])
     index = t.value(indices).expanded(axis)
     is_hot = formula("{0} == {1}", index, coordinates(shape, axis), dtype=BOOL)
     return select(is_hot, t.value(on), t.value(off))
@@ -95,7 +94,7 @@ def _resampled(t: Trace, x: Value, cells: Mapping[int, Array]) -> Value:
 
 @rule("MirrorPad", steering=[1])
 def mirror_pad(t: Trace, node: Node, x: Value, paddings: Array) -> Value:
-    run = bind(node.op, node.name, node.attrs, [INT32], None)
+    run = bind(node.copy(node.inputs, dtypes=[INT32]))
     cells = {
         axis: run(np.arange(x.shape[axis]), paddings[axis : axis + 1])[0]
         for axis, margin in enumerate(read_margins(paddings, x.ndim))
@@ -107,7 +106,7 @@ def mirror_pad(t: Trace, node: Node, x: Value, paddings: Array) -> Value:
 def _sources(node: Node, x: Value, size: Array) -> list[Array]:
     """Where each new row and column lies in the old image: the resize of their own numbers."""
     require(x.ndim == 4 and size.shape == (2,) and max(x.shape[1:3]) < 1 << 24)
-    run = bind(node.op, node.name, node.attrs, [FLOAT32], None)
+    run = bind(node.copy(node.inputs, dtypes=[FLOAT32]))
     return [
         run(np.arange(old, dtype=FLOAT32).reshape(1, old, 1, 1), np.array([new, 1]))[0].ravel()
         for old, new in zip(x.shape[1:3], size.tolist(), strict=True)

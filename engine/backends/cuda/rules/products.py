@@ -5,10 +5,11 @@ import math
 import numpy as np
 
 from engine.backends.cuda.blas import Product, layout_of
-from engine.backends.cuda.trace import Operand, Trace, require, rule
+from engine.backends.cuda.trace import Operand, Trace, rule
 from engine.backends.cuda.values import FLOAT16, FLOAT32, Sizes, Value, cast
 from engine.dtypes import DType
-from engine.graph.ir import Node
+from engine.ir.decline import require
+from engine.ir.graph import Node
 
 
 def factor_dtype(t: Trace, dtype: DType) -> DType:
@@ -48,13 +49,12 @@ def _has_one_dtype(node: Node) -> bool:
     return len({tensor.dtype for tensor in (*node.inputs, *node.outputs)}) == 1
 
 
-@rule("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", kinds="f", accepts=_has_one_dtype)
+@rule("Dot", kinds="f", accepts=_has_one_dtype)
 def matrix_product(t: Trace, node: Node, a: Operand, b: Operand) -> Value:
-    flags = ("transpose_a", "transpose_b") if node.op == "MatMul" else ("adj_x", "adj_y")
-    left, right = _factor(t, a, node.attrs[flags[0]]), _factor(t, b, node.attrs[flags[1]])
+    flip_left, flip_right = node.attrs["transposes"]
+    left, right = _factor(t, a, flip_left), _factor(t, b, flip_right)
     require(left.shape[-1] == right.shape[-2])
-    require(node.op != "MatMul" or a.ndim == b.ndim == 2)
-    require(node.op != "BatchMatMul" or a.shape[:-2] == b.shape[:-2])
+    require(node.attrs["broadcasts"] or a.shape[:-2] == b.shape[:-2])
     batch: Sizes = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     result = target = t.empty((*batch, left.shape[-2], right.shape[-1]), sum_dtype(a.dtype))
     if right.ndim == 2 and batch:  # one large product is faster than many small ones

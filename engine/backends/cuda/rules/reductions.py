@@ -7,7 +7,7 @@ import numpy as np
 from engine.backends.cuda.kernels import THREADS
 from engine.backends.cuda.rules.arrays import padded
 from engine.backends.cuda.rules.elementwise import FORMULAS, MAXIMUM, MINIMUM
-from engine.backends.cuda.trace import Operand, Trace, require, rule
+from engine.backends.cuda.trace import Operand, Trace, rule
 from engine.backends.cuda.values import (
     INT32,
     Scan,
@@ -19,7 +19,8 @@ from engine.backends.cuda.values import (
     widened,
 )
 from engine.dtypes import Array
-from engine.graph.ir import Node
+from engine.ir.decline import require
+from engine.ir.graph import Node
 from engine.ops.operands import extremes, int_scalar, positive_axis
 
 _ENOUGH_THREADS = 1 << 16  # to fill a large device
@@ -58,9 +59,12 @@ def _reduce(t: Trace, node: Node, result: Value, inner: int, adjacent: bool) -> 
     return t.store(target, result, inner, _lanes(result, inner, adjacent))
 
 
-@rule("Sum", "Prod", "Max", "Min", steering=[1], kinds="iuf")
-@rule("Mean", "EuclideanNorm", steering=[1], kinds="f")
-@rule("All", "Any", steering=[1], kinds="b")
+def _suits_its_dtype(node: Node) -> bool:
+    kinds = {"All": "b", "Any": "b", "EuclideanNorm": "f", "Mean": "f"}
+    return node.dtypes[0].kind in kinds.get(node.attrs["kind"], "iuf")
+
+
+@rule("Reduce", steering=[1], accepts=_suits_its_dtype)
 def reduction(t: Trace, node: Node, x: Value, given: Array) -> Value:
     axes = [positive_axis(axis, x.ndim) for axis in given.ravel().tolist()]
     require(len(set(axes)) == len(axes))
@@ -75,7 +79,7 @@ def reduction(t: Trace, node: Node, x: Value, given: Array) -> Value:
         "EuclideanNorm": lambda: formula(formulas["Sqrt"], total(formula("{0} * {0}", rows))),
         "All": lambda: folded(formulas["LogicalAnd"], rows, True),
         "Any": lambda: folded(formulas["LogicalOr"], rows, False),
-    }[node.op]()
+    }[node.attrs["kind"]]()
     reduced = _reduce(t, node, result, inner, adjacent=x.ndim - 1 in axes)
     if not node.attrs["keep_dims"]:
         return reduced
@@ -128,7 +132,7 @@ def softmax(t: Trace, node: Node, x: Value) -> Value:
     return _store_rows(t, node, formula("{0} - log{f}({1})", shifted, total(weights)))
 
 
-@rule("_LayerNorm", kinds="f")
+@rule("LayerNorm", kinds="f")
 def layer_norm(t: Trace, node: Node, x: Operand, gamma: Operand, beta: Operand) -> Value:
     rows, length = widened(t.value(x)), x.shape[-1]
     centred = formula("{0} - {1}", rows, _mean(rows, length))

@@ -10,7 +10,7 @@ from engine.backends.cuda import dnn
 from engine.backends.cuda.rules.arrays import padded
 from engine.backends.cuda.rules.products import factor_dtype, multiply, sum_dtype
 from engine.backends.cuda.rules.reductions import total
-from engine.backends.cuda.trace import Operand, Trace, require, rule
+from engine.backends.cuda.trace import Operand, Trace, rule
 from engine.backends.cuda.values import (
     FLOAT64,
     Buffer,
@@ -22,34 +22,29 @@ from engine.backends.cuda.values import (
     widened,
 )
 from engine.dtypes import Array
-from engine.graph.ir import Node
-from engine.graph.shapes.registry import GIVING_UP
-from engine.graph.window import window_of
+from engine.ir.decline import Attempt, require
+from engine.ir.graph import Node
+from engine.ops.core.window_geometry import window_of
+from engine.ops.core.windows import Windows, by_axis, in_layout
 from engine.ops.operands import finite_extremes
-from engine.ops.windows import Sliding, Windows, by_axis, channels_last, in_layout
 
 _UNROLLED_BYTES = 64 << 20  # how much of a batch's patches exists at a time
 
 
-def _slides_over_space(node: Node) -> bool:
-    try:
+def _has_known_window(node: Node) -> bool:
+    with Attempt() as attempt:
         window_of(node)
-    except GIVING_UP:
-        return False
-    return True
-
-
-def _sliding(node: Node) -> Sliding:
-    return Sliding(**{name: node.attrs[name] for name in Sliding._fields if name in node.attrs})
+    return not attempt.reason
 
 
 def _read(node: Node, x: Value) -> Value:
-    require(x.ndim == len(node.attrs["strides"]))
-    return x.view(lambda array: channels_last(array, node.attrs["data_format"]))
+    return x.view(node.attrs["sliding"].read)
 
 
 def _written(node: Node, x: Value) -> Value:
-    return cast(x, node.dtypes[0]).view(lambda array: in_layout(array, node.attrs["data_format"]))
+    return cast(x, node.dtypes[0]).view(
+        lambda array: in_layout(array, node.attrs["sliding"].layout)
+    )
 
 
 def _patches(t: Trace, x: Value, windows: Windows, filler: Value | None = None) -> Value:
@@ -130,34 +125,26 @@ def _convolve(t: Trace, x: Value, filters: Array, windows: Windows) -> Value:
     return _by_cudnn(t, x, filters, windows) or _by_products(t, x, filters, windows)
 
 
-@rule(
-    "Conv2D", "Conv3D", "DepthwiseConv2dNative", steering=[1], kinds="f", accepts=_slides_over_space
-)
+@rule("Convolution", steering=[1], kinds="f", accepts=_has_known_window)
 def convolution(t: Trace, node: Node, images: Value, filters: Array) -> Value:
     x = _read(node, images)
     require(filters.ndim == x.ndim)
-    windows = _sliding(node).windows(x.shape, filters.shape[:-2])
-    if node.op != "DepthwiseConv2dNative":
+    windows = node.attrs["sliding"].windows(x.shape, filters.shape[:-2])
+    if not node.attrs["depthwise"]:
         return _written(node, _convolve(t, x, filters, windows))
     require(filters.shape[2] == x.shape[-1])
     return _written(node, _by_channel(t, x, filters, windows))
 
 
-@rule(
-    "Conv2DBackpropInput",
-    "Conv3DBackpropInputV2",
-    steering=[0, 1],
-    kinds="f",
-    accepts=_slides_over_space,
-)
+@rule("TransposedConvolution", steering=[0, 1], kinds="f", accepts=_has_known_window)
 def transposed_convolution(
     t: Trace, node: Node, sizes: Array, filters: Array, values: Value
 ) -> Value:
     """A plain convolution, by the mirrored filter, of the values spread out by the strides."""
     x, rank = _read(node, values), values.ndim - 2
     require(filters.ndim == x.ndim and sizes.shape == (x.ndim,))
-    shape = by_axis(sizes.tolist(), node.attrs["data_format"])
-    forward = _sliding(node).windows(shape, filters.shape[:-2])
+    shape = by_axis(sizes.tolist(), node.attrs["sliding"].layout)
+    forward = node.attrs["sliding"].windows(shape, filters.shape[:-2])
     require(x.shape == (shape[0], *forward.output, filters.shape[-1]))
     *_, inputs, outputs = filters.shape
     groups = shape[-1] // inputs
@@ -179,13 +166,16 @@ def transposed_convolution(
 _LARGER = "{1} > {0} || {0} != {0} ? {1} : {0}"  # NaN loses
 
 
-@rule("MaxPool", "MaxPool3D", kinds="iuf", accepts=_slides_over_space)
-@rule("AvgPool", "AvgPool3D", kinds="f", accepts=_slides_over_space)
+def _suits_its_dtype(node: Node) -> bool:
+    return node.attrs["kind"] == "Max" or node.dtypes[0].kind == "f"
+
+
+@rule("Pool", kinds="iuf", accepts=_suits_its_dtype)
 def pool(t: Trace, node: Node, images: Operand) -> Value:
     x, rank = _read(node, t.value(images)), images.ndim - 2
-    windows = _sliding(node).windows(x.shape, window_of(node).sizes)
+    windows = node.attrs["sliding"].windows(x.shape, node.attrs["window"])
     require(all(max(m) < size for m, size in zip(windows.margins, windows.window, strict=True)))
-    if node.op.startswith("Max"):
+    if node.attrs["kind"] == "Max":
         lowest = finite_extremes(x.dtype)[0]
         cells = widened(_patches(t, x, windows, scalar(lowest, x.dtype)))
         pooled = folded(_LARGER, cells, lowest)

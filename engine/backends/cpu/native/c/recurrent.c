@@ -1,4 +1,4 @@
-// A whole recurrent loop, as engine/ops/recurrent.py defines it. In the weights and biases, each
+// A whole recurrent loop, as engine/ops/core/recurrent.py defines it. In the weights and biases, each
 // gate's columns are padded to whole vectors. Steps of rank 2 are ids, and the kernel is then a
 // table of what each id gives the gates.
 #include <string.h>

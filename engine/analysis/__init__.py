@@ -1,0 +1,1 @@
+"""Follows shapes and rows through a graph, by the rules that its ops carry."""

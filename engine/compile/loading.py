@@ -1,0 +1,135 @@
+"""From a directory to a model that is ready to call."""
+
+import os
+import threading
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+
+from engine.compile.devices import choose_gpus
+from engine.compile.initialise import Initialiser, missing_ops, written_resources
+from engine.compile.signatures import compile_signature
+from engine.compile.weight_spill import park_soon
+from engine.errors import (
+    EngineError,
+    LoadError,
+    ResourceExhausted,
+    Unavailable,
+    UnsupportedOps,
+)
+from engine.frontends.savedmodel.bundle import Bundle, read_bundle
+from engine.frontends.savedmodel.importer import Importer
+from engine.frontends.savedmodel.reciprocal import multiply_by_reciprocals
+from engine.frontends.savedmodel.signatures import endpoints, quantised_outputs
+from engine.ir.fingerprint import fingerprint
+from engine.ir.graph import Graph
+from engine.ops.context import Context
+from engine.ops.schemas import schema_of
+from engine.protos import Message
+from engine.rewrite.builder import Environment
+from engine.rewrite.passes import optimise
+from engine.runtime.model import DEFAULT_SIGNATURE, Model
+from engine.runtime.options import Options
+
+
+def load(directory: str | os.PathLike[str], options: Options | None = None) -> Model:
+    """Load the folder that holds `saved_model.pb`. Raises LoadError if it cannot be served."""
+    options = options or Options()
+    if options.runtime == "tensorflow":
+        return import_module("engine.backends.tensorflow").load(Path(directory), options)
+    return load_bundle(read_bundle(Path(directory), options.tags), options)
+
+
+def load_bundle(bundle: Bundle, options: Options) -> Model:
+    choose_gpus(options)  # fails before the work of loading
+    context = Context(bundle.directory)
+    definitions = bundle.signature_defs()
+    with _blaming(bundle):
+        importer = Importer(bundle.meta_graph)
+        imported = {name: _import(importer, definitions[name]) for name in definitions}
+        initialiser = Initialiser(bundle, importer)
+        disabled = _disabled(imported, initialiser)
+        definitions = {name: definitions[name] for name in definitions if name not in disabled}
+        twins = _first_twins(definitions, imported)
+        compiled = list(dict.fromkeys(twins.values()))
+        graphs = [imported[name] for name in compiled]
+        initialiser.run(context)
+        written = written_resources(graphs, context)
+        environment = Environment(context, written)
+        graphs = list(map(multiply_by_reciprocals, graphs))
+        graphs = [optimise(graph, graph.inputs, environment) for graph in graphs]
+        initialiser.check_bound(graphs, written)
+    # Graphs now hold what they use. The rest, such as an optimiser's slots, can go.
+    context.resources.clear()
+
+    state_lock = threading.Lock()
+    signatures = {
+        name: compile_signature(name, definitions[name], graph, options, environment, state_lock)
+        for name, graph in zip(compiled, graphs, strict=True)
+    }
+    if not any(signature.placement.gpus() for signature in signatures.values()):
+        park_soon(graphs, [signature.plan for signature in signatures.values() if signature.plan])
+    signatures = {
+        name: replace(
+            signatures[twins[name]],
+            name=name,
+            method_name=definition.method_name,
+            quantised=quantised_outputs(definition),
+        )
+        for name, definition in definitions.items()
+    }
+    stored = bundle.meta_graph.signature_def
+    serialised = {name: stored[name].SerializeToString() for name in stored}
+    return Model(bundle.directory, signatures, serialised, disabled)
+
+
+def _disabled(graphs: Mapping[str, Graph], initialiser: Initialiser) -> dict[str, UnsupportedOps]:
+    """Raises UnsupportedOps if they include the default signature, or every one."""
+    needed = {name: missing_ops([graph, *initialiser.graphs]) for name, graph in graphs.items()}
+    disabled = {name: UnsupportedOps(ops, name) for name, ops in needed.items() if ops}
+    is_useless = DEFAULT_SIGNATURE in disabled or len(disabled) == len(graphs)
+    if is_useless and (missing := missing_ops([*graphs.values(), *initialiser.graphs])):
+        is_custom = any(schema_of(op) is None for op in missing)  # TensorFlow lacks it too
+        raise UnsupportedOps(missing, code="NOT_FOUND" if is_custom else None)
+    return disabled
+
+
+def _first_twins(definitions: Mapping[str, Message], graphs: Mapping[str, Graph]) -> dict[str, str]:
+    """For each signature, the one to compile in its place. Keras exports each of its own twice."""
+    if len(definitions) == 1:
+        return {name: name for name in definitions}
+    first: dict[Hashable, str] = {}
+    twins = {}
+    for name in sorted(definitions, key=lambda name: name != DEFAULT_SIGNATURE):
+        definition = definitions[name]
+        interface = tuple(
+            tuple((alias, endpoint.shape) for alias, endpoint in endpoints(infos).items())
+            for infos in (definition.inputs, definition.outputs)
+        )
+        key = name if definition.defaults else (interface, fingerprint(graphs[name]))
+        twins[name] = first.setdefault(key, name)
+    return twins
+
+
+def _import(importer: Importer, definition: Message) -> Graph:
+    feeds = [endpoint.tensor_name for endpoint in endpoints(definition.inputs).values()]
+    fetches = [endpoint.tensor_name for endpoint in endpoints(definition.outputs).values()]
+    return importer.graph(feeds, fetches)
+
+
+@contextmanager
+def _blaming(bundle: Bundle) -> Iterator[None]:
+    """Report whatever a malformed graph causes as a LoadError that names a file."""
+    try:
+        yield
+    except (UnsupportedOps, ResourceExhausted, Unavailable):
+        raise
+    except (EngineError, DecodeError, ValueError, LookupError, TypeError, AttributeError) as error:
+        if isinstance(error, LoadError) and str(bundle.directory) in str(error):
+            raise
+        code = error.code if isinstance(error, EngineError) else "INVALID_ARGUMENT"
+        raise LoadError(f"{bundle.file} cannot be loaded: {error}", code) from error

@@ -1,0 +1,237 @@
+"""Varied inputs that a model accepts, found by reading its graph and by trying them on it."""
+
+import base64
+import io
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice, product
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from engine import dtypes
+from engine.compile.warmup import rehearsal
+from engine.dtypes import STRING, Array, DType
+from engine.errors import EngineError, InvalidInput
+from engine.ir.graph import Graph, Node
+from engine.ops.rules.views import RESHAPES
+from engine.ops.text.tensors import as_bytes
+from engine.protos import message_class
+from engine.runtime.signature import Signature, Tensors, TensorSpec
+
+_Shape = tuple[int, ...]
+_Maker = Callable[[Generator, _Shape], Array]
+_Feature = tuple[bytes, DType, int]  # key, dtype, number of values
+
+_LENGTHS = (32, 224, 8, 1, 3, 16384)  # for sizes that a signature leaves free
+_ID_COUNTS = (1000, 256, 100, 30, 10, 4, 2)
+_TRIAL_SECONDS = 20.0
+_MAX_ELEMENTS = 1 << 26
+_WORDS = (b"the", b"good", b"Bad", b"movie,", b"42", "caf\xe9".encode())
+_IMAGE_DECODERS = frozenset({"DecodeJpeg", "DecodePng", "DecodeImage", "DecodeAndCropJpeg"})
+
+
+@dataclass(frozen=True)
+class Recipe:
+    specs: Mapping[str, TensorSpec]
+    makers: Mapping[str, _Maker]
+    length: int
+
+    def inputs(self, rows: int, seed: int = 0) -> Tensors:
+        rng, made = np.random.default_rng(seed), {}
+        for alias, spec in self.specs.items():
+            declared = spec.shape or ()
+            shape = [
+                (self.length if i else rows) if n is None else n for i, n in enumerate(declared)
+            ]
+            if dtypes.is_opaque(spec.dtype) or math.prod(shape) > _MAX_ELEMENTS:
+                raise InvalidInput(f"No value can be made for input {alias!r}.")
+            values = _structure(alias, shape, rows)
+            if values is None:
+                values = self.makers[alias](rng, tuple(shape))
+            made[alias] = np.asarray(values).astype(spec.dtype)
+        return made
+
+
+def find_recipe(signature: Signature, judge: Signature | None = None) -> Recipe:
+    """The most varied inputs that `judge`, by default the signature itself, does not reject.
+
+    This runs the judge, and so may change its state. Raises InvalidInput if it rejects them all.
+    """
+    steps = signature.plan.steps if signature.plan else ()
+    nodes = list(Graph((), [node for step in steps for node in step.nodes], ()).walk())
+    recipe = _plainest(signature.inputs, nodes, judge or signature)
+    cast_to_ids = _cast_to_integers(nodes)
+    for alias, spec in signature.inputs.items():
+        if spec.dtype.kind in "iu" or alias in cast_to_ids:
+            most = np.iinfo(spec.dtype).max + 1 if spec.dtype.kind in "iu" else _ID_COUNTS[0]
+            # Any number passes for a mask, but makes nonsense of what the model computes.
+            most = 2 if "mask" in alias.lower() else most
+            for count in (count for count in _ID_COUNTS if count <= most):
+                # The extremes alone are tried: random ids might miss one that is out of range.
+                extremes = (_with(recipe, alias, _filled(id_)) for id_ in (count - 1, 0))
+                if all(isinstance(_trial(each, judge or signature), dict) for each in extremes):
+                    recipe = _with(recipe, alias, partial(_integers, count))
+                    break
+    return recipe
+
+
+def _with(recipe: Recipe, alias: str, maker: _Maker) -> Recipe:
+    return replace(recipe, makers={**recipe.makers, alias: maker})
+
+
+def _plainest(specs: Mapping[str, TensorSpec], nodes: Sequence[Node], judge: Signature) -> Recipe:
+    """Inputs that give no values or only NaN, such as too short a sound, are the last resort."""
+    faults, hollow = [], []
+    for recipe in _candidates(specs, nodes):
+        answer = _trial(recipe, judge)
+        if isinstance(answer, EngineError):
+            faults.append(answer)
+        elif any(np.any(array == array) for array in answer.values()):
+            return recipe
+        else:
+            hollow.append(recipe)
+    if not hollow:
+        raise InvalidInput(f"The model rejects made-up inputs: {faults[0]}")
+    return hollow[0]
+
+
+def _candidates(specs: Mapping[str, TensorSpec], nodes: Sequence[Node]) -> Iterator[Recipe]:
+    shapes, kinds = [s.shape for s in specs.values()], {s.dtype.kind for s in specs.values()}
+    for any_shape, length, text, integer in product(
+        [(None,), (), (None, None)] if None in shapes else [()],
+        _LENGTHS if any(None in (shape or ())[1:] for shape in shapes) else [1],
+        _string_kinds(nodes) if "O" in kinds else [_number_text],
+        (1, 0) if kinds & {"i", "u"} else [0],
+    ):
+        by_kind: dict[str, Any] = {
+            "O": partial(_strings, text),
+            "b": _booleans,
+            **dict.fromkeys("iu", _filled(integer)),
+        }
+        makers = {a: by_kind.get(spec.dtype.kind, Generator.random) for a, spec in specs.items()}
+        shaped = {a: replace(s, shape=any_shape) for a, s in specs.items() if s.shape is None}
+        yield Recipe({**specs, **shaped}, makers, length)
+
+
+def _trial(recipe: Recipe, judge: Signature) -> Tensors | EngineError:
+    try:
+        with rehearsal(_TRIAL_SECONDS):
+            return judge(recipe.inputs(rows=1))
+    except EngineError as error:
+        return error
+
+
+def _booleans(rng: Generator, shape: _Shape) -> Array:
+    """A lone one most often switches training on."""
+    return _integers(2 if shape else 1, rng, shape)
+
+
+def _filled(value: int) -> _Maker:
+    return lambda _, shape: np.full(shape, value)
+
+
+def _integers(count: int, rng: Generator, shape: _Shape) -> Array:
+    return rng.integers(0, count, shape)
+
+
+def _strings(make: Callable[[Generator], bytes], rng: Generator, shape: _Shape) -> Array:
+    return np.array([make(rng) for _ in range(math.prod(shape))], STRING).reshape(shape)
+
+
+def _structure(alias: str, shape: list[int], rows: int) -> Array | None:
+    """The parts of a sparse or ragged input that place one value in each row."""
+    part = alias.rpartition("/")[2] if "/" in alias else ""
+    if part.startswith("row_splits_"):
+        return np.arange(rows + 1)
+    if part == "indices" and len(shape) == 2:
+        return np.pad(np.arange(rows)[:, None], [(0, 0), (0, shape[1] - 1)])
+    if part == "dense_shape" and len(shape) == 1:
+        return np.array([rows] + [1] * (shape[0] - 1))
+    return None
+
+
+def _cast_to_integers(nodes: Sequence[Node]) -> set[str]:
+    """Keras inputs are floats unless told otherwise, even those that hold an embedding's ids."""
+    aliases = set()
+    for node in nodes:
+        if node.op == "Cast" and node.dtypes[0].kind in "iu":
+            source = node.inputs[0]
+            while source.node.op in (*RESHAPES, "StridedSlice"):
+                source = source.node.inputs[0]
+            if source.is_input and dtypes.is_float(source.dtype):
+                aliases.add(source.node.name)
+    return aliases
+
+
+def _string_kinds(nodes: Sequence[Node]) -> list[Callable[[Generator], bytes]]:
+    """What the model's strings may be, most likely first."""
+    ops, words = {node.op for node in nodes}, _vocabulary(nodes) or _WORDS
+
+    def word(rng: Generator) -> bytes:
+        return words[rng.integers(len(words))]
+
+    def sentence(rng: Generator) -> bytes:
+        return b" ".join(word(rng) for _ in range(rng.integers(1, 12)))
+
+    kinds: list[Callable[[Generator], bytes]] = [word, _number_text]
+    if any("Split" in op and "String" in op for op in ops):
+        kinds.insert(0, sentence)
+    if ops & _IMAGE_DECODERS:
+        kinds[:0] = [_image, lambda rng: base64.urlsafe_b64encode(_image(rng))]
+    if features := [feature for node in nodes for feature in _features(node)]:
+        kinds[:0] = [partial(_example, features, kind) for kind in kinds]
+    return kinds
+
+
+def _vocabulary(nodes: Sequence[Node]) -> list[bytes]:
+    """Some keys of the model's tables: other words would all be looked up as unknown."""
+    tables = dict.fromkeys(n.inputs[0].value for n in nodes if n.op.startswith("LookupTableFind"))
+    keys = (key for table in tables for key in islice(getattr(table, "entries", ()), 200))
+    return [key for key in keys if isinstance(key, bytes)]
+
+
+def _number_text(rng: Generator) -> bytes:
+    return b"%d" % rng.integers(10)
+
+
+def _image(rng: Generator) -> bytes:
+    from PIL import Image
+
+    coarse = Image.fromarray(rng.integers(0, 256, (8, 8, 3), np.uint8))
+    coarse.resize((224, 224)).save(file := io.BytesIO(), "JPEG")
+    return file.getvalue()
+
+
+def _features(node: Node) -> Iterator[_Feature]:
+    """What a node that parses tf.Example asks for."""
+    attrs = node.attrs
+    if node.op == "ParseSingleExample":
+        keys = list(map(as_bytes, attrs["sparse_keys"] + attrs["dense_keys"]))
+    elif node.op in ("ParseExample", "ParseExampleV2"):
+        given = node.inputs[2 : len(node.inputs) - len(attrs["Tdense"])]
+        keys = [key for tensor in given if tensor.is_constant for key in tensor.value.flat]
+    else:
+        return
+    dense = [math.prod(2 if n is None else n for n in s or ()) for s in attrs["dense_shapes"]]
+    ragged = attrs.get("ragged_value_types", ())
+    counts = [1] * len(attrs["sparse_types"]) + dense + [2] * len(ragged)
+    yield from zip(keys, attrs["sparse_types"] + attrs["Tdense"] + ragged, counts, strict=False)
+
+
+def _example(
+    features: Sequence[_Feature], text: Callable[[Generator], bytes], rng: Generator
+) -> bytes:
+    example = message_class("tensorflow.Example")()
+    for key, dtype, count in features:
+        feature = example.features.feature[key.decode(errors="replace")]
+        if dtype == STRING:
+            feature.bytes_list.value[:] = [text(rng) for _ in range(count)]
+        elif dtype.kind == "f":
+            feature.float_list.value[:] = rng.random(count).tolist()
+        else:
+            feature.int64_list.value[:] = rng.integers(0, 2, count).tolist()
+    return example.SerializeToString(deterministic=True)

@@ -1,0 +1,77 @@
+"""Moves to disk the weights that only the reference kernels would need.
+
+A back end keeps its own packed copy. Ours is read again only when a call falls back, and the
+bundle may be gone by then, so it goes to an unnamed temporary file that is mapped on demand.
+"""
+
+import logging
+import mmap
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from engine.dtypes import Array, is_opaque
+from engine.ir.graph import Graph, Tensor
+from engine.runtime.plan import HOST, Plan
+from engine.system.memory import HOUSEKEEPING
+
+log = logging.getLogger(__name__)
+_LEAST_BYTES = 32 << 10
+_LEAST_TOTAL_BYTES = 4 << 20
+_ALIGNMENT = 64
+
+
+def park_soon(graphs: Iterable[Graph], plans: Iterable[Plan]) -> None:
+    if weights := _idle_weights(graphs, plans):
+        HOUSEKEEPING.submit(_park, weights)
+
+
+def _idle_weights(graphs: Iterable[Graph], plans: Iterable[Plan]) -> list[Tensor]:
+    """The large constants that no step on the host reads. Empty if they come to little."""
+    found = {t for graph in graphs for node in graph.walk() for t in node.inputs}
+    busy = set()
+    for backend, tensor in (use for plan in plans for use in _uses(plan)):
+        found.add(tensor)
+        if backend == HOST:
+            busy.add(id(tensor.value))
+    idle = [t for t in found if _is_weight(t) and id(t.value) not in busy]
+    return idle if sum(t.value.nbytes for t in idle) >= _LEAST_TOTAL_BYTES else []
+
+
+def _uses(plan: Plan) -> Iterator[tuple[str, Tensor]]:
+    for step in plan.steps:
+        yield from ((step.backend, tensor) for node in step.nodes for tensor in node.inputs)
+        for subplan in step.subplans:
+            yield from _uses(subplan)
+
+
+def _is_weight(tensor: Tensor) -> bool:
+    numeric = tensor.is_constant and not is_opaque(tensor.dtype) and not tensor.dtype.hasobject
+    return numeric and tensor.value.nbytes >= _LEAST_BYTES
+
+
+def _park(weights: list[Tensor]) -> None:
+    """Safe while calls run: each value is replaced by an equal one."""
+    try:
+        parked = _mapped({id(tensor.value): tensor.value for tensor in weights})
+    except OSError as error:
+        log.warning("A spare copy of the weights stays in memory; set TMPDIR to a disk. %s", error)
+        return
+    for tensor in weights:
+        tensor.value = parked[id(tensor.value)]
+
+
+def _mapped(arrays: dict[int, Array]) -> dict[int, Array]:
+    offsets = {}
+    with tempfile.TemporaryFile() as file:
+        for key, array in arrays.items():
+            offsets[key] = file.seek(-file.tell() % _ALIGNMENT, os.SEEK_CUR)
+            file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        file.flush()
+        os.fsync(file.fileno())
+        if hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return {key: np.ndarray(a.shape, a.dtype, mapping, offsets[key]) for key, a in arrays.items()}

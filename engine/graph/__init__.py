@@ -1,1 +1,0 @@
-"""The graph type, what can be inferred about it, and its rewrites."""

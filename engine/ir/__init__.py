@@ -1,0 +1,1 @@
+"""Ops, nodes, graphs and symbolic sizes. It knows no file format."""

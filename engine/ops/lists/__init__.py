@@ -1,0 +1,1 @@
+"""Tensor lists, tensor arrays and other containers."""

@@ -1,0 +1,1 @@
+"""The rules that ops of several families share."""

@@ -1,0 +1,1 @@
+"""Changes a graph into a faster one that gives the same answers."""

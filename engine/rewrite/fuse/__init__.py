@@ -1,0 +1,1 @@
+"""Patterns that stand for one composite op."""

@@ -1,0 +1,33 @@
+"""Recognises scaled dot-product attention."""
+
+import math
+
+import numpy as np
+
+from engine.ir.decline import require
+from engine.ir.facts import rank, shape
+from engine.rewrite.fuse.composites import Attention, Scope
+from engine.rewrite.pattern import Any, Constant, Is, Match, Through, fusion
+
+_PRODUCT = Is("Dot", Any("queries"), Any("keys")).named("product")
+_FACTOR = Constant("factor")
+_SCALED = (_PRODUCT | _PRODUCT * _FACTOR | Is("Div", _PRODUCT, _FACTOR)).named("scaled")
+_WEIGHTS = Is("Softmax", Through("sums", {"Add"}, _SCALED)).named("weights")
+
+
+@fusion("attention", Is("Dot", _WEIGHTS, Any("values"), transposes=(False, False)))
+def attention(m: Match, scope: Scope) -> Attention:
+    flips_queries, flips_keys = m.product.node.attrs["transposes"]
+    require(not flips_queries, "the queries are transposed")
+    scope.require_inside(m.product, m.scaled, m.weights, *(total for _, total in m.sums))
+    tensors = m.queries, m.keys, m.values, m.weights
+    require(all(t.dtype == np.float32 for t in tensors), "it is not float32")
+    require(all(rank(t) == 4 for t in tensors), "it is not over [batch, heads, steps, depth]")
+    heads, is_one = ({shape(t)[1] for t in tensors}, {shape(t)[0] == 1 for t in tensors})
+    require(len(heads) == len(is_one) == 1, "the heads or the batch are broadcast")
+    scale = 1.0
+    if "factor" in m:
+        require(m.factor.shape == () and 0 < m.factor.value < math.inf, "its scale is unusual")
+        scale = float(m.factor.value) ** (1 if m.scaled.node.op == "Mul" else -1)
+    biases = [total.node.inputs[total.node.inputs[0] is scores] for scores, total in m.sums]
+    return Attention(*tensors[:3], not flips_keys, tuple(biases), scale, m.weights)

@@ -1,0 +1,35 @@
+"""The rewrites, in the order in which they run."""
+
+from collections.abc import Sequence
+
+from engine.ir.graph import Graph, Tensor
+from engine.rewrite.builder import Environment, Rule, rewrite
+from engine.rewrite.fuse.embedding_bag import fuse_embedding_bag, skip_unique
+from engine.rewrite.fuse.gelu import fuse_gelu
+from engine.rewrite.fuse.layer_norm import fuse_layer_norm
+from engine.rewrite.fuse.recurrent import fuse_recurrent
+from engine.rewrite.simplify.affine import fold_affine
+from engine.rewrite.simplify.batch_norm import expand_batch_norm
+from engine.rewrite.simplify.einsum import einsum_to_matmul
+from engine.rewrite.simplify.lists import skip_list
+from engine.rewrite.simplify.no_ops import drop_idle_dropout, drop_no_ops, skip_sparse_reshape
+from engine.rewrite.simplify.padding import fold_padding
+from engine.rewrite.simplify.positions import count_in_integers
+from engine.rewrite.simplify.specialise import specialise
+from engine.rewrite.simplify.strides import hoist_strides
+from engine.rewrite.simplify.unused import drop_unused
+
+# The rules of one stage share a walk over the graph; the first that applies to a node wins.
+_STAGES: Sequence[Sequence[Rule]] = (
+    (expand_batch_norm, einsum_to_matmul, fuse_gelu, fuse_layer_norm),
+    (drop_idle_dropout, fuse_recurrent, skip_list, drop_no_ops, count_in_integers),
+    (fold_affine, fold_padding, skip_sparse_reshape, skip_unique, fuse_embedding_bag),
+)
+
+
+def optimise(graph: Graph, inputs: Sequence[Tensor], environment: Environment) -> Graph:
+    """The same computation, for inputs of which no more than `inputs` state is known."""
+    graph = specialise(drop_unused(graph), inputs, environment)
+    for rules in _STAGES:
+        graph = rewrite(graph, rules, environment)
+    return hoist_strides(graph, environment)

@@ -1,0 +1,1 @@
+"""A loaded model, as its callers see it."""

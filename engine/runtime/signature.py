@@ -1,0 +1,135 @@
+"""One callable entry point of a model: named arrays in, named arrays out."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from engine import dtypes
+from engine.dtypes import STRING, Array, DType
+from engine.errors import InvalidInput
+from engine.ir.explanation import Declined
+from engine.ops.core.plumbing import fits
+from engine.runtime.placement import Placement
+from engine.runtime.plan import Plan
+
+Tensors = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    dtype: DType
+    shape: tuple[int | None, ...] | None  # as declared; None where it is unknown
+
+    def admits(self, shape: tuple[int, ...]) -> bool:
+        return self.shape is None or fits(shape, self.shape)
+
+    def shape_text(self) -> str:
+        if self.shape is None:
+            return "any shape"
+        return str([-1 if size is None else size for size in self.shape])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Signature:
+    name: str
+    method_name: str
+    inputs: Mapping[str, TensorSpec]
+    outputs: Mapping[str, TensorSpec]
+    defaults: Mapping[str, Array]
+    stateful: bool  # it reads or writes state that requests change
+    unbatchable_reason: str | None  # None: proven that rows do not affect each other
+    has_row_outputs: bool  # False: proven that some output has no row for each input row
+    cost_follows_shapes: bool  # no input value can make a call take longer
+    plan: Plan | None  # for inputs of the declared shapes
+    # Inputs in the order of `inputs`, whether they have their declared shapes, and the positions
+    # of the outputs to compute (none: all).
+    execute: Callable[[Sequence[Array], bool, tuple[int, ...]], Sequence[Array]]
+    # TensorFlow's dtype numbers of the outputs that are quantised.
+    quantised: Mapping[str, int] = field(default_factory=dict)
+    declined: Sequence[Declined] = ()  # why patterns and back ends left nodes as they are
+    placement: Placement = field(default_factory=Placement)
+
+    def __call__(self, inputs: Mapping[str, Any], outputs: Sequence[str] = ()) -> Tensors:
+        """Run on arrays, or on lists and scalars, which are converted to the inputs' dtypes."""
+        arrays = {
+            alias: _convert(alias, value, self.inputs[alias]) if alias in self.inputs else value
+            for alias, value in inputs.items()
+        }
+        return self.run(self.check(arrays, outputs), outputs)
+
+    def check(self, inputs: Tensors, outputs: Sequence[str] = ()) -> Tensors:
+        """Check names and dtypes, and return the inputs with defaults filled in."""
+        if inputs.keys() != self.inputs.keys():
+            inputs = {**self.defaults, **inputs}
+            if inputs.keys() != self.inputs.keys():
+                raise InvalidInput(self._name_mismatch(inputs))
+        for alias, spec in self.inputs.items():
+            if inputs[alias].dtype != spec.dtype:
+                raise InvalidInput(
+                    f"Input {alias!r} must be {dtypes.name(spec.dtype)}, "
+                    f"but {dtypes.name(inputs[alias].dtype)} was sent."
+                )
+        if outputs and len(self.outputs.keys() & set(outputs)) != len(outputs):
+            raise InvalidInput(
+                f"The requested outputs {list(outputs)} must be distinct ones of "
+                f"{list(self.outputs)}."
+            )
+        return inputs
+
+    def _name_mismatch(self, inputs: Tensors) -> str:
+        missing = sorted(self.inputs.keys() - inputs.keys())
+        unknown = sorted(inputs.keys() - self.inputs.keys())
+        faults = [f"{kind} {n}" for kind, n in (("missing", missing), ("unknown", unknown)) if n]
+        return f"Signature {self.name!r} takes inputs {list(self.inputs)}: {', '.join(faults)}."
+
+    def admits(self, inputs: Tensors) -> bool:
+        """Whether the inputs have their declared shapes, which TensorFlow does not enforce."""
+        return all(spec.admits(inputs[alias].shape) for alias, spec in self.inputs.items())
+
+    def run(self, inputs: Tensors, outputs: Sequence[str] = ()) -> Tensors:
+        """Run on inputs that have passed `check`. The results may be read-only."""
+        declared = self.admits(inputs)
+        positions = tuple(map(list(self.outputs).index, outputs)) if outputs else ()
+        try:
+            with np.errstate(all="ignore"):
+                results = self.execute([inputs[a] for a in self.inputs], declared, positions)
+        except InvalidInput as error:
+            if declared:
+                raise
+            raise type(error)(f"{self._shape_mismatch(inputs)} {error}") from error
+        return dict(zip(outputs or self.outputs, results, strict=True))
+
+    def _shape_mismatch(self, inputs: Tensors) -> str:
+        faults = []
+        for alias, spec in self.inputs.items():
+            shape = inputs[alias].shape
+            if not spec.admits(shape):
+                faults.append(
+                    f"Input {alias!r} has shape {list(shape)}, but the signature declares "
+                    f"{spec.shape_text()}."
+                )
+                if spec.admits((1, *shape)):
+                    faults.append("To send one example, wrap it in an outer list.")
+        return " ".join(faults)
+
+
+def _convert(alias: str, value: Any, spec: TensorSpec) -> Array:
+    try:
+        if spec.dtype == STRING:
+            texts = np.array(value, STRING)
+            encoded = [
+                t.encode() if isinstance(t, str) else bytes(memoryview(t)) for t in texts.flat
+            ]
+            return np.array(encoded, STRING).reshape(texts.shape)
+        if isinstance(value, np.ndarray | np.generic):
+            return np.asarray(value)
+        natural = np.asarray(value)
+        if natural.size and natural.dtype.kind == "f" and spec.dtype.kind in "iub":
+            raise TypeError("it holds fractions")
+        return np.array(value, spec.dtype)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InvalidInput(
+            f"Input {alias!r} cannot be made a {dtypes.name(spec.dtype)} tensor: {error}"
+        ) from error

@@ -1,0 +1,1 @@
+"""Keeps versions loaded, and runs their requests in batches."""

@@ -1,0 +1,1 @@
+"""Says which versions exist, and whether their files are whole."""

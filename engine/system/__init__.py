@@ -1,0 +1,1 @@
+"""The process's share of the machine."""
