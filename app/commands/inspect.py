@@ -59,6 +59,7 @@ def _report(directory: Path, options: Options) -> _Report:
         "error": None,
         "unsupported_ops": [],
         "disabled_signatures": {},
+        "memory_bytes": None,
         "warmup_records": 0,
         "signatures": {},
     }
@@ -66,6 +67,7 @@ def _report(directory: Path, options: Options) -> _Report:
         model = load(directory, options)
         if not model.signatures:
             raise EngineError(NO_SIGNATURES)
+        report["memory_bytes"] = model.artifact.nbytes or None
         warm_up(model)
         if (directory / WARMUP_FILE).exists():
             report["warmup_records"] = replay_warmup(model, 1)
@@ -153,6 +155,8 @@ def _print(report: _Report) -> None:
             _print_how_it_runs(signature, report["runtime"])
     for name, ops in report["disabled_signatures"].items():
         say("", f"Signature {name} is disabled. It needs ops that we lack: {', '.join(ops)}.")
+    if size := report["memory_bytes"]:
+        say("", f"Its weights and tables take {size / 1e6:.1f} MB of memory.")
     if not report["runs"]:
         say("", "This model will NOT run.", textwrap.fill(report["error"], 100, **_WHOLE_WORDS))
     elif records := report["warmup_records"]:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from engine.backends.base import Backend
 from engine.backends.cpu import CpuBackend
 from engine.errors import EngineError, LoadError
+from engine.ir.weights import WeightStore
 from engine.runtime.options import Options
 from engine.runtime.placement import Placement
 from engine.runtime.signature import Signature
@@ -26,10 +27,10 @@ _TRIAL_ROWS = (4, 1)  # `auto` compares speeds on the first
 _TRIAL_SECONDS = 60.0
 
 
-def host_backends(options: Options, placement: Placement) -> list[Backend]:
+def host_backends(options: Options, placement: Placement, store: WeightStore) -> list[Backend]:
     if options.device == "reference":
         return []
-    return [CpuBackend(options.threads or available_cpus(), placement)]
+    return [CpuBackend(options.threads or available_cpus(), placement, store)]
 
 
 @cache

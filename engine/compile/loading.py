@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from engine.compile.devices import choose_gpus
 from engine.compile.initialise import Initialiser, missing_ops, written_resources
 from engine.compile.signatures import compile_signature
-from engine.compile.weight_spill import park_soon
+from engine.compile.weight_spill import settle
 from engine.errors import (
     EngineError,
     LoadError,
@@ -54,8 +54,8 @@ def load_bundle(bundle: Bundle, options: Options) -> Model:
         initialiser = Initialiser(bundle, importer)
         disabled = _disabled(imported, initialiser)
         definitions = {name: definitions[name] for name in definitions if name not in disabled}
-        twins = _first_twins(definitions, imported)
-        compiled = list(dict.fromkeys(twins.values()))
+        originals = _first_duplicates(definitions, imported)
+        compiled = list(dict.fromkeys(originals.values()))
         graphs = [imported[name] for name in compiled]
         initialiser.run(context)
         written = written_resources(graphs, context)
@@ -71,11 +71,12 @@ def load_bundle(bundle: Bundle, options: Options) -> Model:
         name: compile_signature(name, definitions[name], graph, options, environment, state_lock)
         for name, graph in zip(compiled, graphs, strict=True)
     }
-    if not any(signature.placement.gpus() for signature in signatures.values()):
-        park_soon(graphs, [signature.plan for signature in signatures.values() if signature.plan])
+    plans = [signature.plan for signature in signatures.values() if signature.plan]
+    is_on_cpu = not any(signature.placement.gpus() for signature in signatures.values())
+    artifact = settle(graphs, plans, environment.weights, may_spill=is_on_cpu)
     signatures = {
         name: replace(
-            signatures[twins[name]],
+            signatures[originals[name]],
             name=name,
             method_name=definition.method_name,
             quantised=quantised_outputs(definition),
@@ -84,7 +85,7 @@ def load_bundle(bundle: Bundle, options: Options) -> Model:
     }
     stored = bundle.meta_graph.signature_def
     serialised = {name: stored[name].SerializeToString() for name in stored}
-    return Model(bundle.directory, signatures, serialised, disabled)
+    return Model(bundle.directory, signatures, serialised, disabled, artifact)
 
 
 def _disabled(graphs: Mapping[str, Graph], initialiser: Initialiser) -> dict[str, UnsupportedOps]:
@@ -98,12 +99,14 @@ def _disabled(graphs: Mapping[str, Graph], initialiser: Initialiser) -> dict[str
     return disabled
 
 
-def _first_twins(definitions: Mapping[str, Message], graphs: Mapping[str, Graph]) -> dict[str, str]:
+def _first_duplicates(
+    definitions: Mapping[str, Message], graphs: Mapping[str, Graph]
+) -> dict[str, str]:
     """For each signature, the one to compile in its place. Keras exports each of its own twice."""
     if len(definitions) == 1:
         return {name: name for name in definitions}
     first: dict[Hashable, str] = {}
-    twins = {}
+    originals = {}
     for name in sorted(definitions, key=lambda name: name != DEFAULT_SIGNATURE):
         definition = definitions[name]
         interface = tuple(
@@ -111,8 +114,8 @@ def _first_twins(definitions: Mapping[str, Message], graphs: Mapping[str, Graph]
             for infos in (definition.inputs, definition.outputs)
         )
         key = name if definition.defaults else (interface, fingerprint(graphs[name]))
-        twins[name] = first.setdefault(key, name)
-    return twins
+        originals[name] = first.setdefault(key, name)
+    return originals
 
 
 def _import(importer: Importer, definition: Message) -> Graph:

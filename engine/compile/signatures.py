@@ -100,7 +100,7 @@ def _compile(
     unbatchable_reason = why_unbatchable(fast, list(outputs), environment)
     context = environment.context
     placement = Placement(f"Signature {name!r} of {str(context.directory)!r}")
-    backends = host_backends(options, placement)
+    backends = host_backends(options, placement, environment.weights)
     signature = partial(
         Signature,
         name=name,

@@ -14,30 +14,37 @@ import numpy as np
 
 from engine.dtypes import Array, is_opaque
 from engine.ir.graph import Graph, Tensor
+from engine.ir.weights import LEAST_BYTES, WeightStore
+from engine.ops.state.table_types import Table
+from engine.ops.state.variables import Variable
+from engine.runtime.artifact import Artifact
 from engine.runtime.plan import HOST, Plan
 from engine.system.memory import HOUSEKEEPING
 
 log = logging.getLogger(__name__)
-_LEAST_BYTES = 32 << 10
 _LEAST_TOTAL_BYTES = 4 << 20
 _ALIGNMENT = 64
 
 
-def park_soon(graphs: Iterable[Graph], plans: Iterable[Plan]) -> None:
-    if weights := _idle_weights(graphs, plans):
-        HOUSEKEEPING.submit(_park, weights)
-
-
-def _idle_weights(graphs: Iterable[Graph], plans: Iterable[Plan]) -> list[Tensor]:
-    """The large constants that no step on the host reads. Empty if they come to little."""
-    found = {t for graph in graphs for node in graph.walk() for t in node.inputs}
-    busy = set()
-    for backend, tensor in (use for plan in plans for use in _uses(plan)):
-        found.add(tensor)
-        if backend == HOST:
-            busy.add(id(tensor.value))
-    idle = [t for t in found if _is_weight(t) and id(t.value) not in busy]
-    return idle if sum(t.value.nbytes for t in idle) >= _LEAST_TOTAL_BYTES else []
+def settle(
+    graphs: Iterable[Graph], plans: Iterable[Plan], store: WeightStore, may_spill: bool
+) -> Artifact:
+    """`graphs` are the ones that a call may fall back to."""
+    used = [("", t) for graph in graphs for node in graph.walk() for t in node.inputs]
+    used += [use for plan in plans for use in _uses(plan)]
+    constants = {tensor for _, tensor in used if tensor.is_constant}
+    busy = {id(tensor.value) for backend, tensor in used if backend == HOST} | store.resident.keys()
+    idle = {tensor for tensor in constants if _is_weight(tensor) and id(tensor.value) not in busy}
+    if may_spill and sum(tensor.value.nbytes for tensor in idle) >= _LEAST_TOTAL_BYTES:
+        HOUSEKEEPING.submit(_spill, idle)
+        constants -= idle
+    values = [*({id(tensor.value): tensor.value for tensor in constants} | store.resident).values()]
+    return Artifact(
+        [value for value in values if isinstance(value, np.ndarray)],
+        [value for value in values if isinstance(value, Table)],
+        [value for value in values if isinstance(value, Variable)],
+        store.copied_bytes,
+    )
 
 
 def _uses(plan: Plan) -> Iterator[tuple[str, Tensor]]:
@@ -49,18 +56,18 @@ def _uses(plan: Plan) -> Iterator[tuple[str, Tensor]]:
 
 def _is_weight(tensor: Tensor) -> bool:
     numeric = tensor.is_constant and not is_opaque(tensor.dtype) and not tensor.dtype.hasobject
-    return numeric and tensor.value.nbytes >= _LEAST_BYTES
+    return numeric and tensor.value.nbytes >= LEAST_BYTES
 
 
-def _park(weights: list[Tensor]) -> None:
+def _spill(weights: set[Tensor]) -> None:
     """Safe while calls run: each value is replaced by an equal one."""
     try:
-        parked = _mapped({id(tensor.value): tensor.value for tensor in weights})
+        spilled = _mapped({id(tensor.value): tensor.value for tensor in weights})
     except OSError as error:
         log.warning("A spare copy of the weights stays in memory; set TMPDIR to a disk. %s", error)
         return
     for tensor in weights:
-        tensor.value = parked[id(tensor.value)]
+        tensor.value = spilled[id(tensor.value)]
 
 
 def _mapped(arrays: dict[int, Array]) -> dict[int, Array]:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from engine.ir import dims
 from engine.ir.decline import Attempt
 from engine.ir.graph import Graph, Node, Tensor, make_constant
 from engine.ir.op import Attrs, Effect
+from engine.ir.weights import WeightStore
 from engine.ops.binding import bind
 from engine.ops.context import Context
 from engine.ops.registry import get_op
@@ -30,6 +31,7 @@ class Environment:
 
     context: Context
     written: Collection[Any] | None = None  # resources that calls may change; None: any
+    weights: WeightStore = field(default_factory=WeightStore)
 
 
 class Builder:
@@ -42,7 +44,12 @@ class Builder:
 
     def constant(self, value: Any, dtype: DTypeLike | None = None) -> Tensor:
         array = np.asarray(value, dtype)
-        return self.intern(make_constant("constant", array, array.dtype))
+        return self._made("constant", array, array.dtype)
+
+    def _made(self, name: str, value: Any, dtype: DType) -> Tensor:
+        """Each signature folds the same weights anew."""
+        value = value if is_opaque(dtype) else self.environment.weights.shared(value)
+        return self.intern(make_constant(name, value, dtype))
 
     def intern(self, constant: Tensor) -> Tensor:
         value, key = constant.value, (id(constant.value),)
@@ -114,7 +121,7 @@ class Builder:
         except EngineError:
             return None  # it may sit in a branch that never runs; if it runs, it fails then
         pairs = zip(values, node.dtypes, strict=True)
-        return [self.intern(make_constant(node.name, value, dtype)) for value, dtype in pairs]
+        return [self._made(node.name, value, dtype) for value, dtype in pairs]
 
 
 def _grows(node: Node) -> bool:

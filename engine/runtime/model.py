@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from engine.errors import InvalidInput, UnsupportedOps
+from engine.runtime.artifact import Artifact
 from engine.runtime.signature import Signature, Tensors
 
 DEFAULT_SIGNATURE = "serving_default"
@@ -24,6 +25,7 @@ class Model:
     signature_defs: Mapping[str, bytes]  # every stored SignatureDef, serialised
     # The signatures that need ops which we lack. They are not among `signatures`.
     disabled: Mapping[str, UnsupportedOps] = field(default_factory=dict)
+    artifact: Artifact = field(default_factory=Artifact)
 
     def signature(self, name: str = "") -> Signature:
         name = name or DEFAULT_SIGNATURE

@@ -3,12 +3,15 @@
 import importlib
 import pkgutil
 from collections.abc import Collection
+from typing import Any
+
+import numpy as np
 
 from engine.analysis.size_formulas import SizeFormulas
 from engine.backends.cpu import rules
 from engine.backends.cpu.lowering import RULES, Lowering
-from engine.backends.cpu.native.library import best_library
-from engine.backends.cpu.onnx_graph import serialise
+from engine.backends.cpu.native.library import DOMAIN, Library, best_library
+from engine.backends.cpu.onnx_graph import OnnxGraph, needed_nodes, serialise
 from engine.backends.cpu.regions import lower_region
 from engine.backends.cpu.running import Region
 from engine.backends.cpu.runtime import create_session
@@ -18,6 +21,7 @@ from engine.ir.explanation import note
 from engine.ir.facts import shape
 from engine.ir.graph import Graph, Node, Tensor
 from engine.ir.op import Runner
+from engine.ir.weights import WeightStore
 from engine.runtime.placement import Placement
 
 _WINDOWS = ("Convolution", "TransposedConvolution", "ResizeBilinear", "ResizeNearestNeighbor")
@@ -34,8 +38,8 @@ def lowered_ops() -> Collection[str]:
 class CpuBackend:
     name = "cpu"
 
-    def __init__(self, threads: int, placement: Placement) -> None:
-        self._threads, self._placement = threads, placement
+    def __init__(self, threads: int, placement: Placement, store: WeightStore) -> None:
+        self._threads, self._placement, self._store = threads, placement, store
 
     def claims(self, node: Node) -> bool:
         with Attempt() as attempt:
@@ -59,7 +63,7 @@ class CpuBackend:
         may_take_long = is_heavy or any(node.op == "Recurrent" for node in region.nodes)
         graph, check = lower_region(region, library, threads, may_take_long)
         try:
-            session = create_session(*serialise(graph), threads, library)
+            session = self._create_session(graph, threads, library)
         except Exception as error:  # ONNX Runtime's errors share no other base class
             self._placement.left_cpu("error", f"{len(region.nodes)} ops cannot compile: {error}")
             return None
@@ -67,6 +71,26 @@ class CpuBackend:
         return Region(
             Session(session, graph, threads), check, may_refuse, fallback, self._placement
         )
+
+    def _create_session(self, graph: OnnxGraph, threads: int, library: Library | None) -> Any:
+        model, weights = serialise(graph)
+        repacked = _repacked(graph)
+        in_place = [name for name, array in weights.items() if id(array) not in repacked]
+        self._store.copied_bytes += sum(a.nbytes for a in weights.values() if id(a) in repacked)
+        for name in in_place:
+            weights[name] = self._store.kept(np.ascontiguousarray(weights[name]))
+        return create_session(model, weights, threads, library, in_place)
+
+
+def _repacked(graph: OnnxGraph) -> set[int]:
+    """The `id` of each constant that ONNX Runtime may lay out anew, and then let go of."""
+    return {
+        id(value.constant)
+        for node in needed_nodes(graph.nodes, graph.outputs)
+        if node.op not in ("Gather", "GatherND") and not node.op.startswith(DOMAIN)
+        for value in node.inputs
+        if value is not None
+    }
 
 
 def _is_heavy(region: Graph) -> bool:

@@ -1,7 +1,7 @@
 """ONNX Runtime itself. It is imported here alone, after its telemetry is switched off."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from typing import Any
 
@@ -70,9 +70,13 @@ def has_kernel(op: str, dtype: DType) -> bool:
 
 
 def create_session(
-    model: bytes, weights: Mapping[str, Array], threads: int, library: Library | None
+    model: bytes,
+    weights: Mapping[str, Array],
+    threads: int,
+    library: Library | None,
+    in_place: Collection[str] = (),
 ) -> Any:
-    """`weights` are the model's external initializers; the session makes its own copy."""
+    """`weights` are the model's external initializers. The session copies all but `in_place`."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1
@@ -82,9 +86,11 @@ def create_session(
     if library:
         options.register_custom_ops_library(library.path)
     arrays = [np.ascontiguousarray(array) for array in weights.values()]
-    values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, arrays))
+    values = dict(zip(weights, map(onnxruntime.OrtValue.ortvalue_from_numpy, arrays), strict=True))
     if values:
-        options.add_external_initializers(list(weights), values)
+        options.add_external_initializers(list(values), list(values.values()))
+    for name in in_place:
+        options.add_initializer(name, values[name])
     session = onnxruntime.InferenceSession(
         model,
         options,
@@ -93,4 +99,5 @@ def create_session(
         disabled_optimizers=_DISABLED_REWRITES,
     )
     session._model_bytes = None  # it would keep them, with the weights that are inline
+    session.lent = [values[name] for name in in_place]  # they must outlive it
     return session

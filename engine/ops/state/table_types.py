@@ -1,7 +1,8 @@
 """The kinds of lookup table."""
 
 from collections.abc import Hashable, Iterable
-from itertools import repeat
+from itertools import islice, repeat
+from sys import getsizeof
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,12 @@ class Table:
         self.name, self.key_dtype, self.value_dtype = name, key_dtype, value_dtype
         self.value_shape = value_shape
         self.entries: dict[Hashable, Any] = {}
+
+    @property
+    def nbytes(self) -> int:
+        """Judged from its first entries."""
+        sample = [sum(map(getsizeof, entry)) for entry in islice(self.entries.items(), 1000)]
+        return getsizeof(self.entries) + sum(sample) * len(self.entries) // max(len(sample), 1)
 
     def check_dtypes(self, keys: DType, values: DType) -> None:
         if keys != self.key_dtype or values != self.value_dtype:

@@ -5,6 +5,7 @@ import numpy as np
 from engine.backends.cpu.native.library import Library
 from engine.dtypes import Array
 
+_LINE_FLOATS = 16
 _POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])  # and infinity, as in winograd.c
 
 
@@ -14,12 +15,19 @@ def padded(array: Array, library: Library) -> Array:
     return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, spare)]) if spare else array
 
 
+def _aligned(floats: int) -> Array:
+    """No vector that is read from it straddles two cache lines."""
+    space = np.empty(floats + _LINE_FLOATS, np.float32)
+    start = -space.ctypes.data // space.itemsize % _LINE_FLOATS
+    return space[start : start + floats]
+
+
 def panels(matrix: Array, library: Library) -> Array:
     """Of a matrix whose columns are its last axis, and whose rows are all the others."""
     *rows, columns = matrix.shape
     whole = columns - columns % library.panel
     rest = padded(matrix[..., whole:], library)
-    packed = np.empty(matrix[..., :whole].size + rest.size, np.float32)
+    packed = _aligned(matrix[..., :whole].size + rest.size)
     source = np.moveaxis(matrix[..., :whole].reshape(*rows, -1, library.panel), -2, 0)
     packed[: source.size].reshape(source.shape)[...] = source
     packed[source.size :].reshape(rest.shape)[...] = rest
