@@ -21,6 +21,7 @@ WORKDIR /source
 COPY pyproject.toml setup.py constraints.txt README.md ./
 COPY app app
 COPY engine engine
+COPY native native
 RUN python3 -m venv /opt/savedserve \
     && /opt/savedserve/bin/pip install --no-cache-dir --compile -c constraints.txt '.[storage]'
 

@@ -53,5 +53,5 @@ def describe(error: Exception) -> tuple[str, str]:
     return "INTERNAL", f"Internal error ({type(error).__name__}); the server's log has details."
 
 
-def http_status(error: Exception, code: str) -> int:
+def http_status(error: Exception | None, code: str) -> int:
     return 413 if isinstance(error, BodyTooLarge) else _HTTP_STATUS.get(code, 500)

@@ -10,7 +10,7 @@ os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.native_builds import FLAGS, using
+from tests.support.native_builds import FLAGS, using
 
 settings.register_profile(
     "seeded",
@@ -21,6 +21,20 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# Those that start many servers, or go through every op's cases once more.
+SLOW = (
+    *("tests/e2e/", "tests/gpu/", "tests/app/cli/", "tests/app/config/test_files"),
+    *("tests/app/security/", "tests/app/server/", "tests/app/transports/"),
+    *("test_allocation", "test_declining", "test_shape_rules", "test_differential"),
+    *("_sweep", "_properties", "test_fuzzing"),
+)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if any(part in item.nodeid.partition("::")[0] for part in SLOW):
+            item.add_marker("slow")
 
 
 @pytest.fixture(params=list(FLAGS))

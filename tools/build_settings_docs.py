@@ -9,7 +9,7 @@ from pathlib import Path
 from textwrap import fill
 from typing import Any
 
-from app.settings.declared import DECLARED, IGNORED_FLAGS, Settings
+from app.config.settings.declared import DECLARED, IGNORED_FLAGS, Settings
 
 ROOT = Path(__file__).resolve().parents[1]
 _GENERATED = re.compile(r"(?<=<!-- generated -->\n).*(?=<!-- end -->)", re.DOTALL)

@@ -16,7 +16,7 @@ from engine.frontends.savedmodel.importer import Importer
 from engine.ir.graph import Graph, Node
 from engine.ir.op import Effect
 from engine.ops.context import Context
-from engine.ops.state.variables import Variable
+from engine.ops.variable import Variable
 from engine.rewrite.builder import Environment
 from engine.rewrite.simplify.specialise import specialise
 

@@ -14,17 +14,16 @@ from numpy.random import Generator
 
 from engine import dtypes
 from engine.compile.warmup import rehearsal
-from engine.dtypes import STRING, Array, DType
+from engine.dtypes import STRING, Array
 from engine.errors import EngineError, InvalidInput
 from engine.ir.graph import Graph, Node
+from engine.ops.records.declared_features import Feature, declared_features
 from engine.ops.rules.views import RESHAPES
-from engine.ops.text.tensors import as_bytes
 from engine.protos import message_class
 from engine.runtime.signature import Signature, Tensors, TensorSpec
 
 _Shape = tuple[int, ...]
 _Maker = Callable[[Generator, _Shape], Array]
-_Feature = tuple[bytes, DType, int]  # key, dtype, number of values
 
 _LENGTHS = (32, 224, 8, 1, 3, 16384)  # for sizes that a signature leaves free
 _ID_COUNTS = (1000, 256, 100, 30, 10, 4, 2)
@@ -182,7 +181,7 @@ def _string_kinds(nodes: Sequence[Node]) -> list[Callable[[Generator], bytes]]:
         kinds.insert(0, sentence)
     if ops & _IMAGE_DECODERS:
         kinds[:0] = [_image, lambda rng: base64.urlsafe_b64encode(_image(rng))]
-    if features := [feature for node in nodes for feature in _features(node)]:
+    if features := list(declared_features(nodes)):
         kinds[:0] = [partial(_example, features, kind) for kind in kinds]
     return kinds
 
@@ -206,24 +205,8 @@ def _image(rng: Generator) -> bytes:
     return file.getvalue()
 
 
-def _features(node: Node) -> Iterator[_Feature]:
-    """What a node that parses tf.Example asks for."""
-    attrs = node.attrs
-    if node.op == "ParseSingleExample":
-        keys = list(map(as_bytes, attrs["sparse_keys"] + attrs["dense_keys"]))
-    elif node.op in ("ParseExample", "ParseExampleV2"):
-        given = node.inputs[2 : len(node.inputs) - len(attrs["Tdense"])]
-        keys = [key for tensor in given if tensor.is_constant for key in tensor.value.flat]
-    else:
-        return
-    dense = [math.prod(2 if n is None else n for n in s or ()) for s in attrs["dense_shapes"]]
-    ragged = attrs.get("ragged_value_types", ())
-    counts = [1] * len(attrs["sparse_types"]) + dense + [2] * len(ragged)
-    yield from zip(keys, attrs["sparse_types"] + attrs["Tdense"] + ragged, counts, strict=False)
-
-
 def _example(
-    features: Sequence[_Feature], text: Callable[[Generator], bytes], rng: Generator
+    features: Sequence[Feature], text: Callable[[Generator], bytes], rng: Generator
 ) -> bytes:
     example = message_class("tensorflow.Example")()
     for key, dtype, count in features:

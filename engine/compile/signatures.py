@@ -19,6 +19,7 @@ from engine.ir.explanation import explained
 from engine.ir.graph import Graph, Tensor, make_input
 from engine.ir.op import Effect, Runner
 from engine.ops.context import Context
+from engine.ops.records.declared_features import declared_features
 from engine.protos import Message
 from engine.protos.tensors import to_array
 from engine.rewrite.builder import Environment
@@ -111,6 +112,7 @@ def _compile(
         stateful=stateful,
         unbatchable_reason=unbatchable_reason,
         has_row_outputs=may_have_row_outputs(fast),
+        float_features=_float_features(general),
         placement=placement,
     )
 
@@ -149,3 +151,9 @@ def _cost_follows_shapes(graph: Graph) -> bool:
     return all(map(is_bounded, graph.inputs)) and all(
         not node.subgraphs() and all(map(is_bounded, node.outputs)) for node in graph.nodes
     )
+
+
+def _float_features(graph: Graph) -> frozenset[str]:
+    features = list(declared_features(graph.walk()))
+    floats = {each.key for each in features} - {f.key for f in features if f.dtype.kind != "f"}
+    return frozenset(key.decode(errors="replace") for key in floats)

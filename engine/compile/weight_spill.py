@@ -16,7 +16,7 @@ from engine.dtypes import Array, is_opaque
 from engine.ir.graph import Graph, Tensor
 from engine.ir.weights import LEAST_BYTES, WeightStore
 from engine.ops.state.table_types import Table
-from engine.ops.state.variables import Variable
+from engine.ops.variable import Variable
 from engine.runtime.artifact import Artifact
 from engine.runtime.plan import HOST, Plan
 from engine.system.memory import HOUSEKEEPING

@@ -5,23 +5,21 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from engine.ir.dims import Shape
 
-if TYPE_CHECKING:
-    from engine.ir.graph import Node
-
 Attrs: TypeAlias = Mapping[str, Any]
 Runner: TypeAlias = Callable[..., Sequence[Any]]  # flat inputs by position -> flat outputs
+# Each rule takes a Node first.
 # What holds whenever the op succeeds: one shape, or a list with one for each output.
-ShapeRule: TypeAlias = Callable[["Node"], Shape | list[Shape | None] | None]
+ShapeRule: TypeAlias = Callable[[Any], Shape | list[Shape | None] | None]
 # The elements of a small integer or boolean output, as Dims: one array, or a list with an
 # array or None for each output.
-ValueRule: TypeAlias = Callable[["Node"], Any]
+ValueRule: TypeAlias = Callable[[Any], Any]
 # Gets the node, its inputs' states and the analysis. No state is Mixed, and some are not SHARED.
 # Returns the state of every output, or a list of them. Declines unless rows stay apart.
-RowRule: TypeAlias = Callable[["Node", list[Any], Any], Any]
+RowRule: TypeAlias = Callable[[Any, list[Any], Any], Any]
 
 
 class Effect(enum.Flag):

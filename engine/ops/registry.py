@@ -71,10 +71,10 @@ def keywords(kernel: Callable[..., Any]) -> list[str]:
 
 
 def _modules() -> Iterator[str]:
-    """Most models need the first two families alone, and are spared importing the others."""
+    """Most models need the first few families alone, and are spared importing the others."""
     root = Path(__file__).parent
     families = [found.name for found in pkgutil.iter_modules([str(root)]) if found.ispkg]
-    for family in dict.fromkeys(["core", "state", *families]):
+    for family in dict.fromkeys(["core", "state", "control", "lists", *families]):
         for module in pkgutil.iter_modules([str(root / family)]):
             yield f"{__package__}.{family}.{module.name}"
 

@@ -13,10 +13,6 @@ def row_splits(lengths: Array) -> Array:
 
 def row_indices(lengths: Array) -> tuple[Array, Array]:
     """The indices and the dense shape of a sparse matrix with these rows."""
-    if len(lengths) == 1:  # a request alone, where NumPy's calls are the whole cost
-        indices = np.zeros((lengths.item(), 2), np.int64)
-        indices[:, 1] = np.arange(len(indices))
-        return indices, np.array([1, len(indices)], np.int64)
     splits = row_splits(lengths)
     indices = np.empty((splits[-1], 2), np.int64)
     indices[:, 0] = np.arange(len(lengths)).repeat(lengths)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from engine.dtypes import Array
 from engine.ops.state.table_types import Table
-from engine.ops.state.variables import Variable
+from engine.ops.variable import Variable
 
 
 @dataclass(frozen=True)

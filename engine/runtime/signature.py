@@ -1,6 +1,6 @@
 """One callable entry point of a model: named arrays in, named arrays out."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -48,6 +48,8 @@ class Signature:
     execute: Callable[[Sequence[Array], bool, tuple[int, ...]], Sequence[Array]]
     # TensorFlow's dtype numbers of the outputs that are quantised.
     quantised: Mapping[str, int] = field(default_factory=dict)
+    # The features of tf.Examples that it parses, and only as floats.
+    float_features: Set[str] = frozenset()
     declined: Sequence[Declined] = ()  # why patterns and back ends left nodes as they are
     placement: Placement = field(default_factory=Placement)
 

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from tests.oracle import const, floats, ints, program
+from tests.support.oracle import const, floats, ints, program
 
 raw = tf.raw_ops
 _TABLE = floats(7, 3)

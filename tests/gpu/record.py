@@ -25,10 +25,10 @@ from engine.backends.cuda.kernels import C_TYPES
 from engine.backends.cuda.trace import RULES
 from engine.backends.cuda.tracing import SHAPE_READERS
 from engine.runtime.placement import Placement
-from tests import oracle
+from tests.engine.ops import cases as op_cases
 from tests.gpu import cases as own_cases
 from tests.gpu.recordings import Recording, write
-from tests.ops import cases as op_cases
+from tests.support import oracle
 
 _MAX_CASE_BYTES = 40_000
 _COMMON_DTYPES, _MOST_COMMON, _MOST_RARE = (tf.float32, tf.int32), 4, 1

@@ -3,8 +3,8 @@
 import numpy as np
 import tensorflow as tf
 
-from tests import oracle
 from tests.gpu.stand_in import stand_in
+from tests.support import oracle
 
 X, WEIGHTS = oracle.floats(3, 4), oracle.floats(4, 4, low=-1, high=1)
 TF32_TOLERANCE = 1e-2

@@ -13,7 +13,7 @@ from engine.backends.cpu import CpuBackend
 from engine.backends.cuda import blas, kernels, visible_gpus
 from engine.backends.cuda.rules.elementwise import FORMULAS
 from engine.compile import devices
-from engine.serving.batching import BatchingParameters, Lane, WorkerPool
+from engine.serving.batching import BatchingParameters, SignatureScheduler, WorkerPool
 from tests.gpu.recordings import read
 from tests.gpu.stand_in import stand_in
 
@@ -25,17 +25,20 @@ REQUESTS = 48
 def under_load(signature, model=RANKER, midway=lambda: None, most_rows=3):
     """Eight clients send requests of several sizes, each of which must get TensorFlow's answer."""
 
-    async def client(lane, numbers):
+    async def client(scheduler, numbers):
         for number in numbers:
             if number == REQUESTS // 2:
                 midway()
             rows = slice(number % 8, number % 8 + 1 + number % most_rows)
-            model.check(await lane.run(model.rows(rows)), rows)
+            model.check(await scheduler.run(model.rows(rows)), rows)
 
     async def clients():
         parameters = BatchingParameters(max_batch_size=most_rows, max_enqueued_batches=REQUESTS)
-        lane, numbers = Lane(signature, pool, parameters=parameters), iter(range(REQUESTS))
-        await asyncio.gather(*(client(lane, numbers) for _ in range(8)))
+        scheduler, numbers = (
+            SignatureScheduler(signature, pool, parameters=parameters),
+            iter(range(REQUESTS)),
+        )
+        await asyncio.gather(*(client(scheduler, numbers) for _ in range(8)))
 
     pool = WorkerPool(6, "gpu")
     try:

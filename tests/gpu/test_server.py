@@ -8,8 +8,8 @@ import numpy as np
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests import serving
 from tests.gpu.recordings import read
+from tests.support import serving
 
 RANKER = read("models")["ranker"]
 

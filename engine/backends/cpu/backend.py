@@ -10,7 +10,6 @@ import numpy as np
 from engine.analysis.size_formulas import SizeFormulas
 from engine.backends.cpu import rules
 from engine.backends.cpu.lowering import RULES, Lowering
-from engine.backends.cpu.native.library import DOMAIN, Library, best_library
 from engine.backends.cpu.onnx_graph import OnnxGraph, needed_nodes, serialise
 from engine.backends.cpu.regions import lower_region
 from engine.backends.cpu.running import Region
@@ -23,6 +22,7 @@ from engine.ir.graph import Graph, Node, Tensor
 from engine.ir.op import Runner
 from engine.ir.weights import WeightStore
 from engine.runtime.placement import Placement
+from native.binding import DOMAIN, Library, best_library
 
 _WINDOWS = ("Convolution", "TransposedConvolution", "ResizeBilinear", "ResizeNearestNeighbor")
 _PRODUCTS = ("Dot", "Recurrent")

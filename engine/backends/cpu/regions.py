@@ -7,7 +7,6 @@ from engine.backends.cpu.composites import lower_composite
 from engine.backends.cpu.early_layers import early_layers
 from engine.backends.cpu.layouts import global_pool, per_colour
 from engine.backends.cpu.lowering import Lowering
-from engine.backends.cpu.native.library import Library
 from engine.backends.cpu.native.rules import NativeRules
 from engine.backends.cpu.native.windows import takes_all_windows
 from engine.backends.cpu.native.writer import Writer
@@ -18,13 +17,14 @@ from engine.ir.facts import shape
 from engine.ir.graph import Graph, Node
 from engine.rewrite.fuse.composites import Composite
 from engine.rewrite.fuse.search import find_composites
+from native.binding import Library
 
 
 def lower_region(
     region: Graph, library: Library | None, threads: int, may_take_long: bool
 ) -> tuple[OnnxGraph, SizeCheck]:
     """If it has guards, one more output is positive when the call is to be refused."""
-    native_windows = library is not None and takes_all_windows(region.nodes)
+    native_windows = library is not None and takes_all_windows(region.nodes, library)
     g, has_stop = Lowering(), may_take_long and library is not None
     target = _Target(library, threads, native_windows, has_stop)
     graph = replace(target.lower(g, region, early_layers(region)), has_stop=has_stop)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from engine.backends.cpu.native.library import DOMAIN, Library
 from engine.dtypes import Array, DType
+from native.binding import DOMAIN, Library
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at import; the API's switch comes too late
 

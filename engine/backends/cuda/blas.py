@@ -7,16 +7,14 @@ from collections.abc import Callable, Sequence
 from ctypes import c_int, c_longlong, c_size_t, c_void_p
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from cuda import pathfinder
 
 from engine.backends.cuda.errors import DeviceFull, LibraryError
+from engine.backends.cuda.handles import Handles, Memory
 from engine.backends.cuda.program import Addresses, start_of
 from engine.backends.cuda.values import FLOAT16, FLOAT32, FLOAT64, Buffer, Value
-
-if TYPE_CHECKING:
-    from engine.backends.cuda.stream import Memory, Stream
 
 WORKSPACE_BYTES = 32 << 20  # without one of ours, cuBLAS would allocate inside a graph
 _DATA_TYPES = {FLOAT32: 0, FLOAT64: 1, FLOAT16: 2}
@@ -90,7 +88,7 @@ class Product:
     def buffers(self) -> Sequence[Buffer]:
         return self.left.buffer, self.right.buffer, self.result.buffer
 
-    def bind(self, stream: Stream, address: Addresses) -> Callable[[], None]:
+    def bind(self, stream: Handles, address: Addresses) -> Callable[[], None]:
         batch, rows, columns = self.result.shape
 
         def described(value: Value) -> tuple[bool, list[int]]:

@@ -7,15 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from engine.backends.cuda.handles import Handles
 from engine.backends.cuda.program import Addresses, start_of
 from engine.backends.cuda.values import FLOAT16, Buffer, Sizes, Value
 from engine.dtypes import DType
 from engine.ops.core.windows import Windows
-
-if TYPE_CHECKING:
-    from engine.backends.cuda.stream import Stream
 
 log = logging.getLogger(__name__)
 _MAX_WORKSPACE_BYTES = 1 << 30
@@ -86,7 +84,7 @@ def describe(problem: Problem, handle: object) -> tuple[Any, list[Any]]:
     return graph, [images, filters, result]
 
 
-def plan_for(problem: Problem, stream: Stream) -> Plan | None:
+def plan_for(problem: Problem, stream: Handles) -> Plan | None:
     """None where cuDNN is missing, or has no engine for the problem."""
     if frontend() is None:
         return None
@@ -102,7 +100,7 @@ def _slot(_problem: Problem, _gpu: int) -> list[Plan | None]:
     return []
 
 
-def _plan(problem: Problem, stream: Stream) -> Plan | None:
+def _plan(problem: Problem, stream: Handles) -> Plan | None:
     cudnn = frontend()
     try:
         graph, tensors = describe(problem, stream.dnn)
@@ -129,7 +127,7 @@ class Convolution:
     def buffers(self) -> Sequence[Buffer]:
         return [*(value.buffer for value in self.values), self.workspace]
 
-    def bind(self, stream: Stream, address: Addresses) -> Callable[[], None]:
+    def bind(self, stream: Handles, address: Addresses) -> Callable[[], None]:
         starts = [start_of(value, address) for value in self.values]
         pointers = dict(zip(self.plan.tensors, starts, strict=True))
         graph, workspace, handle = self.plan.graph, address(self.workspace), stream.dnn

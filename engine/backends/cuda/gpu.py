@@ -21,7 +21,8 @@ from engine.backends.base import STREAMS_PER_GPU
 from engine.backends.cuda import kernels
 from engine.backends.cuda.compiler import compile_kernel
 from engine.backends.cuda.errors import DeviceFull
-from engine.backends.cuda.stream import Memory, Stream
+from engine.backends.cuda.handles import Memory
+from engine.backends.cuda.stream import Stream
 from engine.dtypes import Array
 
 log = logging.getLogger(__name__)

@@ -8,16 +8,14 @@ from bisect import insort
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from cupy_backends.cuda.api import driver
 
+from engine.backends.cuda.handles import Handles
 from engine.backends.cuda.kernels import THREADS, Kernel
 from engine.backends.cuda.values import Buffer, Value
 from engine.dtypes import Array
-
-if TYPE_CHECKING:
-    from engine.backends.cuda.stream import Stream
 
 Addresses = Callable[[Buffer], int]
 _ALIGNMENT = 256
@@ -28,7 +26,7 @@ class Launch(Protocol):
     def buffers(self) -> Sequence[Buffer]:
         """All that it reads or writes."""
 
-    def bind(self, stream: Stream, address: Addresses) -> Callable[[], None]:
+    def bind(self, stream: Handles, address: Addresses) -> Callable[[], None]:
         """A call that queues the work, and neither allocates, copies nor waits."""
 
 
@@ -45,7 +43,7 @@ class KernelLaunch:
     def buffers(self) -> Sequence[Buffer]:
         return self.kernel.buffers
 
-    def bind(self, stream: Stream, address: Addresses) -> Callable[[], None]:
+    def bind(self, stream: Handles, address: Addresses) -> Callable[[], None]:
         packed = struct.pack(f"{len(self.buffers)}Q", *map(address, self.buffers))
         arguments = ctypes.create_string_buffer(packed + self.kernel.arguments)
         # Made from a pointer, not an address, so that it keeps the arguments alive.

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from engine.backends.cuda.agreement import disagreement
 from engine.backends.cuda.errors import DeviceFull
 from engine.backends.cuda.gpu import Gpu, is_out_of_memory
+from engine.backends.cuda.handles import Device
 from engine.backends.cuda.program import Program
 from engine.backends.cuda.stream import Stream
 from engine.backends.cuda.tracing import Tracer
@@ -137,13 +138,13 @@ class Region:
             self._remember(stream.gpu, key, found)
         return found
 
-    def _recall(self, gpu: Gpu, key: Hashable) -> Program | _Refusal | None:
+    def _recall(self, gpu: Device, key: Hashable) -> Program | _Refusal | None:
         with self._cache_lock:
             if found := self._programs.get((gpu, key)):
                 self._programs.move_to_end((gpu, key))
         return None if isinstance(found, _Refusal) and found.until < time.monotonic() else found
 
-    def _remember(self, gpu: Gpu, key: Hashable, found: Program | _Refusal) -> None:
+    def _remember(self, gpu: Device, key: Hashable, found: Program | _Refusal) -> None:
         with self._cache_lock:
             self._programs[gpu, key] = found
             if len(self._programs) > _CACHED_PROGRAMS:

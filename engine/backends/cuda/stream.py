@@ -6,9 +6,7 @@ import ctypes
 import logging
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 from cupy_backends.cuda.api import runtime
@@ -16,28 +14,18 @@ from cupy_backends.cuda.api import runtime
 from engine.backends.cuda import blas, dnn
 from engine.backends.cuda.agreement import disagreement
 from engine.backends.cuda.errors import LibraryError
+from engine.backends.cuda.handles import Device, Memory
 from engine.backends.cuda.program import Program
 from engine.backends.cuda.values import Buffer, Value
 from engine.dtypes import Array
-
-if TYPE_CHECKING:
-    from engine.backends.cuda.gpu import Gpu
 
 log = logging.getLogger(__name__)
 _CAPTURE_ON_RUNS = (2, 8, 64)  # a shape that comes once is not worth it; a failure may be chance
 _REPLAY_TOLERANCE = 1e-3  # some of cuDNN's engines add in no fixed order
 
 
-@dataclass(eq=False)
-class Memory:
-    """It is freed when the last reference goes."""
-
-    address: int
-    size: int
-
-
 class Stream:
-    def __init__(self, gpu: Gpu) -> None:
+    def __init__(self, gpu: Device) -> None:
         self.gpu, self.handle = gpu, 0
         self._blas: blas.Handle | None = None
         self._dnn: object = None

@@ -1,8 +1,7 @@
 """Turns a GraphDef into a Graph: pruned, with calls inlined, identities left out, and TF1's
 loops and conds as While and If."""
 
-from collections.abc import Iterable, Mapping, MutableMapping, Sequence
-from copy import copy
+from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
 
 from engine import dtypes
@@ -12,11 +11,11 @@ from engine.frontends.savedmodel import frames
 from engine.frontends.savedmodel.array_flows import mark_followed_flows
 from engine.frontends.savedmodel.core_ops import add_in_core_ops, library_op, missing_op
 from engine.frontends.savedmodel.frames import Layout, in_order, node_name, tensor_name
-from engine.frontends.savedmodel.tf1_flow import Value, add_structured
+from engine.frontends.savedmodel.scope import Scope, Value
+from engine.frontends.savedmodel.tf1_flow import add_structured
 from engine.ir.graph import EVERY_OUTPUT, Graph, Node, Tensor, make_constant, make_input
 from engine.ir.op import Effect
 from engine.ops.core.plumbing import IDENTITIES
-from engine.ops.registry import get_op
 from engine.ops.schemas import Schema, read_schema, schema_of
 from engine.protos import Message
 
@@ -65,7 +64,7 @@ class Importer:
         """What a session would run for these feeds, fetches and target ops."""
         inputs = [make_input(node_name(name), self.dtype_of(name)) for name in feeds]
         fed = {tensor_name(name): Value(t) for name, t in zip(feeds, inputs, strict=True)}
-        scope = Scope(self, self.nodes, fed, nodes=[])
+        scope = _ImportScope(self, self.nodes, fed, nodes=[])
         roots = [(name, 1 << position) for position, name in enumerate(fetches)]
         scope.add_all(roots + [(f"^{node_name(name)}", EVERY_OUTPUT) for name in targets])
         outputs = [scope.read(scope.resolve(name)) for name in fetches]
@@ -81,9 +80,7 @@ def _attrs(stored: Message, definition: Schema) -> dict[str, Any]:
         raise LoadError(f"{stored.op} at {stored.name!r} lacks attribute {error}") from error
 
 
-class Scope:
-    """The top-level graph, one call of a function, or one part of a TF1 loop or cond."""
-
+class _ImportScope(Scope):
     def __init__(
         self,
         importer: Importer,
@@ -94,30 +91,10 @@ class Scope:
         site: str = "",
     ) -> None:
         self._site = site  # the path of nodes that led to this call
-        self.importer, self.stored, self.nodes, self.callers = importer, stored, nodes, callers
-        self.values = given  # by every name under which a node may refer to them
-        self.undefined: dict[str, Value] = {}
-
-    def resolve(self, reference: str) -> Value:
-        if (value := self.find(reference)) is None:
-            raise LoadError(f"the graph has no tensor {reference!r}")
-        return value
-
-    def find(self, reference: str) -> Value | None:
-        value = self.values.get(reference) or self.values.get(f"{reference}:0")
-        return value or self.undefined.get(node_name(reference))
-
-    def read(self, value: Value) -> Tensor:
-        if value.holds is None:
-            return value.tensor
-        name, attrs = f"{value.tensor.node.name}/read", {"dtype": value.holds}
-        self.nodes.append(
-            Node(get_op("ReadVariableOp"), name, [value.tensor], attrs, [value.holds])
-        )
-        return self.nodes[-1].outputs[0]
+        self.importer = importer
+        super().__init__(stored, given, nodes, callers)
 
     def add_all(self, roots: Sequence[tuple[str, int]]) -> None:
-        """Add the nodes that `roots` need. Each root comes with its `Node.serves` bits."""
         given = set(self.values)
         sources: dict[str, list[str]] = {}
 
@@ -143,21 +120,6 @@ class Scope:
         else:
             for name in order:
                 self.add(self.stored[name], serves[name])
-
-    def inner(self, values: MutableMapping[str, Value]) -> "Scope":
-        """A scope over the same stored nodes, which collects its own nodes."""
-        scope = copy(self)
-        scope.values, scope.nodes = values, []
-        return scope
-
-    def emit(self, op: str, name: str, inputs: list[Tensor], serves: int, **attrs: Any) -> Node:
-        """Add a node that the stored graph only implies."""
-        definition = schema_of(op)
-        assert definition is not None
-        types = [dtype for arg in definition.outputs for dtype in arg.dtypes(attrs)]
-        attrs = {**definition.defaults, **attrs}
-        self.nodes.append(Node(get_op(op), name, inputs, attrs, types, serves))
-        return self.nodes[-1]
 
     def add(self, stored: Message, serves: int) -> None:
         op, name = stored.op, stored.name
@@ -224,16 +186,6 @@ class Scope:
         ]
         self.record(stored.name, grouped)
 
-    def record(self, name: str, outputs: Iterable[tuple[str, Sequence[Value]]]) -> None:
-        """Functions say `node:argument:index`; the top level says `node:index`."""
-        if self.callers:
-            for argument, values in outputs:
-                for index, value in enumerate(values):
-                    self.values[f"{name}:{argument}:{index}"] = value
-        else:
-            for index, value in enumerate(v for _, values in outputs for v in values):
-                self.values.setdefault(f"{name}:{index}", value)  # a fed tensor stays fed
-
     def _function(self, name: str) -> Message:
         if name not in self.importer.functions:
             raise LoadError(f"the function library has no {name!r}")
@@ -250,7 +202,7 @@ class Scope:
         given |= {tensor_name(parameter): value for parameter, value in given.items()}
         stored = {node.name: node for node in function.node_def}
         site = f"{self._site}{caller}/"
-        scope = Scope(self.importer, stored, given, nodes, (*self.callers, name), site)
+        scope = _ImportScope(self.importer, stored, given, nodes, (*self.callers, name), site)
         returns = [function.ret[arg.name] for arg in function.signature.output_arg]
         effects = set(function.control_ret.values())
         roots = [f"^{node}" for node in stored if node in effects] + returns

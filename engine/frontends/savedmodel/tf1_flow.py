@@ -6,7 +6,6 @@ from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from operator import or_
-from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -15,21 +14,12 @@ from engine.errors import LoadError
 from engine.frontends.savedmodel import frames
 from engine.frontends.savedmodel.closures import Block, make_if, make_while
 from engine.frontends.savedmodel.frames import Guard, Layout, Unit, data_inputs, node_name
+from engine.frontends.savedmodel.scope import Scope, Value
 from engine.ir.graph import EVERY_OUTPUT, Tensor, make_constant, make_input
 from engine.ops.core.plumbing import IDENTITIES
 from engine.protos import Message
 
-if TYPE_CHECKING:
-    from engine.frontends.savedmodel.importer import Scope
-
 Outcomes = Mapping[str, bool]
-
-
-class Value(NamedTuple):
-    """A tensor, or a TF1 reference: then `tensor` is the variable and `holds` its dtype."""
-
-    tensor: Tensor
-    holds: DType | None = None
 
 
 def add_structured(

@@ -34,12 +34,6 @@ def embedding_bag(
     if len(ids) and ids.item(ids.argmin()) < 0:
         kept = ids >= 0 if skips_negative else in_range(ids, len(table), "ids")
         rows, ids = rows[kept], ids[kept]
-    if count == 1 and len(ids) <= len(table) and not np.count_nonzero(rows):
-        vectors = table.take(ids, 0)  # a request alone: NumPy's calls are all that it costs
-        if len(ids) == 1:
-            return vectors
-        total = np.add.reduce(vectors, keepdims=True)
-        return total / len(ids) ** power if power and len(ids) else total
     check_allocation((max(count, len(ids)), table.shape[1]), table.dtype)
     if np.count_nonzero(rows[1:] < rows[:-1]):
         order = rows.argsort(kind="stable")

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from engine.dtypes import Array
-from engine.ops.numeric.error_function import erfc
+from engine.ops.core.error_function import erfc
 from engine.ops.registry import op
 from engine.ops.rules.kinds import LAST_AXIS, UNARY
 

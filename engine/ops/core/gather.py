@@ -33,7 +33,7 @@ from engine.ops.rules.masks import masked_rows, picks_rows
 from engine.ops.rules.padding import padded_gather_nd_rows, padded_where_rows, step_by_step_rows
 from engine.ops.rules.values import symbolic_source
 from engine.ops.rules.views import gather_axes
-from engine.ops.state.variables import Variable
+from engine.ops.variable import Variable
 
 
 def _gather(params: Array, indices: Array, axis: int, batch_dims: int) -> Array:

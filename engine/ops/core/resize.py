@@ -8,8 +8,7 @@ import numpy as np
 from engine.dtypes import Array, DType
 from engine.errors import InvalidInput
 from engine.limits import check_allocation, check_deadline
-from engine.ops.arguments import of_rank, of_shape
-from engine.ops.numeric.gradients import summed_into
+from engine.ops.arguments import of_rank, of_shape, zeros
 from engine.ops.operands import widen
 from engine.ops.registry import op
 from engine.ops.rules.rows import per_image_rows
@@ -235,3 +234,10 @@ def scale_and_translate(
         return cells, _normalised(weigh(np.abs((cells + 0.5 - centres) * (1 / width))) * inside)
 
     return _resample(images, *map(taps, _axes(images, size), scale, translation))
+
+
+def summed_into(values: Array, targets: Array, size: int, axis: int) -> Array:
+    """The transpose of `take(targets, axis)` on an axis of `size` cells."""
+    result = zeros((*values.shape[:axis], size, *values.shape[axis + 1 :]), values.dtype)
+    np.add.at(np.moveaxis(result, axis, 0), targets, np.moveaxis(values, axis, 0))
+    return result

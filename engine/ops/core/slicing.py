@@ -25,7 +25,7 @@ from engine.ops.rules.rows import SHAPE_ARGUMENTS
 from engine.ops.rules.shapes import same_shape
 from engine.ops.rules.values import symbolic_source
 from engine.ops.rules.views import slice_index, strided_slice_index, takes_whole_axis
-from engine.ops.state.variables import Variable
+from engine.ops.variable import Variable
 
 
 def _slice_shape(node: Node) -> Shape:

@@ -8,7 +8,7 @@ import numpy as np
 from engine.dtypes import Array
 from engine.errors import InvalidInput
 from engine.limits import check_deadline
-from engine.ops.numeric.error_function import polynomial
+from engine.ops.core.error_function import polynomial
 from engine.ops.operands import check_broadcast
 from engine.ops.registry import op
 from engine.ops.rules.kinds import BROADCASTING, UNARY

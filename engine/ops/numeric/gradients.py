@@ -7,9 +7,10 @@ import numpy as np
 
 from engine.dtypes import Array
 from engine.errors import InvalidInput
-from engine.ops.arguments import of_least_rank, of_shape, vector, zeros
+from engine.ops.arguments import of_least_rank, of_shape, vector
 from engine.ops.core.activations import SELU_ALPHA, SELU_SCALE
 from engine.ops.core.padding import read_margins
+from engine.ops.core.resize import summed_into
 from engine.ops.core.windows import channels_last, in_layout
 from engine.ops.operands import check_same_shapes, widen
 from engine.ops.registry import op
@@ -75,13 +76,6 @@ def mirror_pad_gradient(gradients: Array, paddings: Array, *, mode: str) -> Arra
             raise InvalidInput(f"Shape {gradients.shape} is too small for {paddings.tolist()}.")
         sources = np.pad(np.arange(size), (before, after), "reflect" if edge else "symmetric")
         result = summed_into(result, sources, size, axis)
-    return result
-
-
-def summed_into(values: Array, targets: Array, size: int, axis: int) -> Array:
-    """The transpose of `take(targets, axis)` on an axis of `size` cells."""
-    result = zeros((*values.shape[:axis], size, *values.shape[axis + 1 :]), values.dtype)
-    np.add.at(np.moveaxis(result, axis, 0), targets, np.moveaxis(values, axis, 0))
     return result
 
 

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from engine.dtypes import Array
-from engine.ops.numeric.error_function import polynomial
+from engine.ops.core.error_function import polynomial
 from engine.ops.numeric.gamma_functions import BERNOULLI, continued_fraction
 from engine.ops.registry import op
 from engine.ops.rules.kinds import UNARY

@@ -12,7 +12,7 @@ import numpy as np
 from engine.dtypes import Array, DType
 from engine.errors import InvalidInput
 from engine.limits import check_deadline
-from engine.ops.numeric.error_function import erfc, ndtri
+from engine.ops.core.error_function import erfc, ndtri
 from engine.ops.numeric.gamma_functions import log_gamma
 from engine.ops.operands import check_broadcast, check_rank, finite_extremes, int_scalar
 from engine.ops.random.philox import BLOCKS_PER_VALUE, Philox, to_integers, to_normal, to_uniform

@@ -21,7 +21,7 @@ from engine.ops.random import distributions
 from engine.ops.random.philox import BLOCKS_PER_VALUE, Philox
 from engine.ops.registry import op
 from engine.ops.rules.shapes import filled_shape, same_shape
-from engine.ops.state.variables import Variable
+from engine.ops.variable import Variable
 
 Sampler = Callable[..., Array]
 _PHILOX, _AUTOMATIC = 1, 3  # TensorFlow's numbers for algorithms

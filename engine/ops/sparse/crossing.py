@@ -1,6 +1,5 @@
 """Feature crosses: for each row, every way to pick one value from each column."""
 
-import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -80,8 +79,6 @@ def _picks(columns: list[_Column], convert: Callable[[Array], Array]) -> tuple[l
     if len(batches) != 1:
         raise InvalidInput(f"The columns must have one batch size, but have {sorted(batches)}.")
     converted = [convert(column.values) for column in columns]
-    if batches == {1}:
-        return _picks_of_one_row(converted)
     lengths = np.array([column.lengths for column in columns])
     if (lengths == 1).all():
         return converted, lengths[0]
@@ -94,19 +91,6 @@ def _picks(columns: list[_Column], convert: Callable[[Array], Array]) -> tuple[l
         number, within = np.divmod(number, length[rows])  # the last column changes fastest
         picks.append(values[row_splits(length)[rows] + within])
     return picks[::-1], counts
-
-
-def _picks_of_one_row(columns: list[Array]) -> tuple[list[Array], Array]:
-    count = math.prod(map(len, columns))
-    check_allocation((count, len(columns) + 2), np.int64)
-    picks, run = [], count
-    for values in columns:
-        run //= len(values) or 1
-        if len(values) != count:
-            values = values.repeat(run)
-            values = values[None].repeat(count // (len(values) or 1), 0).ravel()
-        picks.append(values)
-    return picks, np.array([count])
 
 
 def _as_text(values: Array) -> Array:

@@ -19,7 +19,7 @@ from engine.ops.core.gather import flat_positions
 from engine.ops.operands import extremes
 from engine.ops.registry import op
 from engine.ops.rules.shapes import same_shape
-from engine.ops.state.variables import Variable
+from engine.ops.variable import Variable
 
 # How an update meets the value that is there. None replaces it, and the last update wins.
 _COMBINERS: dict[str, np.ufunc | None] = {

@@ -2,29 +2,14 @@
 
 from engine import dtypes
 from engine.dtypes import Array, DType
-from engine.errors import FailedPrecondition, InvalidInput, OutOfRange
+from engine.errors import InvalidInput, OutOfRange
 from engine.ir.op import Effect
 from engine.ops.arguments import scalar, zeros
 from engine.ops.context import Context
 from engine.ops.registry import op
+from engine.ops.variable import Variable
 
 _UNLOCKED = object()
-
-
-class Variable:
-    """Writers replace `value` and never change it in place, so a read needs no copy.
-
-    Signatures that touch written state run one at a time, so there is no lock here.
-    """
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.value: Array | None = None
-
-    def read(self) -> Array:
-        if self.value is None:
-            raise FailedPrecondition(f"Variable {self.name!r} has no value.")
-        return self.value
 
 
 @op("VarHandleOp", "VariableV2", "Variable")

@@ -10,7 +10,7 @@ from engine.ir.decline import Decline
 from engine.ir.dims import Shape
 from engine.ir.graph import Graph, Node, Tensor, make_input
 from engine.ir.loops import Loop
-from engine.ops.core.control_flow import chosen_case, is_true
+from engine.ops.control.control_flow import chosen_case, is_true
 from engine.ops.lists.shape_rules import Facts, facts_of, list_shape
 from engine.rewrite.builder import Builder, Environment, replay
 from engine.rewrite.simplify.counted_loops import as_for_loop

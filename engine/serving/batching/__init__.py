@@ -4,6 +4,6 @@ from engine.serving.batching.batch import BatchReport
 from engine.serving.batching.fixed_queue import BatchingParameters
 from engine.serving.batching.pool import WorkerPool
 from engine.serving.batching.request import QueueLimits
-from engine.serving.batching.scheduler import Lane
+from engine.serving.batching.scheduler import SignatureScheduler
 
-__all__ = ["BatchReport", "BatchingParameters", "Lane", "QueueLimits", "WorkerPool"]
+__all__ = ["BatchReport", "BatchingParameters", "QueueLimits", "SignatureScheduler", "WorkerPool"]

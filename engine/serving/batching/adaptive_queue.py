@@ -1,24 +1,19 @@
 """Our own batching: no timer holds a request, and batches form from what queues meanwhile."""
 
-import math
-import time
 from collections import deque
 from collections.abc import Callable, Hashable
 from itertools import pairwise
 
 from engine.errors import Unavailable
 from engine.serving.batching.cost import CostModel
+from engine.serving.batching.decision import takes_newest_first
 from engine.serving.batching.request import QueueLimits, Request
 
 
 class AdaptiveQueue:
-    def __init__(
-        self, limits: QueueLimits, costs: Callable[[Hashable], CostModel], workers: int
-    ) -> None:
+    def __init__(self, limits: QueueLimits, costs: Callable[[Hashable], CostModel]) -> None:
         self._limits, self._costs = limits, costs
-        # Small batches on every core would leave none for the requests that could fill them.
-        self._max_unfilled, self.running = max(workers // 2, 1), 0
-        self.last_seconds = 0.0
+        self.running, self.last_seconds = 0, 0.0
         self._groups: dict[Hashable, deque[tuple[Request, int]]] = {}  # they take turns
         self._requests = self._bytes = self._rows = 0
 
@@ -42,23 +37,24 @@ class AdaptiveQueue:
         self._rows += request.rows
         return pieces
 
-    def due(self) -> float:
-        if self.running < self._max_unfilled:
-            return 0.0
-        if (group := next(iter(self._groups))) is None:
-            return 0.0
-        costs = self._costs(group)
-        return 0.0 if self._rows >= min(costs.max_rows, costs.ample_rows) else math.inf
+    def ready_at(self) -> float:
+        return 0.0
 
-    def take(self) -> list[Request]:
+    def is_ample(self) -> bool:
+        if (group := next(iter(self._groups))) is None:
+            return True
+        costs = self._costs(group)
+        return self._rows >= min(costs.max_rows, costs.ample_rows)
+
+    def take(self, now: float) -> list[Request]:
         group = next(iter(self._groups))
         waiting = self._groups.pop(group)
         room = 0 if group is None else self._costs(group).max_rows
         batch: list[Request] = []
-        # Under overload the oldest would expire as they ran, and none be answered. So once one
-        # has spent half its time, the newest go first. Those that have expired leave at no cost.
-        now, oldest = time.monotonic(), waiting[0][0]
-        is_late = now - oldest.arrival > oldest.deadline - now > 0 and not oldest.future.done()
+        oldest = waiting[0][0]  # those that have expired leave first, at no cost
+        is_late = not oldest.future.done() and takes_newest_first(
+            oldest.arrival, oldest.deadline, now
+        )
         end, pop = (-1, waiting.pop) if is_late else (0, waiting.popleft)
         while waiting and (not batch or waiting[end][0].rows <= room):
             if batch and _is_over(waiting[end][0], now) != _is_over(batch[0], now):

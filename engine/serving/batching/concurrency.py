@@ -5,8 +5,8 @@ import math
 _QUIET_SECONDS = 0.05
 
 
-class Crowd:
-    """Shared by the lanes of one pool, and used from their event loop."""
+class ConcurrencyTracker:
+    """Shared by the schedulers of one pool, and used from their event loop."""
 
     def __init__(self) -> None:
         self._present, self._last_overlap = 0, -math.inf

@@ -96,10 +96,13 @@ class FixedQueue:
         if waiting > limit:
             raise Unavailable(f"The batching queue is full ({setting} is {limit}).")
 
-    def due(self) -> float:
+    def ready_at(self) -> float:
         return min(batches[0].due for batches in self._groups.values())
 
-    def take(self) -> list[Request]:
+    def is_ample(self) -> bool:
+        return True  # the operator has said when a batch is
+
+    def take(self, now: float) -> list[Request]:
         group = min(self._groups, key=lambda group: self._groups[group][0].due)
         batch = self._groups[group].popleft()
         if not self._groups[group]:

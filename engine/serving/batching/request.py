@@ -61,7 +61,7 @@ class Request:
 class Queue(Protocol):
     """A batching policy. The pool's lock is held during every call."""
 
-    running: int  # batches that were taken and are not finished; the pool counts them
+    running: int  # batches that were taken and are not finished; the dispatcher counts them
     last_seconds: float  # that the last of them took
 
     def __bool__(self) -> bool: ...
@@ -69,9 +69,12 @@ class Queue(Protocol):
     def put(self, request: Request) -> list[Request]:
         """Returns the pieces into which the request was cut. Raises Unavailable when full."""
 
-    def due(self) -> float:
-        """When the next batch may run; infinite if not before one ends. The queue is not empty."""
+    def ready_at(self) -> float:
+        """When the next batch is closed. Neither this nor the next two see an empty queue."""
 
-    def take(self) -> list[Request]: ...
+    def is_ample(self) -> bool:
+        """Whether the next batch would gain little from more rows."""
+
+    def take(self, now: float) -> list[Request]: ...
 
     def padded_size(self, rows: int) -> int: ...

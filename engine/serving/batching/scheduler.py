@@ -26,7 +26,7 @@ _KNOWN_FORMS = 256
 _Form = tuple[tuple[str, DType, tuple[int, ...]], ...]  # each input's name, dtype and shape
 
 
-class Lane:
+class SignatureScheduler:
     """Used from one event loop.
 
     Without `parameters`, requests are joined only where the graph proves that rows are
@@ -52,7 +52,7 @@ class Lane:
         self._costs = lru_cache(_TIMED_GROUPS)(lambda _group: CostModel())
         self._queue: Queue
         if parameters is None:
-            self._queue = AdaptiveQueue(limits, self._costs, pool.workers)
+            self._queue = AdaptiveQueue(limits, self._costs)
             self._joins = batching and signature.unbatchable_reason is None
         else:
             self._queue = FixedQueue(parameters, limits)
@@ -79,7 +79,7 @@ class Lane:
             inputs, outputs, rows, group, time.monotonic(), deadline, loop.create_future()
         )
         self.in_flight += 1
-        is_alone = self._pool.crowd.enter(request.arrival)
+        is_alone = self._pool.concurrency.enter(request.arrival)
         try:
             if self._may_inline and group is not None and self._is_quick(request, is_alone):
                 if not self._inline:
@@ -95,7 +95,7 @@ class Lane:
             return await self._submit(request)
         finally:
             self.in_flight -= 1
-            self._pool.crowd.leave()
+            self._pool.concurrency.leave()
             self._expiry.discard(request)
             request.abandon()
 

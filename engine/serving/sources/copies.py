@@ -94,8 +94,7 @@ def fingerprint(directory: Path) -> Fingerprint:
             with suppress(OSError), path.open("rb") as file:
                 is_doubtful |= name.startswith(_ASSETS) and _ends_abruptly(file, found.st_size)
                 has_holes |= os.lseek(file.fileno(), 0, os.SEEK_HOLE) < found.st_size
-    awaits_extras = [name for name in files if name.startswith(_EXTRAS)] == [_EXTRAS]
-    return Fingerprint(files, has_holes, is_doubtful or awaits_extras)
+    return Fingerprint(files, has_holes, is_doubtful)
 
 
 def _ends_abruptly(file: BinaryIO, size: int) -> bool:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from engine.backends.cpu.native.library import Library
 from engine.dtypes import Array
+from native.binding import Library
 
 _LINE_FLOATS = 16
 _POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])  # and infinity, as in winograd.c

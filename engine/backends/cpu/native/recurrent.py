@@ -4,7 +4,6 @@ import numpy as np
 
 from engine.backends.cpu.lowering import FLOAT32, Operand
 from engine.backends.cpu.native import packing
-from engine.backends.cpu.native.library import ActivationCode
 from engine.backends.cpu.native.writer import Writer
 from engine.backends.cpu.onnx_graph import Value
 from engine.backends.cpu.rules.recurrent import require_one_batch
@@ -13,8 +12,6 @@ from engine.ir.decline import require
 from engine.ir.facts import constant, integers
 from engine.ir.graph import Node
 from engine.rewrite.fuse.composites import EmbeddedSteps
-
-_CELLS = {("LSTM", False): 0, ("GRU", False): 1, ("GRU", True): 2, ("RNN", False): 3}
 
 
 def recurrent(writer: Writer, node: Node, embedded: EmbeddedSteps | None) -> list[Value]:
@@ -40,9 +37,17 @@ def recurrent(writer: Writer, node: Node, embedded: EmbeddedSteps | None) -> lis
         *[*states, None][:2],
         mask,
     ]
-    cell = _CELLS[attrs["cell"], is_gru and attrs["reset_after"]]
-    activations = [ActivationCode[name] for name in np.resize(attrs["activations"], 3)]
-    settings = [cell, len(kernel), units, attrs["masked_output"] == "previous", *activations]
+    code = writer.library.code
+    gate, candidate, squash = (code("Activation", n) for n in np.resize(attrs["activations"], 3))
+    settings = {
+        "cell": code("Cell", "GruResetAfter" if is_gru and attrs["reset_after"] else attrs["cell"]),
+        "features": len(kernel),
+        "units": units,
+        "repeats_masked": attrs["masked_output"] == "previous",
+        "gate": gate,
+        "candidate": candidate,
+        "squash": squash,
+    }
     shapes = [tensor.shape for tensor in node.outputs]
     return writer.op("Recurrent", settings, inputs, [*shapes, None, None][:4])[: len(shapes)]
 

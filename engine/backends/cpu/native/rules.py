@@ -7,9 +7,13 @@ from typing import NamedTuple, cast
 from engine.backends.cpu.composites import by_heads
 from engine.backends.cpu.lowering import FLOAT32
 from engine.backends.cpu.native import packing
-from engine.backends.cpu.native.library import MAX_RANK, ActivationCode
 from engine.backends.cpu.native.recurrent import recurrent
-from engine.backends.cpu.native.windows import is_pointwise, suits_winograd, window_settings
+from engine.backends.cpu.native.windows import (
+    is_pointwise,
+    pointwise_settings,
+    suits_winograd,
+    window_settings,
+)
 from engine.backends.cpu.native.writer import Writer
 from engine.backends.cpu.onnx_graph import Value
 from engine.backends.cpu.rules.images import new_sizes
@@ -27,6 +31,7 @@ from engine.rewrite.fuse.composites import (
     EmbeddedSteps,
     Layer,
 )
+from native.binding import Settings
 
 _LARGE_MAP = 1 << 17  # floats
 
@@ -35,7 +40,7 @@ class _Call(NamedTuple):
     """A layer's core, as one of our ops."""
 
     op: str
-    settings: Sequence[int]  # those that follow the activation
+    settings: Settings  # but for the activation
     weights: Value
     extras: tuple[Value, ...] = ()  # further inputs
 
@@ -43,6 +48,8 @@ class _Call(NamedTuple):
 class NativeRules:
     def __init__(self, writer: Writer, takes_windows: bool) -> None:
         self._writer, self._g, self._takes_windows = writer, writer.g, takes_windows
+        self._code = partial(writer.library.code, "Activation")
+        self._max_rank = writer.library.code("Limit", "MaxRank")
         self._calls: dict[Tensor, _Call] = {}
 
     def lower(self, node: Node, composite: Composite | None) -> list[Value]:
@@ -68,17 +75,18 @@ class NativeRules:
     def _layer(self, layer: Layer) -> Value:
         g, padded, chain = self._g, self._writer.padded, self._chain(layer)
         calls = list(map(self._call, chain))
-        settings = [
-            number
+        parts = [
+            {"activation": self._code(each.activation), **call.settings}
             for each, call in zip(chain, calls, strict=True)
-            for number in (ActivationCode[each.activation], *call.settings)
         ]
         addend = layer.addend and g.available(layer.addend)
         inputs = [g.available(chain[0].source), calls[-1].weights, padded(layer.bias), addend]
         inputs += calls[-1].extras
         for each, call in zip(chain[:-1], calls, strict=False):
             inputs += call.weights, padded(each.bias)
-        op = "Bottleneck" if len(chain) > 1 else calls[-1].op
+        op, settings = calls[-1].op, parts[0]
+        if len(chain) > 1:
+            op, settings = "Bottleneck", dict(zip(("first", "middle", "last"), parts, strict=True))
         (result,) = self._writer.op(op, settings, inputs, [shape(layer.result)])
         for view in layer.views:
             g.available(view.inputs[0])
@@ -112,16 +120,18 @@ class NativeRules:
 
     def _dense(self, node: Node) -> _Call:
         (x, matrix), flips_matrix = node.inputs, node.attrs["transposes"][1]
-        require(rank(x) <= MAX_RANK)
+        require(rank(x) <= self._max_rank)
         if flips_matrix:
             weights = self._writer.packed(matrix, packing.flipped_panels)
         else:
             weights = self._writer.packed(matrix, packing.panels)
-        return _Call("Dense", constant(matrix).shape[:: -1 if flips_matrix else 1], weights)
+        depth, columns = constant(matrix).shape[:: -1 if flips_matrix else 1]
+        return _Call("Dense", {"depth": depth, "columns": columns}, weights)
 
     def _convolution(self, node: Node) -> _Call:
         require(self._takes_windows)
-        settings, packed = window_settings(node), partial(self._writer.packed, node.inputs[1])
+        settings = window_settings(node, self._writer.library)
+        packed = partial(self._writer.packed, node.inputs[1])
         if node.attrs["depthwise"]:
             return _Call("Depthwise", settings, packed(packing.depthwise_filter))
         if suits_winograd(node):
@@ -131,31 +141,45 @@ class NativeRules:
 
     def _channel_scale(self, core: ChannelScale) -> _Call:
         require(self._takes_windows)
-        settings = [len(core.scale), len(core.scale), *[1, 1, 1, 0, 0] * 2]
+        settings = pointwise_settings(len(core.scale))
         weights = self._g.constant(packing.padded(core.scale, self._writer.library))
         return _Call("Depthwise", settings, weights)
 
     def _pool(self, node: Node) -> Value:
         require(self._takes_windows)
-        settings = [ActivationCode.Affine, *window_settings(node), node.attrs["kind"] == "Mean"]
+        window = {"activation": self._code("Affine"), **window_settings(node, self._writer.library)}
+        settings = {"window": window, "is_mean": node.attrs["kind"] == "Mean"}
         return self._writer.op("Pool", settings, node.inputs, [shape(node.outputs[0])])[0]
 
     def _activation(self, kind: str, x: Tensor, result: Tensor) -> Value:
         """ONNX Runtime's own are as fast for the others."""
         require(kind not in ("Relu", "Relu6", "Relu6Sixth") and shape(x) == shape(result))
-        require(x.dtype == FLOAT32 and rank(x) <= MAX_RANK and (self._takes_windows or rank(x) < 4))
+        require(
+            x.dtype == FLOAT32
+            and rank(x) <= self._max_rank
+            and (self._takes_windows or rank(x) < 4)
+        )
         inputs = [self._g.available(x)]
-        return self._writer.op("Activation", [ActivationCode[kind]], inputs, [shape(x)])[0]
+        return self._writer.op("Activation", {"activation": self._code(kind)}, inputs, [shape(x)])[
+            0
+        ]
 
     def _resize(self, node: Node) -> Value:
         g, attrs = self._g, node.attrs
         inputs = [g.cast(node.inputs[0], FLOAT32), g.cast(new_sizes(g, node), FLOAT32)]
-        settings = [attrs["align_corners"], attrs["half_pixel_centers"]]
+        settings = {
+            "aligns_corners": attrs["align_corners"],
+            "has_half_pixel_centres": attrs["half_pixel_centers"],
+        }
         return self._writer.op("Resize", settings, inputs, [shape(node.outputs[0])])[0]
 
     def _sum(self, node: Node) -> Value:
         (x, given), axes = node.inputs, reduced_axes(node)
-        require(x.dtype == FLOAT32 and rank(x) <= MAX_RANK and (self._takes_windows or rank(x) < 4))
+        require(
+            x.dtype == FLOAT32
+            and rank(x) <= self._max_rank
+            and (self._takes_windows or rank(x) < 4)
+        )
         require(
             rank(given) <= 1
             and axes
@@ -163,18 +187,30 @@ class NativeRules:
         )
         is_pooling = axes[0] == 1 and axes[-1] == rank(x) - 2
         require(is_pooling or is_long([shape(x)[axis] for axis in axes]))
-        settings = [axes[0], axes[-1] + 1, node.attrs["keep_dims"], node.attrs["kind"] == "Mean"]
+        settings = _sum_settings(axes, node.attrs["keep_dims"], node.attrs["kind"] == "Mean")
         return self._writer.op("Sum", settings, [x], [shape(node.outputs[0])])[0]
 
     def _softmax(self, node: Node) -> Value:
         (x,), g = node.inputs, self._g
-        require(x.dtype == FLOAT32 and rank(x) <= MAX_RANK and is_long(shape(x)[-1:], SUM_LANES))
+        require(
+            x.dtype == FLOAT32 and rank(x) <= self._max_rank and is_long(shape(x)[-1:], SUM_LANES)
+        )
         rough, sizes = g.op("Softmax", x, axis=-1), (*shape(x)[:-1], 1)
-        (total,) = self._writer.op("Sum", [rank(x) - 1, rank(x), True, False], [rough], [sizes])
+        settings = _sum_settings([rank(x) - 1], keeps_axes=True, is_mean=False)
+        (total,) = self._writer.op("Sum", settings, [rough], [sizes])
         return g.op("Div", rough, total)
 
     def _attention(
         self, scale: float, inputs: list[Value], bias: Value | None, heads: int
     ) -> Value:
         factor = self._g.constant(scale, FLOAT32)
-        return self._writer.op("Attention", [heads], [*inputs, factor, bias], [None])[0]
+        return self._writer.op("Attention", {"heads": heads}, [*inputs, factor, bias], [None])[0]
+
+
+def _sum_settings(axes: Sequence[int], keeps_axes: bool, is_mean: bool) -> Settings:
+    return {
+        "first_axis": axes[0],
+        "end_axis": axes[-1] + 1,
+        "keeps_axes": keeps_axes,
+        "is_mean": is_mean,
+    }

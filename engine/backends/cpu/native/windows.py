@@ -11,10 +11,11 @@ from engine.ir.decline import Decline, in_step, require
 from engine.ir.facts import constant, known, rank, shape
 from engine.ir.graph import Node
 from engine.ops.core.window_geometry import window_of
+from native.binding import Library, Settings
 
 _SAME = (-1, -1)
 _MAX_EXTENT = 1 << 14  # of a size, step or padding, so that no offset overflows
-_MAX_DEPTHWISE_HEIGHT = 64  # as in depthwise.c
+_AXIS_FIELDS = ("size", "stride", "dilation", "before", "after")
 _WINOGRAD_MIN_CHANNELS = 32  # with fewer, the transforms cost what the products save
 _WINOGRAD_MIN_PIXELS = 100  # with fewer, so does fetching a filter of four times the size
 _WINOGRAD_MAX_WEIGHTS = 9 * 256 * 256  # larger filters would add too much memory
@@ -22,20 +23,20 @@ _WINOGRAD_LARGEST_WEIGHT = 1e20
 _FEW_VALUES = 64
 
 
-def takes_all_windows(nodes: Iterable[Node]) -> bool:
+def takes_all_windows(nodes: Iterable[Node], library: Library) -> bool:
     """Mixed with ONNX Runtime's convolutions, ours would cost a change of layout at each turn."""
     try:
         for node in nodes:
             require(node.op != "TransposedConvolution")
             if node.op in ("Convolution", "Pool"):
-                window_settings(node)
+                window_settings(node, library)
     except Decline:
         return False
     return True
 
 
-def window_settings(node: Node) -> list[int]:
-    """WindowSettings of window.h, after the activation."""
+def window_settings(node: Node, library: Library) -> Settings:
+    """All but the activation."""
     window, image = window_of(node), node.inputs[0]
     require(window.channels_last and window.rank == rank(image) == 4 and image.dtype == FLOAT32)
     channels, outputs = known(shape(image)[-1]), known(shape(node.outputs[0])[-1])
@@ -43,13 +44,20 @@ def window_settings(node: Node) -> list[int]:
         require(constant(node.inputs[1]).shape[2] == channels and outputs)
     if node.attrs.get("depthwise"):
         # It skips the padding, where TensorFlow may multiply a weight by zero.
-        require(channels == outputs and window.sizes[0] <= _MAX_DEPTHWISE_HEIGHT)
+        require(
+            channels == outputs and window.sizes[0] <= library.code("Limit", "MaxDepthwiseHeight")
+        )
         require(np.isfinite(constant(node.inputs[1])).all())
     pads = window.pads or (_SAME, _SAME)
     axes = in_step(window.sizes, window.strides, window.dilations, *zip(*pads, strict=True))
-    numbers = [number for axis in axes for number in axis]
-    require(max(numbers) <= _MAX_EXTENT)
-    return [channels, outputs, *numbers]
+    y, x = (dict(zip(_AXIS_FIELDS, axis, strict=True)) for axis in axes)
+    require(max(*y.values(), *x.values()) <= _MAX_EXTENT)
+    return {"channels": channels, "outputs": outputs, "y": y, "x": x}
+
+
+def pointwise_settings(channels: int) -> Settings:
+    axis = {"size": 1, "stride": 1, "dilation": 1, "before": 0, "after": 0}
+    return {"channels": channels, "outputs": channels, "y": axis, "x": axis}
 
 
 def is_pointwise(node: Node) -> bool:

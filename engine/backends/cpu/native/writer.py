@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 
 from engine.backends.cpu.lowering import FLOAT32, Lowering, Operand
 from engine.backends.cpu.native import packing
-from engine.backends.cpu.native.library import DOMAIN, Library
 from engine.backends.cpu.onnx_graph import OnnxNode, Value
 from engine.dtypes import Array
 from engine.ir.dims import Shape
 from engine.ir.facts import constant
 from engine.ir.graph import Tensor
+from native.binding import DOMAIN, Library, Settings
 
 _MAX_TABLE_BYTES = 128 << 20
 
@@ -23,13 +23,13 @@ class Writer:
     def op(
         self,
         op: str,
-        settings: Sequence[int],
+        settings: Settings,
         inputs: Sequence[Operand],
         shapes: Sequence[Shape | None],
     ) -> list[Value]:
         values = [None if operand is None else self.g.value(operand) for operand in inputs]
         outputs = [Value(FLOAT32, shape=sizes) for sizes in shapes]
-        head = self.g.ints([self._threads, *settings])
+        head = self.g.ints([self._threads, *self.library.packed(op, settings)])
         self.g.nodes.append(OnnxNode(f"{DOMAIN}.{op}", [head, self._stop, *values], outputs, {}))
         return outputs
 

@@ -60,10 +60,6 @@ def _by_key(
         (keys, values), splits = decoder(records)
     except merging.BadRecord as error:
         raise InvalidInput(f"Example {error.position} {error}.") from error
-    if len(records) == 1 and all(listed := values.tolist()):
-        entries = dict(zip(keys.tolist(), listed, strict=True))
-        held = np.array([[entries.get(key, b"")] for key in slots], STRING).reshape(-1, 1)
-        return held, held.astype(bool)
     found = np.fromiter(map(slots.get, keys.tolist(), repeat(-1)), np.intp, len(keys))
     if skip and not all(values.tolist()):
         found[np.isin(found, [slots[key] for key in skip]) & ~values.astype(bool)] = -1
@@ -93,7 +89,7 @@ def read_columns(
         values = values if dtype == STRING else values.view(dtype)
         counts = (splits[1:] - splits[:-1]).reshape(len(members), batch)
         bounds = splits[np.arange(len(members) + 1) * batch].tolist()
-        most = (counts[:, 0] if batch == 1 else counts.max(axis=1, initial=0)).tolist()
+        most = counts.max(axis=1, initial=0).tolist()
         found = present[slots]
         for at, member in enumerate(members):
             held = values[bounds[at] : bounds[at + 1]]

@@ -80,7 +80,7 @@ def _between_markers(
     read: Callable[[bytes], Array], marker: bytes, marker_value: Array, records: list[bytes]
 ) -> Decoded:
     """`marker` is a record of one item. None can be lost, so a forged one is one too many."""
-    if len(records) == 1:
+    if len(records) == 1:  # records that hold the marker end up here, each alone
         items = read(_framed(records))
         return [items], np.array([0, len(items)])
     marked = [marker] * (2 * len(records))

@@ -1,0 +1,1 @@
+"""FastAPI: every HTTP route but inference and the probes, and the OpenAPI document."""

@@ -1,0 +1,58 @@
+"""Metrics and probes."""
+
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
+from pydantic import BaseModel
+
+from app.api.common import example
+from app.service import Service
+from app.telemetry.metrics.exposition import CONTENT_TYPE, Exposition
+
+
+class Alive(BaseModel):
+    model_config = example(status="alive")
+    status: str
+
+
+class Live(BaseModel):
+    model_config = example(live=True)
+    live: bool
+
+
+class Ready(BaseModel):
+    model_config = example(ready=True)
+    ready: bool
+
+
+def served(service: Service) -> APIRouter:
+    router, exposition = APIRouter(tags=["Operations"]), Exposition(service.metrics, service.router)
+
+    def metrics() -> Response:
+        """Prometheus text."""
+        return Response(exposition.text(), media_type=CONTENT_TYPE)
+
+    for path in sorted({"/metrics", service.metrics.monitoring_path or "/metrics"}):
+        router.get(path, response_class=PlainTextResponse)(metrics)
+    return router
+
+
+described = APIRouter(tags=["Operations"])
+_OPEN: dict[str, list[str]] = {"security": []}
+_NOT_READY: dict[int | str, dict[str, object]] = {503: {"model": Ready}}
+
+
+@described.get("/", response_model=Alive, openapi_extra=_OPEN)
+def alive() -> None:
+    """Liveness, where KServe's v1 client looks for it."""
+
+
+@described.get("/health/live", response_model=Live, openapi_extra=_OPEN)
+@described.get("/v2/health/live", response_model=Live, openapi_extra=_OPEN)
+def live() -> None:
+    """Whether the process answers."""
+
+
+@described.get("/health/ready", response_model=Ready, responses=_NOT_READY, openapi_extra=_OPEN)
+@described.get("/v2/health/ready", response_model=Ready, responses=_NOT_READY, openapi_extra=_OPEN)
+def ready() -> None:
+    """Whether it should be sent requests."""

@@ -1,0 +1,92 @@
+"""What the commands share: the model's directory, the settings that load it, and exit codes."""
+
+import argparse
+import logging
+import math
+import os
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from app.cli.terminal import printable
+from app.config.settings import Settings, SettingsError
+from app.config.settings.declared import DECLARED
+from app.config.settings.values import parse_value
+from app.server.loading import engine_options
+from engine import EngineError, Options
+from engine.serving.sources.storage import numbered
+
+_SETTINGS = ("saved_model_tags", "runtime", "device", "precision", "threads")
+
+
+def new_parser(
+    command: str, description: str, without: Sequence[str] = ()
+) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog=f"savedserve {command}", description=description, allow_abbrev=False
+    )
+    parser.add_argument(
+        "directory",
+        metavar="DIR",
+        type=_version_directory,
+        help="A version's folder, or a model's base path for its latest version.",
+    )
+    settings = parser.add_argument_group("settings, as for `savedserve serve`")
+    for name in (name for name in _SETTINGS if name not in without):
+        settings.add_argument(
+            f"--{name}",
+            type=partial(_setting, name),
+            default=argparse.SUPPRESS,
+            help=f"{DECLARED[name].metadata['help']} (default: {DECLARED[name].default})",
+        )
+    return parser
+
+
+def options_of(arguments: argparse.Namespace) -> Options:
+    return engine_options(Settings(**{k: v for k, v in vars(arguments).items() if k in _SETTINGS}))
+
+
+def not_negative(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"must be a number that is 0 or more, not {text!r}")
+
+
+def exit_code(command: Callable[[argparse.Namespace], bool], arguments: argparse.Namespace) -> int:
+    logging.basicConfig(format="%(message)s", level=logging.WARNING)
+    try:
+        return 0 if command(arguments) else 1
+    except (EngineError, OSError) as error:
+        print(printable(str(error)), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def _setting(name: str, text: str) -> Any:
+    try:
+        return parse_value(DECLARED[name], text, "invalid value")
+    except SettingsError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+
+
+def _version_directory(text: str) -> Path:
+    path = Path(text).absolute()
+    names = ("saved_model.pb", "saved_model.pbtxt")
+    try:
+        if path.name in names and path.is_file():
+            return path.parent
+        if any((path / name).exists() for name in names):
+            return path
+        versions = numbered(os.listdir(path))
+    except OSError as error:
+        raise argparse.ArgumentTypeError(f"{text} cannot be read: {error.strerror}") from error
+    if not versions:
+        raise argparse.ArgumentTypeError(
+            f"{text} holds neither a saved_model.pb nor numbered folders of versions"
+        )
+    return path / versions[max(versions)]

@@ -1,1 +1,0 @@
-"""The commands that look at one model, without serving it."""

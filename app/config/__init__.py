@@ -1,0 +1,1 @@
+"""Settings, and TensorFlow Serving's config files."""

@@ -1,0 +1,115 @@
+"""Every request's way, on any protocol: authorise, read, lease, decode, run, encode, observe."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import partial
+from time import monotonic
+from typing import Any, NamedTuple
+
+from app.context import RequestContext
+from app.endpoints import Access, Call, Endpoint, InferenceEndpoint, Run
+from app.errors import PermissionDenied, describe
+from app.offload import LARGE_BYTES, THREADS, offload
+from app.security.buffers import SMALL_BYTES
+from app.service import Service
+from app.telemetry.access_log import log_request
+from app.telemetry.logs import request_id
+from engine import Signature
+from engine.runtime.signature import Tensors
+
+REQUEST_ID = b"x-request-id"
+_FASTER_THAN_JSON = 4  # protobuf is parsed at least that many times as fast, byte for byte
+_NO_TURN = nullcontext()
+
+
+class Outcome(NamedTuple):
+    reply: Any  # None unless the code is OK
+    code: str
+    message: str
+    error: Exception | None
+    request_id: str  # empty if nobody could look for it
+
+
+class Pipeline:
+    def __init__(self, service: Service) -> None:
+        self.service, self._logs_all = service, service.settings.log_requests
+        # A parsed message is several times its tensors' size, so few may wait to be decoded.
+        self._turns = asyncio.Semaphore(THREADS)
+
+    async def serve(self, call: Call, context: RequestContext) -> Outcome:
+        service, access = self.service, Access.USER
+        reply, code, message, fault = None, "OK", "", None
+        try:
+            endpoint = call.route()
+            if isinstance(endpoint, InferenceEndpoint):
+                context.api, context.is_counted = endpoint.api, True
+                context.model = endpoint.route.name if endpoint.route else ""
+            if (access := endpoint.access) is not Access.OPEN:
+                self._authorise(call, context, access)
+            if isinstance(endpoint, Endpoint):
+                reply = await endpoint.handler(service, context, await call.read(context))
+            else:
+                reply = await self._infer(endpoint, context, await call.read(context))
+        except asyncio.CancelledError:
+            code = "CANCELLED"
+        except Exception as error:
+            (code, message), fault = describe(error), error
+        if context.held:
+            service.buffers.release(context)
+        if context.is_counted:
+            service.metrics.finish(context, code)
+        if context.lease:  # after the metrics, which forget a version when it is unloaded
+            context.lease.release()
+            context.lease = None
+        given, is_logged = context.header(REQUEST_ID), self._logs_all and access is not Access.OPEN
+        identity = ""
+        if message or self._logs_all or given is not None:
+            identity = request_id((given or b"").decode("latin-1"))
+        if is_logged or code == "INTERNAL":
+            log_request(context, identity, call.address(), code, message)
+        return Outcome(reply, code, message, fault, identity)
+
+    def _authorise(self, call: Call, context: RequestContext, access: Access) -> None:
+        if keys := self.service.keys:
+            sent = context.header(b"authorization") or b"", context.header(b"x-api-key") or b""
+            context.is_admin = keys.check(*sent, admin=access is Access.ADMIN)
+        elif access is Access.ADMIN and not (
+            context.settings.allow_remote_reload or call.is_local()
+        ):
+            raise PermissionDenied(
+                "Without a key, this call is taken only from the server's own host, and not "
+                "through a proxy. Set admin_keys_file, or allow_remote_reload."
+            )
+
+    async def _infer(
+        self, endpoint: InferenceEndpoint, context: RequestContext, body: bytes
+    ) -> Any:
+        service, form = self.service, endpoint.form
+        size = len(body) // _FASTER_THAN_JSON if form.is_binary else len(body)
+        async with self._turns if size >= LARGE_BYTES else _NO_TURN:
+            request = await offload(size, form, context, endpoint.route, body)
+            del body
+            signatures = request.signatures(service.lease(context, request.target).model)
+            context.signature = signatures[-1].name
+            if (added := request.added_bytes()) >= SMALL_BYTES:
+                service.buffers.take(context, added)
+            size = max(added, request.undecoded_bytes)
+            decoded = [(each, *await offload(size, request.decode, each)) for each in signatures]
+        runs = [Run(*each, await self._run(context, *each)) for each in decoded]
+        size = sum([array.nbytes for run in runs for array in run.outputs.values()])
+        reply = await offload(size, request.encode, runs)
+        if service.request_log.samples(context):
+            service.request_log.add(context, partial(request.fill_log, runs=runs))
+        return reply
+
+    async def _run(
+        self, context: RequestContext, signature: Signature, inputs: Tensors, wanted: Sequence[str]
+    ) -> Tensors:
+        assert context.lease
+        context.signature, started = signature.name, monotonic()
+        scheduler = context.lease.schedulers[signature.name]
+        outputs = await scheduler.run(inputs, wanted, context.deadline)
+        if metrics := self.service.metrics.tf_serving_requests:
+            metrics.ran(context, monotonic() - started)
+        return outputs

@@ -1,0 +1,1 @@
+"""TensorFlow Serving's protocol and Open Inference, as decode and encode pairs."""

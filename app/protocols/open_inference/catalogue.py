@@ -1,0 +1,71 @@
+"""What the protocol says about the server and its models. REST and gRPC share the fields."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from app import about
+from app.protocols.open_inference.tensors import datatype
+from engine import Model, TensorSpec
+from engine.serving.lifecycle import Manager, State
+from engine.serving.routing import Router, Servable
+
+PLATFORM = "tensorflow_savedmodel"
+_STATES = {
+    State.LOADING: "LOADING",
+    State.AVAILABLE: "READY",
+    State.UNLOADING: "UNLOADING",
+    State.END: "UNAVAILABLE",
+}
+
+
+def signature_name(model: Model, given: str) -> str:
+    """Clients of this protocol know no signatures, so a model's only one is its default."""
+    return given or (next(iter(model.signatures)) if len(model.signatures) == 1 else "")
+
+
+def server_metadata() -> dict[str, Any]:
+    return {"name": about.NAME, "version": about.version(), "extensions": ["binary_tensor_data"]}
+
+
+def is_ready(router: Router, name: str, version: int | None) -> bool:
+    available = router.routes(name).available
+    return bool(available) if version is None else version in available
+
+
+def model_metadata(router: Router, servable: Servable, signature: str = "") -> dict[str, Any]:
+    name, model = servable.name, servable.model
+    chosen = model.signature(signature_name(model, signature))
+    return {
+        "name": name,
+        "versions": list(map(str, router.routes(name).available)),
+        "platform": PLATFORM,
+        "inputs": _tensors(chosen.inputs),
+        "outputs": _tensors(chosen.outputs),
+    }
+
+
+def _tensors(specs: Mapping[str, TensorSpec]) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": name,
+            "datatype": datatype(spec.dtype),
+            # The protocol cannot say "any rank".
+            "shape": [-1] if spec.shape is None else [-1 if n is None else n for n in spec.shape],
+        }
+        for name, spec in specs.items()
+    ]
+
+
+def index(manager: Manager, only_ready: bool, is_admin: bool) -> list[dict[str, str]]:
+    entries = []
+    for name in manager.router.names():
+        statuses = manager.statuses(name)
+        if not statuses:
+            entries.append({"name": name, "state": "UNAVAILABLE", "reason": "no version found"})
+        for version, status in statuses.items():
+            reason = status.message(is_admin) or ("unloaded" if status.state is State.END else "")
+            state = _STATES[status.state]
+            entries.append(
+                {"name": name, "version": str(version), "state": state, "reason": reason}
+            )
+    return [entry for entry in entries if entry["state"] == "READY" or not only_ready]

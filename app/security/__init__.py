@@ -1,0 +1,1 @@
+"""Keys, certificates, and the budget for what clients can make the server hold."""

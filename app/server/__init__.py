@@ -1,0 +1,1 @@
+"""The server's life, from its first loads to its drain."""

@@ -1,0 +1,104 @@
+"""The server's own metrics."""
+
+from collections.abc import Callable
+from pathlib import Path
+from time import monotonic
+
+from app.context import RequestContext
+from app.telemetry.metrics.series import Counter, Histogram, exponential, families_of
+from app.telemetry.metrics.tf_serving import TfServingMetrics
+from engine.serving.batching import BatchReport
+from engine.serving.lifecycle import State, VersionEvent
+
+_SECONDS = [round(m * 10.0**e, 6) for e in range(-4, 2) for m in (1, 2.5, 5)]
+_ROWS = exponential(1, 2, 11)
+_SIGNATURE = ("model", "version", "signature")
+_MAX_LABEL_LENGTH = 128
+_OTHER_MODELS = "(other)"
+
+
+class Metrics:
+    def __init__(
+        self,
+        *,
+        monitoring_path: str | None,
+        max_unknown_models: int,
+        is_model: Callable[[str], bool],
+    ) -> None:
+        self.monitoring_path = monitoring_path  # where TensorFlow Serving's names are asked for
+        self.tf_serving = TfServingMetrics()
+        # Requests pay for the second set of names only where somebody reads it.
+        self.tf_serving_requests = self.tf_serving if monitoring_path is not None else None
+        self._is_model, self._max_unknown_models = is_model, max_unknown_models
+        self._unknown_models: set[str] = set()
+        self._requests = Counter(
+            "savedserve_requests_total", "Inference requests.", *_SIGNATURE, "protocol", "method"
+        )
+        self._errors = Counter(
+            "savedserve_errors_total", "Inference requests that failed.", *_SIGNATURE, "code"
+        )
+        self._request_seconds = Histogram(
+            "savedserve_request_seconds", "Time to answer, if it succeeded.", _SECONDS, *_SIGNATURE
+        )
+        self._queue_seconds = Histogram(
+            "savedserve_queue_seconds", "Time that a request waited to run.", _SECONDS, *_SIGNATURE
+        )
+        self._compute_seconds = Histogram(
+            "savedserve_compute_seconds", "Time that a batch ran.", _SECONDS, *_SIGNATURE
+        )
+        self._batch_size = Histogram(
+            "savedserve_batch_size", "Rows in a batch.", _ROWS, *_SIGNATURE
+        )
+        self._loads = Counter("savedserve_loads_total", "Attempts to load.", "model", "outcome")
+
+    def finish(self, context: RequestContext, code: str) -> None:
+        seconds = monotonic() - context.started
+        model = context.model if context.signature else self._model_label(context.model)
+        if context.api:
+            version, signature = context.version, context.signature
+            self._requests[model, version, signature, context.protocol, context.api] += 1
+            if code == "OK":
+                self._request_seconds[model, version, signature].observe(seconds)
+            else:
+                self._errors[model, version, signature, code] += 1
+        if context.examples and code == "OK":
+            self.tf_serving.count_examples(model, context.examples)
+        if self.tf_serving_requests:
+            self.tf_serving_requests.finish(context, model, code, seconds)
+
+    def _model_label(self, name: str) -> str:
+        """Clients choose the names of absent models, so only so many become labels."""
+        if not name or self._is_model(name):
+            return name
+        name = name[:_MAX_LABEL_LENGTH]
+        if len(self._unknown_models) < self._max_unknown_models:
+            self._unknown_models.add(name)
+        return name if name in self._unknown_models else _OTHER_MODELS
+
+    def batch_observer(self, *labels: str | int) -> Callable[[BatchReport], None]:
+        waited, computed = (
+            self._queue_seconds[labels].observe,
+            self._compute_seconds[labels].observe,
+        )
+        sized, tf_serving = self._batch_size[labels].observe, self.tf_serving_requests
+
+        def observe(report: BatchReport) -> None:
+            for seconds in report.queue_seconds:
+                waited(seconds)
+            computed(report.compute_seconds)
+            sized(report.rows)
+            if tf_serving:
+                tf_serving.batch(report)
+
+        return observe
+
+    def loaded(self, model: str, directory: Path, succeeded: bool, seconds: float) -> None:
+        self._loads[model, "success" if succeeded else "failure"] += 1
+        self.tf_serving.loaded(directory, succeeded, seconds)
+
+    def version_changed(self, event: VersionEvent) -> None:
+        """Drop an unloaded version's series, or they would pile up with every rollout."""
+        for family in families_of(self) if event.status.state is State.END else ():
+            for labels in list(family):
+                if labels[:2] == (event.name, event.version):
+                    del family[labels]

@@ -1,0 +1,120 @@
+"""Loads or unloads one version."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from engine.errors import EngineError
+from engine.serving.lifecycle.managed import ManagedModel
+from engine.serving.lifecycle.memory import Releaser
+from engine.serving.lifecycle.status import State, VersionStatus, faulty
+from engine.serving.routing import Servable
+from engine.serving.sources.candidates import is_transient
+from engine.serving.sources.copies import refuse_unfinished_assets
+from engine.serving.sources.writers import StillOpen
+from engine.system.priority import give_way_to_requests
+
+log = logging.getLogger(__name__)
+# Loads, proves and warms a version of a model, on a thread of its own.
+Loader = Callable[[str, int, Path], Servable]
+# Threads start on demand. There are enough that a slow load or a hung mount stalls no other model.
+MAX_THREADS = 256
+_DRAIN_SECONDS = 60.0
+
+
+class Transitions:
+    def __init__(self, load: Loader, threads: int) -> None:
+        self._loader, self._releaser = load, Releaser()
+        self._threads = ThreadPoolExecutor(threads or MAX_THREADS, "load", give_way_to_requests)
+
+    async def load(self, model: ManagedModel, version: int) -> None:
+        started, source = time.monotonic(), model.source
+        candidate, directory, servable = source.candidates[version], None, None
+        try:
+            if await source.is_unchanged(version):
+                directory = await source.fetch(candidate)
+                loaded = await asyncio.get_running_loop().run_in_executor(
+                    self._threads, self._load_whole, model, version, directory
+                )
+                _refuse_lost_signatures(model, loaded)
+                servable = loaded if await source.is_unchanged(version) else None
+        except StillOpen as error:
+            source.postpone(version)
+            status = faulty(State.LOADING, error.code, str(error), source.base_path)
+            model.set_candidate_status(version, status)
+            if not candidate.attempts:
+                log.warning("Version %d of %r must wait: %s", version, model.name, error)
+            return
+        except Exception as error:
+            _report_failure(model, version, directory, error)
+        unused = source.loaded(version) if servable else candidate
+        if servable:
+            _go_live(model, servable, time.monotonic() - started)
+        if unused:
+            await source.discard(unused)
+        self._releaser.release_soon()
+
+    async def unload(self, model: ManagedModel, version: int) -> None:
+        others = dict(model.routes.available)
+        servable, origin = others.pop(version), model.source.unloaded(version)
+        model.publish(others)
+        model.set_status(version, VersionStatus(State.UNLOADING))
+        with suppress(TimeoutError):
+            await asyncio.wait_for(servable.drain(), _DRAIN_SECONDS)
+        await model.source.discard(origin)
+        model.set_status(version, VersionStatus(State.END))
+        self._releaser.release_soon()
+        log.info("Unloaded %r version %d", model.name, version)
+
+    def _load_whole(self, model: ManagedModel, version: int, directory: Path) -> Servable:
+        newest = model.routes.newest
+        refuse_unfinished_assets(directory, newest.model.directory if newest else None)
+        return self._loader(model.name, version, directory)
+
+
+def _refuse_lost_signatures(model: ManagedModel, loaded: Servable) -> None:
+    """Calls that the serving version answers must not begin to fail."""
+    if (serving := model.routes.newest) and model.config:
+        is_added_below = loaded.version < serving.version and model.config.policy.latest != 1
+        for name, error in () if is_added_below else loaded.model.disabled.items():
+            if name in serving.model.signatures:
+                raise error
+
+
+def _go_live(model: ManagedModel, servable: Servable, seconds: float) -> None:
+    version = servable.version
+    model.publish({**model.routes.available, version: servable})
+    model.set_status(version, VersionStatus(State.AVAILABLE))
+    log.info("Serving %r version %d (loaded in %.2f s)", model.name, version, seconds)
+    newer = sorted(other for other in model.source.stalled() if other > version)
+    if newer and len(model.routes.available) == 1:
+        log.error(
+            "Model %r is served at the OLDER version %d, because %s cannot be loaded",
+            *(model.name, version, newer),
+        )
+
+
+def _report_failure(
+    model: ManagedModel, version: int, directory: Path | None, error: Exception
+) -> None:
+    source = model.source
+    retries = source.failed(version, error)
+    code = error.code if isinstance(error, EngineError) else "UNKNOWN"
+    message = str(error) if isinstance(error, EngineError | OSError) else repr(error)
+    if directory:  # the operator knows a download by its address
+        address = os.path.join(source.base_path, source.candidates[version].folder)
+        message = message.replace(str(directory), address)
+    status = faulty(State.LOADING if retries else State.END, code, message, source.base_path)
+    model.set_candidate_status(version, status)
+    log.error(
+        "Version %d of %r failed to load, and will be tried again %s: %s",
+        *(version, model.name),
+        f"in {source.polling.retry_seconds:g} s" if retries else "when its files change",
+        status.error_message,
+        exc_info=None if is_transient(error) or isinstance(error, EngineError) else error,
+    )

@@ -1,0 +1,31 @@
+"""A loaded version, which requests lease."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from engine.runtime.model import Model
+from engine.serving.batching import SignatureScheduler
+
+
+@dataclass(eq=False)
+class Servable:
+    """Leased and released on the event loop."""
+
+    name: str
+    version: int
+    model: Model
+    schedulers: Mapping[str, SignatureScheduler]  # by signature name
+    leases: int = 0
+    _drained: asyncio.Event | None = None
+
+    def release(self) -> None:
+        self.leases -= 1
+        if self._drained and not self.leases:
+            self._drained.set()
+
+    async def drain(self) -> None:
+        """Wait for the last lease to end. The router must have stopped giving them out."""
+        if self.leases:
+            self._drained = asyncio.Event()
+            await self._drained.wait()

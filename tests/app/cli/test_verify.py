@@ -1,0 +1,148 @@
+import json
+import re
+import sys
+from subprocess import CompletedProcess
+
+import numpy as np
+import pytest
+
+from app import cli
+from app.cli.comparison import Tolerance, compare
+from engine import InvalidInput, load
+from engine.compile.sample_inputs import find_recipe
+from tests.support import command_models as models
+from tests.support.oracle import strings
+from tests.support.serving import DIGITS
+
+
+@pytest.fixture
+def verify(monkeypatch, capsys):
+    """The command in this process, which has paid for importing TensorFlow already."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["savedserve", "verify", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exited:
+            cli.main()
+        return CompletedProcess(arguments, exited.value.code, *capsys.readouterr())
+
+    return run
+
+
+def table_of(done):
+    """The cells of each signature's line."""
+    rows = (re.split(r" {2,}", line.strip()) for line in done.stdout.split("\n\n")[1].split("\n"))
+    return {name: cells for name, *cells in list(rows)[1:]}
+
+
+def test_warm_up_records_and_made_up_inputs_pass(savedserve, base_path):
+    done = savedserve("verify", base_path("varied"), "--seconds=0")
+    assert done.returncode == 0, done.stdout + done.stderr
+    rows = table_of(done)
+    assert rows.pop("recorded")[0] == "2 warm-up"
+    assert len(rows) == 7
+    for requests, difference, theirs, ours, speed, result in rows.values():
+        assert (requests, result) == ("5 made-up", "same")
+        assert float(difference) < 1e-3
+        assert min(float(theirs), float(ours), float(speed.removesuffix("x"))) > 0
+    assert "PASSED: 37 answers" in done.stdout
+
+
+@pytest.mark.parametrize("signature", ["serving_default", "float_ids"])
+def test_made_up_ids_are_varied_and_in_range(base_path, signature):
+    recipe = find_recipe(load(base_path("varied") / "1").signature(signature))
+    ids = set(recipe.inputs(rows=200)["ids"].flat)
+    assert len(ids) > models.VOCABULARY / 2
+    assert ids <= set(range(models.VOCABULARY))
+
+
+def test_a_request_file(verify, base_path, tmp_path):
+    bodies = [
+        {"instances": [[1, 2], [3, 4]]},
+        {"inputs": {"ids": [[models.VOCABULARY]]}},
+        {"signature_name": "examples", "examples": [{"x": [1.0, 2.0, 3.0], "w": "red"}]},
+    ]
+    text = "\ufeff" + "\n".join(json.dumps(body, indent=1) for body in bodies)
+    (file := tmp_path / "mine.json").write_text(text, newline="\r\n")
+    done = verify(base_path("varied"), f"--requests={file}", "--seconds=0")
+    assert done.returncode == 0, done.stdout + done.stderr
+    compared = {name: row[0] for name, row in table_of(done).items() if row[-1] == "same"}
+    assert compared == {"serving_default": "1 mine.json", "examples": "1 mine.json"}
+    assert "request 2 is refused by both" in done.stdout
+    assert "This says nothing of centred, counter" in done.stdout
+
+
+def test_a_difference_fails(verify, base_path):
+    done = verify(base_path("chaotic"), "--seconds=0")
+    assert done.returncode == 1
+    assert table_of(done)["serving_default"][-1] == "DIFFERENT"
+    assert re.search(r"output 'output_0' differs in \d+ of 64 values: at \[0, \d+\]", done.stdout)
+    assert "FAILED" in done.stdout
+
+
+def test_nothing_to_compare_fails(verify, base_path):
+    done = verify(base_path("unverifiable"))
+    assert done.returncode == 1
+    assert {row[-1] for row in table_of(done).values()} == {"NOT COMPARED"}
+    for expected in ("rejects made-up inputs", "from run to run", "only NaN", "nothing could be"):
+        assert expected in done.stdout
+
+
+def test_without_the_extra(savedserve, without_tensorflow):
+    done = savedserve("verify", DIGITS, environment=without_tensorflow)
+    assert done.returncode == 1
+    assert "Install savedserve[tensorflow]" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b" \n", "holds no requests"),
+        (b'{"instances": [', "neither JSON nor a TFRecord"),
+        (b'{"instances": [[1]]} {"inputs": {"pixel": 1}}', "Request 2 of"),
+        (b"\x05\0\0\0\0\0\0\0 cut short", "corrupt"),
+    ],
+)
+def test_a_bad_request_file(verify, tmp_path, content, message):
+    (tmp_path / "requests").write_bytes(content)
+    done = verify(DIGITS, "--requests", tmp_path / "requests")
+    assert done.returncode == 1
+    assert message in done.stderr
+
+
+F, NAN, INF = np.float32, np.nan, np.inf
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "fault"),
+    [
+        pytest.param(F([1000.05, NAN, INF]), F([1000, NAN, INF]), "", id="within tolerance"),
+        pytest.param(F([0, 1.001]), F([0, 1]), "at [1] we give 1.001", id="past it"),
+        pytest.param(F([NAN]), F([1]), "we give nan", id="NaN on one side"),
+        pytest.param(F([INF]), F([-INF]), "we give inf", id="infinities"),
+        pytest.param(np.int64([2**60 + 1]), np.int64([2**60]), "differs", id="integers are exact"),
+        pytest.param(strings("a\0"), strings("a"), "differs", id="strings are exact"),
+        pytest.param(F([[1]]), F([1]), "is float32 [1, 1]", id="shape"),
+        pytest.param(np.float64([1]), F([1]), "is float64", id="dtype"),
+        pytest.param(InvalidInput("no"), F([1]), "we refuse: no", id="only we refuse"),
+        pytest.param(F([1]), InvalidInput("no"), "TensorFlow refuses: no", id="only it refuses"),
+    ],
+)
+def test_what_counts_as_different(ours, theirs, fault):
+    answers = [side if isinstance(side, Exception) else {"y": side} for side in (ours, theirs)]
+    found = compare(*answers, Tolerance(1e-4, 1e-5)).fault
+    assert fault in found if fault else not found
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "differs"),
+    [
+        pytest.param([0.9, 6e-8], [0.9, 4e-8], True, id="a small probability"),
+        pytest.param([1e-9, -2e-9], [2e-9, -2e-9], True, id="an output that is all small"),
+        pytest.param([3, -2, 1e-6], [3, -2, 2e-6], False, id="a sum that cancels"),
+        pytest.param([3, 0, 1e-6], [3, 0, 2e-6], False, id="the same after a ReLU"),
+    ],
+)
+def test_the_default_tolerance_hides_no_error_in_small_values(ours, theirs, differs):
+    answers = ({"y": np.float32(values)} for values in (ours, theirs))
+    assert bool(compare(*answers, Tolerance(1e-4, None)).fault) == differs
