@@ -2,7 +2,6 @@
 
 from hypothesis import strategies as st
 
-from engine.ops.text import strings
 from tests.support import oracle
 
 
@@ -26,4 +25,4 @@ TEXT = texts_of(b"a", b"B", b" ", b",", b"\n", b"\0", "é".encode(), "😀".enco
 def runner(build, sample):
     traced = oracle.trace(oracle.program(build, sample))
     signature = oracle.engine_signature(traced, "reference", lambda _: None)
-    return lambda data: list(signature({"in000": strings(data)}).values())
+    return lambda data: list(signature({"in000": oracle.strings(data)}).values())
