@@ -19,7 +19,7 @@ _MAX_ELEMENTS = 1 << 26
 
 
 def example_inputs(signature: Signature, rows: int = 1, length: int = 1) -> Tensors:
-    """Zeros and empty strings. Decline sizes are `rows` on the first axis, else `length`."""
+    """Zeros and empty strings. Unknown sizes are `rows` on the first axis, else `length`."""
     inputs = {}
     for alias, spec in signature.inputs.items():
         declared = (None,) if spec.shape is None else spec.shape

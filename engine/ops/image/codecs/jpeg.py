@@ -19,7 +19,7 @@ _END, _SCAN, _ADOBE = 0xD9, 0xDA, 0xEE
 _CUT_SHORT = "Premature end of JPEG file"
 _WARNINGS = (
     _CUT_SHORT, "Corrupt JPEG data", "Inconsistent progression", "Invalid SOS parameters",
-    "Decline Adobe", "Warning",
+    "Unknown Adobe", "Warning",
 )  # fmt: skip
 
 
