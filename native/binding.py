@@ -83,6 +83,6 @@ def best_library() -> Library | None:
     else:
         log.info(
             "The CPU back end uses only ONNX Runtime's kernels: its own, which are faster, "
-            "need x86-64 Linux with AVX2, and a C compiler when it is installed"
+            "need an x86-64 processor with AVX2"
         )
     return library

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from engine.backends.cpu.backend import lowered_ops as on_cpu
 from engine.backends.cuda.tracing import lowered_ops as on_gpu
+from engine.backends.host.rules import lowered_ops as on_host
 from engine.frontends.savedmodel.core_ops import supported_ops
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -18,19 +19,19 @@ Each of these {count} ops of TensorFlow has a reference kernel. [Ops](ops.md) sa
 | Column | Meaning |
 |---|---|
 | Runs as | The core op that it becomes, if that has another name |
-| Shapes | Its outputs' shapes can be inferred, which the other three need |
+| Shapes | Its outputs' shapes can be inferred, which batching, the CPU and the GPU need |
 | Batching | It has a rule that proves rows independent |
-| CPU, GPU | That back end has a rule for it. A rule may decline some dtypes or operands |
+| Host, CPU, GPU | That back end has a rule for it. A rule may decline some dtypes or operands |
 
-| Op | Runs as | Shapes | Batching | CPU | GPU |
-|---|---|---|---|---|---|
+| Op | Runs as | Shapes | Batching | Host | CPU | GPU |
+|---|---|---|---|---|---|---|
 """
 
 
 def page() -> str:
     ops, lines = supported_ops(), []
     for name, op in ops.items():
-        marks = op.shape, op.rows, op.name in on_cpu(), op.name in on_gpu()
+        marks = op.shape, op.rows, *(op.name in on() for on in (on_host, on_cpu, on_gpu))
         cells = [name, "" if op.name == name else op.name, *("yes" if m else "" for m in marks)]
         lines.append(f"| {' | '.join(cells)} |\n")
     return _HEAD.format(count=len(ops)) + "".join(lines)

@@ -28,7 +28,7 @@ from engine.runtime.model import DEFAULT_SIGNATURE, NO_SIGNATURES
 
 _Report = dict[str, Any]
 _MAX_PASTED_BYTES = 20_000
-_BACKENDS = {"cpu": "cpu (ONNX Runtime)", "reference": "reference (NumPy)"}
+_BACKENDS = {"cpu": "cpu (ONNX Runtime)", "host": "host (native)", "reference": "reference (NumPy)"}
 
 
 def main(arguments: list[str]) -> int:

@@ -12,7 +12,7 @@ from engine.ir.graph import Graph, Node
 from engine.ir.op import Effect, Runner
 from engine.ops.binding import bind
 from engine.ops.context import Context
-from engine.runtime.plan import HOST, Plan, Step
+from engine.runtime.plan import REFERENCE, Plan, Step
 
 
 def make_plan(graph: Graph, backends: Sequence[Backend], context: Context) -> Plan:
@@ -81,4 +81,4 @@ def _host_step(node: Node, backends: Sequence[Backend], context: Context) -> Ste
         return subplans[-1]
 
     run = bind(node.copy(node.inputs, node.map_subgraphs(compiled)), context)
-    return Step(run, node.inputs, node.outputs, HOST, [node], subplans)
+    return Step(run, node.inputs, node.outputs, REFERENCE, [node], subplans)

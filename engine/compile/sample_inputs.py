@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice, product
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from engine.errors import EngineError, InvalidInput
 from engine.ir.graph import Graph, Node
 from engine.ops.records.declared_features import Feature, declared_features
 from engine.ops.rules.views import RESHAPES
+from engine.ops.state.table_types import Table
 from engine.protos import message_class
 from engine.runtime.signature import Signature, Tensors, TensorSpec
 
@@ -189,7 +190,7 @@ def _string_kinds(nodes: Sequence[Node]) -> list[Callable[[Generator], bytes]]:
 def _vocabulary(nodes: Sequence[Node]) -> list[bytes]:
     """Some keys of the model's tables: other words would all be looked up as unknown."""
     tables = dict.fromkeys(n.inputs[0].value for n in nodes if n.op.startswith("LookupTableFind"))
-    keys = (key for table in tables for key in islice(getattr(table, "entries", ()), 200))
+    keys = (key for t in tables if isinstance(t, Table) and t.size for key in t.export()[0][:200])
     return [key for key in keys if isinstance(key, bytes)]
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
+from engine.backends import host
 from engine.compile.batch_proof import may_have_row_outputs, why_unbatchable
 from engine.compile.breakdown import every_step
 from engine.compile.devices import gpu_backend, host_backends, try_out
@@ -127,9 +128,12 @@ def _compile(
         try_out(on_gpu, gpu)
         if placement.gpus():
             return on_gpu
-    plan = make_plan(fast, backends, context)
+    run: Runner
+    run = plan = make_plan(fast, backends, context)
+    if backends:
+        run, plan = host.link(plan, context, environment.weights, placement)
     bounded = _cost_follows_shapes(fast)
-    return signature(plan=plan, execute=executor(plan), cost_follows_shapes=bounded)
+    return signature(plan=plan, execute=executor(run), cost_follows_shapes=bounded)
 
 
 def _specs(infos: Message, tensors: Sequence[Tensor]) -> dict[str, TensorSpec]:

@@ -18,7 +18,7 @@ from engine.ir.weights import LEAST_BYTES, WeightStore
 from engine.ops.state.table_types import Table
 from engine.ops.variable import Variable
 from engine.runtime.artifact import Artifact
-from engine.runtime.plan import HOST, Plan
+from engine.runtime.plan import REFERENCE, Plan
 from engine.system.memory import HOUSEKEEPING
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,9 @@ def settle(
     used = [("", t) for graph in graphs for node in graph.walk() for t in node.inputs]
     used += [use for plan in plans for use in _uses(plan)]
     constants = {tensor for _, tensor in used if tensor.is_constant}
-    busy = {id(tensor.value) for backend, tensor in used if backend == HOST} | store.resident.keys()
+    busy = {
+        id(tensor.value) for backend, tensor in used if backend in (REFERENCE, "host")
+    } | store.resident.keys()
     idle = {tensor for tensor in constants if _is_weight(tensor) and id(tensor.value) not in busy}
     if may_spill and sum(tensor.value.nbytes for tensor in idle) >= _LEAST_TOTAL_BYTES:
         HOUSEKEEPING.submit(_spill, idle)

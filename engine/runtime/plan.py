@@ -8,7 +8,7 @@ from engine import limits
 from engine.ir.graph import Node, Tensor
 from engine.ir.op import Runner
 
-HOST = "reference"
+REFERENCE = "reference"
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Plan:
     def __init__(
         self, inputs: Sequence[Tensor], steps: Sequence[Step], outputs: Sequence[Tensor]
     ) -> None:
-        self.steps = steps
+        self.inputs, self.steps, self.outputs = inputs, steps, outputs
         slots = {tensor: slot for slot, tensor in enumerate(inputs)}
         self._rest: list[Any] = []  # the slots after the inputs', with constants filled in
 

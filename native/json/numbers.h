@@ -65,9 +65,12 @@ inline const char *skip_number(const char *start, const char *end, bool &is_inte
 // Of a number that `skip_number` has passed. Returns where it ends.
 inline const char *read_double(const char *at, const char *end, double &value) {
     auto [next, error] = std::from_chars(at, end, value);
-    if (error != std::errc()) value = std::strtod(at, nullptr);  // zero or an infinity
-    else if (next - at == 2 && value == 0) value = 0;            // `-0` is an integer, without a sign
-    else if (value != value) value = NAN;
+    if (error != std::errc())
+        value = std::strtod(at, nullptr);  // zero or an infinity
+    else if (next - at == 2 && value == 0)
+        value = 0;  // `-0` is an integer, without a sign
+    else if (value != value)
+        value = NAN;
     return next;
 }
 

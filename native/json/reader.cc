@@ -4,6 +4,7 @@
 #include <new>
 #include <string>
 
+#include "../utf8.h"
 #include "numbers.h"
 
 namespace json {
@@ -53,17 +54,11 @@ struct Survey {
     }
 };
 
-void append_utf8(std::string &text, uint32_t point) {
-    const int trailing = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
-    text += static_cast<char>((trailing ? 0xff80 >> trailing : 0) | point >> 6 * trailing);
-    for (int shift = 6 * (trailing - 1); shift >= 0; shift -= 6)
-        text += static_cast<char>(0x80 | (point >> shift & 0x3f));
-}
-
 // Each method starts at its value's first byte, and returns null to give up.
 class Builder {
   public:
-    Builder(PyObject *body, const char *start, const char *end, const Survey &survey, PyObject *wrap)
+    Builder(PyObject *body, const char *start, const char *end, const Survey &survey,
+            PyObject *wrap)
         : body_(body), wrap_(wrap), start_(start), at_(start), end_(end), lists_(survey.lists) {}
 
     Owned document() {
@@ -124,8 +119,10 @@ class Builder {
         if (!has_escape) return Owned(PyUnicode_DecodeUTF8(first, last - first, nullptr));
         std::string text;
         for (const char *at = first; at < last;)
-            if (*at != '\\') text += *at++;
-            else if (!(at = unescape(at, last, text))) return nullptr;
+            if (*at != '\\')
+                text += *at++;
+            else if (!(at = unescape(at, last, text)))
+                return nullptr;
         return Owned(PyUnicode_DecodeUTF8(text.data(), text.size(), nullptr));
     }
 
@@ -247,7 +244,8 @@ PyObject *read_list(PyObject *, PyObject *arguments) {
                       : width == 4 ? integer_reader<int32_t>(kind)
                                    : integer_reader<int64_t>(kind);
     const char *start = PyBytes_AsString(body);
-    const char *misfit = read(start + (first < 0 || first > size ? size : first), start + size, out);
+    const char *misfit =
+        read(start + (first < 0 || first > size ? size : first), start + size, out);
     PyBuffer_Release(&out);
     return misfit ? PyLong_FromSsize_t(misfit - start) : Py_NewRef(Py_None);
 }

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 from keras import layers, ops
 
-from engine.runtime.plan import HOST
+from engine.runtime.plan import REFERENCE
 from tests.support.exports import check_export, export_function, export_layers
 from tests.support.oracle import floats, ints, strings
 
@@ -68,7 +68,7 @@ LAYERS = {
 
 def assert_served(signature, batched):
     assert (signature.unbatchable_reason is None) == batched, signature.unbatchable_reason
-    on_host = {step.nodes[0].op for step in signature.plan.steps if step.backend == HOST}
+    on_host = {step.nodes[0].op for step in signature.plan.steps if step.backend == REFERENCE}
     assert not on_host & {"Convolution", "Dot"}
 
 

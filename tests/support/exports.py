@@ -5,7 +5,7 @@ import numpy as np
 import tensorflow as tf
 
 import engine
-from engine.runtime.plan import HOST
+from engine.runtime.plan import REFERENCE
 from tests.support.oracle import assert_same
 
 GROUPS = [slice(None), slice(0, 1), slice(1, 2), slice(2, 4)]
@@ -62,6 +62,6 @@ def check_export(directory, *inputs):
 
 def assert_one_batched_region(signature):
     steps = signature.plan.steps
-    assert [step.nodes[0].op for step in steps if step.backend == HOST] == []
+    assert [step.nodes[0].op for step in steps if step.backend == REFERENCE] == []
     assert len(steps) == 1
     assert signature.unbatchable_reason is None

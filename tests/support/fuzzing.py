@@ -34,3 +34,20 @@ def outcome(function, *arguments):
         )
         for name, a in arrays.items()
     }
+
+
+def damaged_bytes(data, rng):
+    data = bytearray(data)
+    for _ in range(rng.integers(1, 4)):
+        # Headers are short, and hold most of what can go wrong.
+        at = rng.integers(min(len(data), 48 if rng.random() < 0.4 else 1 << 30) or 1)
+        end = at + rng.integers(1, 9)
+        data[at:end] = [
+            rng.bytes(end - at),
+            rng.bytes(1) + data[at + 1 : end],
+            b"\xff" * (end - at),
+            bytes(end - at),
+            b"",
+            data[at:end] * 3,
+        ][rng.integers(6)]
+    return bytes(data[: rng.integers(len(data) + 1)] if rng.random() < 0.1 else data)

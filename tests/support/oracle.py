@@ -10,16 +10,21 @@ kernels, each check covers the rewrites, shape inference and the CPU back end, w
 dynamic shapes, and any claim that rows are independent.
 """
 
+import math
 import zlib
 from collections.abc import Callable
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from engine import EngineError, LoadError, Options, dtypes
+from engine.backends import host
+from engine.backends.host import linker
 from engine.compile.loading import load_bundle
 from engine.frontends.savedmodel.bundle import Bundle
 from engine.ops.registry import OPS, get_op
@@ -151,7 +156,19 @@ def engine_signature(traced, device, declare, directory=Path(__file__).parent, t
     for position, output in enumerate(traced.outputs):
         signature.outputs[f"out{position:03}"].name = output.name
     bundle = Bundle(directory / "saved_model.pb", meta_graph)
-    return load_bundle(bundle, Options(device=device, threads=threads)).signature()
+    with only(device) as chosen:
+        return load_bundle(bundle, Options(device=chosen, threads=threads)).signature()
+
+
+@contextmanager
+def only(backend):
+    """Gives the device. In service, sizes decide between `cpu` and `host`, and both take part."""
+    with ExitStack() as stack:
+        if backend == "cpu":
+            stack.enter_context(patch.object(host, "link", lambda plan, *_: (plan, plan)))
+        elif backend == "host":
+            stack.enter_context(patch.object(linker, "most_items", lambda *_: math.inf))
+        yield "cpu" if backend in ("host", "both") else backend
 
 
 def assert_same(got, want, tolerance=None, where=""):
@@ -171,10 +188,15 @@ VARIANTS = [
     ("cpu, static shapes", "cpu", lambda shape: shape),
     ("cpu, dynamic batch", "cpu", lambda shape: (None, *shape[1:]) if shape else ()),
     ("cpu, dynamic shapes", "cpu", lambda shape: [None] * len(shape)),
+    ("host, unknown ranks", "host", lambda shape: None),
+    ("host, static shapes", "host", lambda shape: shape),
 ]
+EACH_BACKEND = [VARIANTS[0], VARIANTS[3], VARIANTS[4]]
+HOST_VARIANTS = [VARIANTS[0], VARIANTS[-2]]
 
 
 def check(case, variants=VARIANTS):
+    """Returns whether the host back end left the inputs to NumPy."""
     traced = trace(case)
     definition = traced.graph.as_graph_def()
     nodes = [*definition.node, *(n for f in definition.library.function for n in f.node_def)]
@@ -187,6 +209,7 @@ def check(case, variants=VARIANTS):
     inputs = {f"in{i:03}": array for i, array in enumerate(traced.feeds.values())}
     for array in inputs.values():
         array.flags.writeable = False
+    refused = False
     for name, device, declare in variants:
         if case.fails:
             with pytest.raises(EngineError) as caught:
@@ -196,7 +219,10 @@ def check(case, variants=VARIANTS):
             continue
         signature = engine_signature(traced, device, declare, case.directory)
         results = list(signature(inputs).values())
-        _check_fallbacks(case, signature, [*inputs.values(), *wanted], name)
+        if device == "host":
+            refused |= "inputs" in signature.placement.cpu_fallbacks
+        else:
+            _check_fallbacks(case, signature, [*inputs.values(), *wanted], name)
         if case.compare:
             case.compare(results, wanted)
             continue
@@ -204,6 +230,7 @@ def check(case, variants=VARIANTS):
             assert_same(got, want, case.tolerance, f"{name}, output {position}")
         if signature.unbatchable_reason is None:
             _check_rows(signature, inputs, wanted, case.tolerance)
+    return refused
 
 
 def _check_fallbacks(case, signature, arrays, variant):

@@ -12,9 +12,8 @@ from typing import Any, NamedTuple
 
 from engine.errors import InvalidInput
 from engine.system import memory
-from native import extension
+from native import json_reader
 
-NATIVE = extension("json_reader")
 _LEAST_NUMBERS = 65  # of a NumberList, so that no list of sizes is one
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _STRING_OR_ODD_NUMBER = re.compile(r'"(?:[^"\\]++|\\.)*+"?|-NaN|Inf(?!inity)')
@@ -34,13 +33,10 @@ class NumberList(NamedTuple):
 
 def parse_json(body: bytes, max_bytes: int, with_tensors: bool = False) -> dict[str, Any]:
     """`max_bytes` bounds what it is made into. Only `with_tensors` may that hold NumberLists."""
-    if NATIVE:
-        may_be_dear = len(body) * _COSTS[b"{"] > min(max_bytes, memory.LARGE_BYTES)
-        check = partial(_check_marks, max_bytes) if may_be_dear else None
-        document = NATIVE.parse(body, _LEAST_NUMBERS if with_tensors else 0, NumberList, check)
-        if document is not None:
-            return _as_object(document)
-    return parse_plainly(body, max_bytes)
+    may_be_dear = len(body) * _COSTS[b"{"] > min(max_bytes, memory.LARGE_BYTES)
+    check = partial(_check_marks, max_bytes) if may_be_dear else None
+    document = json_reader.parse(body, _LEAST_NUMBERS if with_tensors else 0, NumberList, check)
+    return parse_plainly(body, max_bytes) if document is None else _as_object(document)
 
 
 def _check_marks(max_bytes: int, *counts: int) -> None:

@@ -9,10 +9,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from app.protocols.codecs.json_reading import NATIVE, NumberList, parse_plainly, shown
+from app.protocols.codecs.json_reading import NumberList, parse_plainly, shown
 from engine import dtypes
 from engine.dtypes import STRING, Array, DType
 from engine.errors import InvalidInput, Unimplemented
+from native import json_reader
 
 MAX_RANK = 64
 _NUMBER = re.compile(rb"[^][,\s]+")
@@ -100,7 +101,7 @@ def _read(lists: list[NumberList], dtype: DType) -> Array:
     if not (is_direct or dtypes.is_float(dtype)):
         _refuse(lists[0].body, lists[0].start, dtype)
     for (body, start, _), row in zip(lists, values, strict=True):
-        if (stop := NATIVE.read_numbers(body, start, row, values.dtype.kind)) is not None:
+        if (stop := json_reader.read_numbers(body, start, row, values.dtype.kind)) is not None:
             _refuse(body, stop, dtype)
     return narrowed(values, dtype)
 

@@ -1,9 +1,9 @@
 """The kinds of lookup table."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import islice, repeat
 from sys import getsizeof
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,6 +12,21 @@ from engine.dtypes import Array, DType
 from engine.errors import FailedPrecondition, InvalidInput
 from engine.limits import check_allocation
 from engine.ops.text.tensors import items
+
+
+class Packed(Protocol):
+    """A back end's compact form of a table that no request changes."""
+
+    @property
+    def block(self) -> Array: ...
+
+    @property
+    def count(self) -> int: ...
+
+    def find(self, keys: Array, default: Array) -> Array:
+        """`default` is a scalar."""
+
+    def export(self) -> Sequence[Array]: ...
 
 
 class Table:
@@ -25,10 +40,17 @@ class Table:
         self.name, self.key_dtype, self.value_dtype = name, key_dtype, value_dtype
         self.value_shape = value_shape
         self.entries: dict[Hashable, Any] = {}
+        self.packed: Packed | None = None  # in place of `entries`
+
+    @property
+    def size(self) -> int:
+        return self.packed.count if self.packed else len(self.entries)
 
     @property
     def nbytes(self) -> int:
-        """Judged from its first entries."""
+        if self.packed:
+            return self.packed.block.nbytes
+        # Judged from its first entries.
         sample = [sum(map(getsizeof, entry)) for entry in islice(self.entries.items(), 1000)]
         return getsizeof(self.entries) + sum(sample) * len(self.entries) // max(len(sample), 1)
 
@@ -61,6 +83,8 @@ class Table:
     def find(self, keys: Array, default: Array) -> Array:
         self.check_dtypes(keys.dtype, default.dtype)
         shape = check_allocation(self._shape_for(keys), self.value_dtype)
+        if self.packed and not default.ndim:
+            return self.packed.find(keys, default)
         if default.shape == self.value_shape:
             defaults: Iterable[Any] = repeat(default if default.ndim else default.item())
         elif default.shape == shape:
@@ -70,7 +94,8 @@ class Table:
                 f"The default must have shape {self.value_shape} or {shape}, "
                 f"but has {default.shape}."
             )
-        found = map(self.entries.get, self._keys(keys), defaults)
+        entries = dict(self._pairs(*self.export())) if self.packed else self.entries
+        found = map(entries.get, self._keys(keys), defaults)
         if self.value_shape:
             return np.array(list(found), self.value_dtype).reshape(shape)
         return np.fromiter(found, self.value_dtype).reshape(shape)
@@ -93,6 +118,9 @@ class Table:
         self.entries = dict(self._pairs(keys, values))
 
     def export(self) -> tuple[Array, Array]:
+        if self.packed:
+            keys, values = self.packed.export()
+            return keys, values
         keys = np.array(list(self.entries), self.key_dtype)
         values = np.array(list(self.entries.values()), self.value_dtype)
         return keys.reshape(-1, *self.key_shape), values.reshape(-1, *self.value_shape)
@@ -104,7 +132,7 @@ class StaticTable(Table):
     _defaults_by_key = Table._first_default  # as in TensorFlow
 
     def _check_filled(self) -> None:
-        if not self.entries:
+        if not self.size:
             raise FailedPrecondition(f"Table {self.name!r} is not initialised.")
 
     def find(self, keys: Array, default: Array) -> Array:
@@ -124,8 +152,8 @@ class StaticTable(Table):
         pairs = self._pairs(keys, values)
         if not keys.size:
             raise InvalidInput(f"Table {self.name!r} cannot be initialised with no keys.")
-        if self.entries:
-            if len(self.entries) != keys.size:
+        if self.size:
+            if self.size != keys.size:
                 raise FailedPrecondition(f"Table {self.name!r} holds other entries already.")
             return
         entries = dict(pairs)

@@ -122,7 +122,7 @@ def find(table: Table, keys: Array, default: Array) -> Array:
 
 @op("LookupTableSize", "LookupTableSizeV2", effect=Effect.READS)
 def size(table: Table) -> int:
-    return len(table.entries)
+    return table.size
 
 
 @op("LookupTableExport", "LookupTableExportV2", effect=Effect.READS)
@@ -184,7 +184,7 @@ def initialize_from_file(
         del lines[vocab_size:]
     if b"" in lines:
         raise InvalidInput(f"Line {lines.index(b'')} of {name}, counted from 0, is empty.")
-    if not table.entries:
+    if not table.size:
         keys = _file_column(lines, key_index, separator, table.key_dtype, offset, name)
         values = _file_column(lines, value_index, separator, table.value_dtype, offset, name)
         table.load(keys, values)

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Callable
 from functools import lru_cache, partial
-from operator import methodcaller
-from typing import Any
+from typing import Any, NamedTuple
 
 from engine.dtypes import Array
 from engine.errors import InvalidInput
@@ -17,12 +16,11 @@ from engine.ops.text.tensors import as_bytes, check_text_size, each, quoted, str
 _CHARACTER_CLASS = re.compile(
     rb"(\[\^?+(?:\[:\^?\w+:\]|\\.|[^\\\]])++\]|\\[dsw\W]|[^\\^$.|?*+()\[\]{}])(\+?)", re.IGNORECASE
 )
-_MAX_UNCHECKED_REWRITE = 8  # bytes; longer ones could outgrow max_tensor_bytes
 _ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
 
 
 @lru_cache(256)
-def _compiled(pattern: bytes) -> Any:
+def compiled(pattern: bytes) -> Any:
     import re2
 
     options = re2.Options()
@@ -67,36 +65,30 @@ def _replace(regex: Any, template: list[bytes | int], everywhere: bool, text: by
     return b"".join([*pieces, text[copied:]])
 
 
-def _class_replacer(
-    regex: Any, rewrite: bytes, everywhere: bool, general: Callable[[bytes], bytes]
-) -> Callable[[bytes], bytes]:
-    """RE2's binding has no replace, and a call per match is slow. Most patterns in text models
-    are one character class, so RE2 is asked once which ASCII characters belong to it."""
-    shape = _CHARACTER_CLASS.fullmatch(regex.pattern)
-    if not shape or b"\\" in rewrite or len(rewrite) > _MAX_UNCHECKED_REWRITE:
-        return general
+class CharacterClass(NamedTuple):
+    members: bytes
+    takes_runs: bool
+    needs_ascii: bool  # of the other characters, it may match some and not others
+
+
+def character_class(regex: Any) -> CharacterClass | None:
+    """Most patterns in text models are one class, so RE2 is asked once what belongs to it."""
+    if not (shape := _CHARACTER_CLASS.fullmatch(regex.pattern)) or not regex.pattern.isascii():
+        return None
     members = bytes(byte for byte in range(128) if regex.fullmatch(bytes([byte])))
-    if not members or not regex.pattern.isascii():
-        return general
-    fast: Callable[[bytes], bytes]
-    if everywhere and not rewrite:
-        fast = methodcaller("translate", None, members)
-    else:
-        same = re.compile(b"[%s]%s" % (re.escape(members), shape[2]))
-        fast = partial(same.sub, rewrite, count=0 if everywhere else 1)
-    if not re.search(rb"\[\^|\[:\^|\\[DSWpPx0-9]", regex.pattern):  # it matches only ASCII
-        return fast
-    return lambda text: fast(text) if text.isascii() else general(text)
+    needs_ascii = bool(re.search(rb"\\[pPx0-9]", regex.pattern))
+    if not needs_ascii and regex.fullmatch("\xe9".encode()):
+        members += bytes(range(128, 256))
+    return CharacterClass(members, bool(shape[2]), needs_ascii) if members else None
 
 
 @lru_cache(256)
 def _replacer(pattern: bytes, rewrite: bytes, everywhere: bool) -> Callable[[bytes], bytes]:
-    regex, (template, is_whole) = _compiled(pattern), _template(rewrite)
+    regex, (template, is_whole) = compiled(pattern), _template(rewrite)
     groups = [int(escaped) for escaped in _ESCAPE.findall(rewrite) if escaped.isdigit()]
     if max(groups, default=0) > regex.groups or not (is_whole or everywhere):
         return lambda text: text  # RE2 leaves the text alone
-    general = partial(_replace, regex, template, everywhere)
-    return _class_replacer(regex, rewrite, everywhere, general)
+    return partial(_replace, regex, template, everywhere)
 
 
 @op("RegexReplace", like=UNARY)
@@ -114,9 +106,9 @@ def static_regex_replace(
 
 @op("RegexFullMatch", like=UNARY)
 def regex_full_match(strings: Array, pattern: Array) -> Array:
-    return each(_compiled(string_scalar(pattern, "The pattern")).fullmatch, strings, bool)
+    return each(compiled(string_scalar(pattern, "The pattern")).fullmatch, strings, bool)
 
 
 @op("StaticRegexFullMatch", like=UNARY)
 def static_regex_full_match(strings: Array, *, pattern: str) -> Array:
-    return each(_compiled(as_bytes(pattern)).fullmatch, strings, bool)
+    return each(compiled(as_bytes(pattern)).fullmatch, strings, bool)

@@ -9,9 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.protocols.codecs.json_reading import NATIVE, NumberList, parse_json, parse_plainly
+from app.protocols.codecs.json_reading import NumberList, parse_json, parse_plainly
 from app.protocols.codecs.json_tensors import to_tensor
 from engine import InvalidInput
+from native import json_reader
 from tests.support.fuzzing import TOKENS, damaged, outcome
 
 FAST = partial(parse_json, max_bytes=1 << 30, with_tensors=True)
@@ -26,8 +27,7 @@ DOCUMENTS = st.recursive(
 
 
 def natively(body):
-    assert NATIVE, "It was not built: install with a C++ compiler and Python's headers"
-    return NATIVE.parse(body, 0, None, None)
+    return json_reader.parse(body, 0, None, None)
 
 
 def agree(body, dtype):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from engine.runtime.plan import HOST
+from engine.runtime.plan import REFERENCE
 from tests.support.oracle import check, engine_signature, floats, ints, program, trace
 
 ODD = np.float32([np.nan, np.inf, -np.inf, -0.0, 1e-30, -1e-8, 0.99, -1, 1, 88, 89, -200])
@@ -54,7 +54,7 @@ CASES = {
 def test_lowered_as_tensorflow_computes_it(name):
     check(CASES[name])
     signature = engine_signature(trace(CASES[name]), "cpu", lambda shape: (None, *shape[1:]))
-    assert all(step.backend != HOST for step in signature.plan.steps)
+    assert all(step.backend != REFERENCE for step in signature.plan.steps)
 
 
 def test_band_wider_than_the_matrix_is_rejected():

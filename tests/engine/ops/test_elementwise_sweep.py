@@ -104,8 +104,9 @@ def check(name, device):
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_reference(name):
-    check(name, "reference")
+@pytest.mark.parametrize("device", ["reference", "host"])
+def test_without_onnx_runtime(name, device):
+    check(name, device)
 
 
 @pytest.mark.parametrize("build", [*FLAGS, None])

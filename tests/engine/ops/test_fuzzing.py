@@ -11,26 +11,10 @@ from tests.engine.ops.cases import image_codecs
 from tests.engine.ops.cases.parse_example import LISTS, MIXED, PADDED, RECORDS, SEQUENCES
 from tests.engine.ops.generated import runner
 from tests.engine.ops.image_samples import encoded, picture, png, png_chunk
+from tests.support.fuzzing import damaged_bytes
 from tests.support.oracle import rng_for, strings
 
 ROUNDS = 300
-
-
-def damaged(data, rng):
-    data = bytearray(data)
-    for _ in range(rng.integers(1, 4)):
-        # Headers are short, and hold most of what can go wrong.
-        at = rng.integers(min(len(data), 48 if rng.random() < 0.4 else 1 << 30) or 1)
-        end = at + rng.integers(1, 9)
-        data[at:end] = [
-            rng.bytes(end - at),
-            rng.bytes(1) + data[at + 1 : end],
-            b"\xff" * (end - at),
-            bytes(end - at),
-            b"",
-            data[at:end] * 3,
-        ][rng.integers(6)]
-    return bytes(data[: rng.integers(len(data) + 1)] if rng.random() < 0.1 else data)
 
 
 def with_checksums_mended(data):
@@ -56,7 +40,7 @@ def with_checksums_mended(data):
 def test_damaged_examples(build, samples):
     parse, rng, outcomes = runner(build, strings(samples)), rng_for("examples"), set()
     for _ in range(5 * ROUNDS):
-        record = damaged(samples[rng.integers(len(samples))], rng)
+        record = damaged_bytes(samples[rng.integers(len(samples))], rng)
         try:
             parse([record])
         except InvalidInput:
@@ -92,7 +76,7 @@ def test_damaged_images(name, monkeypatch, capfd):
     capfd.readouterr()
     for _ in range(ROUNDS):
         try:
-            (pixels,) = decode(with_checksums_mended(damaged(IMAGES[name].item(), rng)))
+            (pixels,) = decode(with_checksums_mended(damaged_bytes(IMAGES[name].item(), rng)))
         except InvalidInput as error:
             assert re.search("image|max_tensor_bytes", str(error))
             refusals += 1

@@ -16,7 +16,7 @@ from tests.engine.ops.image_samples import encoded, picture, png, png_chunk
 from tests.support import oracle
 from tests.support.oracle import case, program, strings
 
-REFERENCE = oracle.VARIANTS[:1]
+REFERENCE = oracle.HOST_VARIANTS
 
 
 def with_chunks(file, *bodies, at=33):

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from tests.engine.ops.cases import csr_matrices, random_crops, sequences
 from tests.engine.ops.sparse_samples import sparse, values_of
-from tests.support.oracle import VARIANTS, check, floats
+from tests.support.oracle import HOST_VARIANTS, check, floats
 
-REFERENCE = VARIANTS[:1]
+REFERENCE = HOST_VARIANTS
 seeds = st.integers(0, 999)
 sizes = st.integers(1, 6)
 batches = st.lists(st.integers(1, 3), max_size=1)

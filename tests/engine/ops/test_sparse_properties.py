@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.engine.ops.sparse_samples import named, ragged, sparse, values_of
-from tests.support.oracle import VARIANTS, check, ints, program
+from tests.support.oracle import EACH_BACKEND, check, ints, program
 
 raw = tf.raw_ops
 seeds = st.integers(0, 99)
@@ -21,7 +21,7 @@ def shapes(least_rank=1, least_size=0):
 
 
 def agree(function, *inputs):
-    check(program(function, *inputs), VARIANTS[::3])
+    check(program(function, *inputs), EACH_BACKEND)
 
 
 def tensor_of(components):

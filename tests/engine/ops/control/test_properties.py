@@ -64,7 +64,7 @@ def test_list_programs(changes, shape):
         return [lists.stack(held, tf.constant(shape[1:], tf.int32)) for held in versions]
 
     inputs = floats(*shape), floats(*shape[1:], seed=1)
-    oracle.check(program(build, *inputs, falls_back=True), oracle.VARIANTS[::3])
+    oracle.check(program(build, *inputs, falls_back=True), oracle.EACH_BACKEND)
 
 
 NESTS = st.recursive(

@@ -1,0 +1,5 @@
+"""Runs a whole plan in native code, without the GIL. NumPy gets the steps that it refuses."""
+
+from engine.backends.host.linker import link
+
+__all__ = ["link"]

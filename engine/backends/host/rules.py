@@ -1,0 +1,117 @@
+"""What a native kernel needs beyond its node's own attributes."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from engine.backends.host.library import address, native_ops, prepare
+from engine.backends.host.tables import packed
+from engine.dtypes import Array
+from engine.ir.decline import Attempt, require
+from engine.ir.explanation import note
+from engine.ir.facts import constant
+from engine.ir.graph import Node
+from engine.ir.op import Attrs, Effect
+from engine.ops.context import Context
+from engine.ops.text.tensors import as_bytes, string_scalar
+
+NAME = "host"
+_Rule = Callable[[Node, Context], tuple[str, Attrs]]  # the native op, and its attributes
+_RULES: dict[str, _Rule] = {}
+_LAST_CASED = 0x1F000
+_SIGMA = "\u03a3"  # it has another small form at the end of a word
+_LITERAL = re.compile(rb"(?:[^\\^$.|?*+()\[\]{}\x80-\xff]|\\[!-/:-@\[-^`{-~]){1,64}")
+
+
+def lowered_ops() -> set[str]:
+    return {*native_ops(), *_RULES}
+
+
+def kernel_for(node: Node, context: Context) -> Any:
+    with Attempt() as attempt:
+        require(node.op in _RULES or node.op in native_ops(), "it has no kernel for this op")
+        op, attrs = _RULES[node.op](node, context) if node.op in _RULES else (node.op, node.attrs)
+        kernel = prepare(op, attrs, [tensor.dtype for tensor in node.inputs], node.dtypes)
+        require(kernel, "its kernel does not take these dtypes or attributes")
+        return kernel
+    note(NAME, node, attempt.reason)
+    return None
+
+
+def _lowers(*names: str) -> Callable[[_Rule], _Rule]:
+    def register(rule: _Rule) -> _Rule:
+        _RULES.update(dict.fromkeys(names, rule))
+        return rule
+
+    return register
+
+
+@_lowers("LookupTableFind", "LookupTableFindV2")
+def _find(node: Node, _: Context) -> tuple[str, Attrs]:
+    table: Any = constant(node.inputs[0])
+    require(node.effect is Effect.NONE, "requests may change the table")
+    require(not node.inputs[2].shape, "each key has a default of its own")
+    require([t.dtype for t in node.inputs[1:]] == [table.key_dtype, table.value_dtype])
+    return "FindPacked", {"block": packed(table).block}
+
+
+@_lowers("StaticRegexReplace", "RegexReplace")
+def _replace(node: Node, _: Context) -> tuple[str, Attrs]:
+    from engine.ops.text.regex import character_class, compiled
+
+    given = [string_scalar(constant(tensor), "It") for tensor in node.inputs[1:]]
+    pattern, rewrite = given or [as_bytes(node.attrs[name]) for name in ("pattern", "rewrite")]
+    require(b"\\" not in rewrite, "the rewrite has groups")
+    attrs = {**node.attrs, "rewrite": rewrite, "literal": b""}
+    if found := character_class(compiled(pattern)):
+        return "ReplaceSimply", attrs | found._asdict()
+    require(_LITERAL.fullmatch(pattern), "the pattern is more than a literal or a character class")
+    literal = re.sub(rb"\\(.)", rb"\1", pattern)
+    simple = {"literal": literal, "members": b"", "takes_runs": False, "needs_ascii": False}
+    return "ReplaceSimply", attrs | simple
+
+
+@_lowers("StringLower", "StringUpper")
+def _change_case(node: Node, _: Context) -> tuple[str, Attrs]:
+    require(node.attrs["encoding"] in ("", "utf-8"))
+    change = str.lower if node.op == "StringLower" else str.upper
+    changes = _case_changes(change) if node.attrs["encoding"] else {}
+    return node.op, {**node.attrs, "sources": list(changes), "targets": list(changes.values())}
+
+
+@cache
+def _case_changes(change: Callable[[str], str]) -> dict[int, int]:
+    pairs = ((letter, change(letter)) for letter in map(chr, range(0x80, _LAST_CASED)))
+    return {
+        ord(old): -1 if len(new) > 1 or old == _SIGMA else ord(new)
+        for old, new in pairs
+        if old != new
+    }
+
+
+@_lowers("DecodeImage", "DecodeJpeg", "DecodePng")
+def _decode(node: Node, _: Context) -> tuple[str, Attrs]:
+    require(node.attrs.get("ratio", 1) == 1)
+    require(node.attrs.get("dct_method", "") in ("", "INTEGER_FAST", "INTEGER_ACCURATE"))
+    functions = {name: address("zlib", name) for name in ("crc32", "uncompress2")}
+    return "DecodePlainPng", {**node.attrs, **functions}
+
+
+@_lowers("RandomUniform")
+def _uniform(node: Node, context: Context) -> tuple[str, Attrs]:
+    from engine.ops.random.draws import of_node
+    from engine.ops.random.philox import BLOCKS_PER_VALUE
+
+    name, seeds = node.name, (node.attrs["seed"], node.attrs["seed2"])
+
+    def reserve(count: int) -> Array:
+        return of_node(context, name, *seeds, count * BLOCKS_PER_VALUE).state()
+
+    return node.op, {"reserve": reserve}
+
+
+@_lowers("Restack")
+def _restack(node: Node, _: Context) -> tuple[str, Attrs]:
+    length = node.attrs["length"]
+    return node.op, {**node.attrs, "lengths": None if length is None else [length]}

@@ -1,0 +1,183 @@
+// The Python module. engine/backends/host/ is its only user.
+#include "program.h"
+
+#include "hashes.h"
+#include "table.h"
+
+namespace host {
+namespace {
+
+constexpr const char *PROGRAM = "host.Program", *KERNEL = "host.Kernel";
+
+template <class T>
+T &inside(PyObject *capsule, const char *name) {
+    void *pointer = PyCapsule_GetPointer(capsule, name);
+    if (!pointer) throw PythonError();
+    return *static_cast<T *>(pointer);
+}
+
+template <class T>
+Owned capsule_of(std::unique_ptr<T> value, const char *name) {
+    return checked(PyCapsule_New(value.release(), name, [](PyObject *capsule) {
+        delete static_cast<T *>(PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule)));
+        release_borrowed();
+    }));
+}
+
+template <class... Targets>
+void parse(PyObject *arguments, const char *format, Targets... targets) {
+    if (!PyArg_ParseTuple(arguments, format, targets...)) throw PythonError();
+}
+
+std::vector<DType> dtypes_in(PyObject *listed) {
+    std::vector<DType> dtypes;
+    for_each_item(listed, [&](PyObject *item) { dtypes.push_back(dtype_of(item)); });
+    return dtypes;
+}
+
+Owned none() { return Owned(Py_NewRef(Py_None)); }
+
+// set_up(check_deadline, check_room, fingerprint_address, siphash_address) gives the ops' names.
+Owned set_up(PyObject *arguments) {
+    unsigned long long addresses[2];
+    parse(arguments, "OOKK", &hooks.check_deadline, &hooks.check_room, addresses, addresses + 1);
+    Py_INCREF(hooks.check_deadline), Py_INCREF(hooks.check_room);
+    farm_fingerprint = reinterpret_cast<decltype(farm_fingerprint)>(addresses[0]);
+    siphash = reinterpret_cast<decltype(siphash)>(addresses[1]);
+    Owned names = checked(PyList_New(0));
+    for (const char *name : op_names())
+        PyList_Append(names.get(), checked(PyUnicode_FromString(name)).get());
+    return names;
+}
+
+// prepare(op, attributes, input_dtypes, output_dtypes) gives a kernel, or None.
+Owned prepare_kernel(PyObject *arguments) {
+    const char *op;
+    PyObject *attributes, *inputs, *outputs;
+    parse(arguments, "sO!OO", &op, &PyDict_Type, &attributes, &inputs, &outputs);
+    auto instruction = std::make_unique<Instruction>();
+    instruction->attributes = Owned(Py_NewRef(attributes));
+    if (!prepare(op, {dtypes_in(inputs), dtypes_in(outputs), attributes}, *instruction))
+        return none();
+    return capsule_of(std::move(instruction), KERNEL);
+}
+
+// link(input_dtypes, slots, constants, instructions, outputs) gives a program. A constant is
+// (value, dtype), and an instruction (kernel or None, fallback, inputs, outputs, dtypes, freed).
+Owned link(PyObject *arguments) {
+    auto program = std::make_unique<Program>();
+    PyObject *input_dtypes, *constants, *instructions, *outputs;
+    long long slot_count;
+    parse(arguments, "OLOOO", &input_dtypes, &slot_count, &constants, &instructions, &outputs);
+    program->input_dtypes = dtypes_in(input_dtypes);
+    program->slots = slot_count;
+    for_each_item(constants, [&](PyObject *constant) {
+        PyObject *value, *dtype;
+        parse(constant, "OO", &value, &dtype);
+        program->constants.push_back(borrow(value, dtype_of(dtype)));
+        program->kept.push_back(std::move(program->constants.back().storage));
+    });
+    const auto slots_in = [&](PyObject *listed, bool may_be_constant) {
+        Ints slots;
+        for_each_item(listed, [&](PyObject *item) {
+            const Int slot = slots.emplace_back(PyLong_AsLongLong(item));
+            require(is_below(slot, slot_count) ||
+                    (may_be_constant && is_below(~slot, program->constants.size())));
+        });
+        return slots;
+    };
+    for_each_item(instructions, [&](PyObject *described) {
+        PyObject *kernel, *fallback, *sources, *targets, *dtypes, *freed;
+        parse(described, "OOOOOO", &kernel, &fallback, &sources, &targets, &dtypes, &freed);
+        Instruction &made = program->instructions.emplace_back();
+        if (kernel != Py_None) made = std::move(inside<Instruction>(kernel, KERNEL));
+        made.fallback = Owned(Py_NewRef(fallback));
+        made.inputs = slots_in(sources, true), made.outputs = slots_in(targets, false);
+        made.dtypes = dtypes_in(dtypes), made.freed = slots_in(freed, false);
+        require(made.dtypes.size() == made.outputs.size());
+        for (Int slot : made.inputs)
+            made.is_last_use.push_back(std::count(made.freed.begin(), made.freed.end(), slot) &&
+                                       std::count(made.inputs.begin(), made.inputs.end(), slot) ==
+                                           1);
+    });
+    program->outputs = slots_in(outputs, true);
+    return capsule_of(std::move(program), PROGRAM);
+}
+
+// run(program, max_tensor_bytes, inputs) gives the outputs, or None if Python must run the plan,
+// and how many steps refused their inputs.
+Owned run_program(PyObject *arguments) {
+    PyObject *capsule, *given;
+    long long max_bytes;
+    parse(arguments, "OLO", &capsule, &max_bytes, &given);
+    const Program &program = program_in(capsule);
+    Call call(capsule, max_bytes);
+    Owned results = checked(PyList_New(0));
+    try {
+        Values inputs;
+        inputs.reserve(program.slots);
+        for_each_item(given, [&](PyObject *value) {
+            require(inputs.size() < program.input_dtypes.size());
+            inputs.push_back(call.from_python(value, program.input_dtypes[inputs.size()]));
+        });
+        const Values outputs = run(program, call, std::move(inputs));
+        call.hold_gil();
+        for (const Tensor &output : outputs)
+            if (PyList_Append(results.get(), call.to_python(output).get())) throw PythonError();
+    } catch (const Restart &) {
+        call.hold_gil();
+        results = none();
+    } catch (...) {
+        call.hold_gil();
+        throw;
+    }
+    return checked(Py_BuildValue("OL", results.get(), static_cast<long long>(call.refusals)));
+}
+
+// pack_table(keys, values) gives the bytes of a table. The keys must be distinct.
+Owned pack_table(PyObject *arguments) {
+    PyObject *keys, *key_dtype, *values, *value_dtype;
+    parse(arguments, "(OO)(OO)", &keys, &key_dtype, &values, &value_dtype);
+    const TableWriter writer(borrow(keys, dtype_of(key_dtype)),
+                             borrow(values, dtype_of(value_dtype)));
+    Owned bytes = checked(PyBytes_FromStringAndSize(nullptr, writer.size));
+    char *memory = PyBytes_AsString(bytes.get());
+    WithoutGil released(true);
+    writer.write(memory);
+    return bytes;
+}
+
+template <Owned (*function)(PyObject *)>
+PyObject *exported(PyObject *, PyObject *arguments) {
+    PyObject *result = nullptr;
+    try {
+        result = function(arguments).release();
+    } catch (const PythonError &) {
+    } catch (const std::bad_alloc &) {
+        PyErr_NoMemory();
+    } catch (...) {
+        PyErr_SetString(PyExc_ValueError, "The host back end cannot take these arguments.");
+    }
+    release_borrowed();
+    return result;
+}
+
+PyMethodDef methods[] = {
+    {"set_up", exported<set_up>, METH_VARARGS, nullptr},
+    {"prepare", exported<prepare_kernel>, METH_VARARGS, nullptr},
+    {"link", exported<link>, METH_VARARGS, nullptr},
+    {"run", exported<run_program>, METH_VARARGS, nullptr},
+    {"pack_table", exported<pack_table>, METH_VARARGS, nullptr},
+    {},
+};
+PyModuleDef module = {PyModuleDef_HEAD_INIT, "host_ops", nullptr, 0, methods};
+
+}  // namespace
+
+const Program &program_in(PyObject *capsule) { return inside<Program>(capsule, PROGRAM); }
+
+}  // namespace host
+
+PyMODINIT_FUNC PyInit_host_ops() {
+    return host::import_numpy() ? PyModuleDef_Init(&host::module) : nullptr;
+}
