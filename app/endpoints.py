@@ -88,6 +88,19 @@ class InferenceEndpoint:
     access: Access = Access.USER
 
 
+class Address(NamedTuple):
+    """Enough of a request for its transport to route it, in any process."""
+
+    method: bytes  # empty for gRPC
+    target: bytes
+    headers: dict[bytes, bytes]
+
+    def __str__(self) -> str:
+        """For the log, and so without the query."""
+        path = self.target.partition(b"?")[0].decode()
+        return f"{self.method.decode()} {path}" if self.method else path.rpartition("/")[2]
+
+
 class Call(Protocol):
     """A transport's side of one request."""
 
@@ -99,5 +112,4 @@ class Call(Protocol):
     def read(self, context: RequestContext) -> Awaitable[bytes]:
         """The whole message, within the limits. Sets the deadline."""
 
-    def address(self) -> str:
-        """What was called, for the log."""
+    def address(self) -> Address: ...

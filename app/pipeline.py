@@ -1,7 +1,7 @@
 """Every request's way, on any protocol: authorise, read, lease, decode, run, encode, observe."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import nullcontext
 from functools import partial
 from time import monotonic
@@ -47,28 +47,45 @@ class Pipeline:
                 context.model = endpoint.route.name if endpoint.route else ""
             if (access := endpoint.access) is not Access.OPEN:
                 self._authorise(call, context, access)
-            if isinstance(endpoint, Endpoint):
-                reply = await endpoint.handler(service, context, await call.read(context))
-            else:
-                reply = await self._infer(endpoint, context, await call.read(context))
+            reply = await self._answer(call, endpoint, context, await call.read(context))
         except asyncio.CancelledError:
             code = "CANCELLED"
         except Exception as error:
             (code, message), fault = describe(error), error
-        if context.held:
-            service.buffers.release(context)
-        if context.is_counted:
+        if context.is_counted:  # before the lease ends: the metrics forget an unloaded version
             service.metrics.finish(context, code)
-        if context.lease:  # after the metrics, which forget a version when it is unloaded
-            context.lease.release()
-            context.lease = None
+        self.release(context)
         given, is_logged = context.header(REQUEST_ID), self._logs_all and access is not Access.OPEN
         identity = ""
         if message or self._logs_all or given is not None:
             identity = request_id((given or b"").decode("latin-1"))
         if is_logged or code == "INTERNAL":
-            log_request(context, identity, call.address(), code, message)
+            log_request(context, identity, str(call.address()), code, message)
         return Outcome(reply, code, message, fault, identity)
+
+    def answer(
+        self, endpoint: Endpoint | InferenceEndpoint, context: RequestContext, body: bytes
+    ) -> Awaitable[Any]:
+        """The part between reading and observing. `release` must follow."""
+        if isinstance(endpoint, Endpoint):
+            return endpoint.handler(self.service, context, body)
+        return self._infer(endpoint, context, body)
+
+    def release(self, context: RequestContext) -> None:
+        if context.held:
+            self.service.buffers.release(context)
+        if context.lease:
+            context.lease.release()
+            context.lease = None
+
+    def _answer(
+        self,
+        call: Call,
+        endpoint: Endpoint | InferenceEndpoint,
+        context: RequestContext,
+        body: bytes,
+    ) -> Awaitable[Any]:
+        return self.answer(endpoint, context, body)
 
     def _authorise(self, call: Call, context: RequestContext, access: Access) -> None:
         if keys := self.service.keys:

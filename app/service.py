@@ -1,5 +1,7 @@
 """What all requests share."""
 
+from abc import ABC, abstractmethod
+
 from app.config.files import ModelList
 from app.config.settings import Settings
 from app.context import RequestContext, Target
@@ -7,9 +9,16 @@ from app.security.buffers import Buffers
 from app.security.keys import Keys
 from app.security.tls import Certificates
 from app.telemetry.metrics import Metrics
+from app.telemetry.metrics.report import Report
 from app.telemetry.request_log import RequestLog
 from engine.serving.lifecycle import Manager
+from engine.serving.lifecycle.replicas import Replicas
 from engine.serving.routing import Servable
+
+
+class Reporting(Replicas, ABC):
+    @abstractmethod
+    async def reports(self) -> list[Report]: ...
 
 
 class Service:
@@ -19,13 +28,18 @@ class Service:
         self.draining = False  # shutting down, so connections are not kept alive
         self.keys = Keys(settings) if settings.api_keys_file or settings.admin_keys_file else None
         self.certificates = Certificates(settings)
-        self.buffers = Buffers(settings.max_buffered_bytes)
+        self.buffers = Buffers(settings.share(settings.max_buffered_bytes))
         self.request_log = RequestLog(settings.max_request_log_bytes)
 
     @property
     def ready(self) -> bool:
         is_short = self.settings.ready_needs_all_models and self.manager.missing()
         return not (self.draining or is_short) and self.manager.is_serving()
+
+    async def other_reports(self) -> list[Report]:
+        """The metrics of the server's other processes."""
+        replicas = self.manager.replicas
+        return await replicas.reports() if isinstance(replicas, Reporting) else []
 
     def configure(self, models: ModelList) -> list[str]:
         """Replace the list of models, and return the new names."""

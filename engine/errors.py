@@ -1,6 +1,7 @@
 """What can go wrong. Each class carries the name of the gRPC status code that it stands for."""
 
 from collections.abc import Iterable
+from typing import Any
 
 # How NumPy rejects shapes, indices and numbers that do not fit. Any other exception is our bug.
 NUMPY_REFUSALS = (ValueError, IndexError, OverflowError)
@@ -10,6 +11,14 @@ class EngineError(Exception):
     """A fault of ours, unless a subclass says otherwise."""
 
     code = "INTERNAL"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Subclasses take other arguments than the message that they keep."""
+        return _blank_error, (type(self), *self.args), vars(self)
+
+
+def _blank_error(kind: type[EngineError], *arguments: Any) -> EngineError:
+    return Exception.__new__(kind, *arguments)
 
 
 class InvalidInput(EngineError):

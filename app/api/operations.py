@@ -1,5 +1,7 @@
 """Metrics and probes."""
 
+import asyncio
+
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 from pydantic import BaseModel
@@ -25,11 +27,12 @@ class Ready(BaseModel):
 
 
 def served(service: Service) -> APIRouter:
-    router, exposition = APIRouter(tags=["Operations"]), Exposition(service.metrics, service.router)
+    router = APIRouter(tags=["Operations"])
 
-    def metrics() -> Response:
+    async def metrics() -> Response:
         """Prometheus text."""
-        return Response(exposition.text(), media_type=CONTENT_TYPE)
+        exposition = Exposition(service.metrics, service.router, await service.other_reports())
+        return Response(await asyncio.to_thread(exposition.text), media_type=CONTENT_TYPE)
 
     for path in sorted({"/metrics", service.metrics.monitoring_path or "/metrics"}):
         router.get(path, response_class=PlainTextResponse)(metrics)

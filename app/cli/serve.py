@@ -5,7 +5,6 @@ import logging
 import os
 import runpy
 import signal
-import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -33,17 +32,19 @@ def main(arguments: list[str]) -> int:
         return 2
     _configure_native_libraries()
     raise_open_file_limit()
-    # The event loop gives up the GIL at every system call, and must get it back from a load soon.
-    sys.setswitchinterval(0.0005)
-    # A collection holds up every request, so the young ones are small and the older ones rare.
-    gc.set_threshold(2_000, 200)
+    gc.disable()  # importing makes next to no garbage
 
     import uvloop
 
+    from app.server.interpreter import tune_interpreter
     from app.server.life import run
+    from engine.compile.isolation import Nursery
 
-    gc.freeze()  # modules are forever, so the collection after an unload need not visit them
-    status = uvloop.new_event_loop().run_until_complete(run(settings))
+    tune_interpreter()
+    gc.enable()
+    nursery = Nursery()
+    nursery.fork_now()
+    status = uvloop.new_event_loop().run_until_complete(run(settings, nursery))
     logging.shutdown()
     os._exit(status)  # a thread may be deep in a load, or in a call that nobody waits for
 

@@ -13,24 +13,24 @@ from app.telemetry.metrics import Metrics
 from engine import EngineError, Model, Options, load
 from engine.backends.base import STREAMS_PER_GPU
 from engine.compile.devices import choose_gpus, find_gpus
+from engine.compile.isolation import Nursery
+from engine.compile.package import Package
 from engine.compile.warmup import warm_up
 from engine.runtime.model import NO_SIGNATURES
 from engine.serving.batching import BatchingParameters, QueueLimits, SignatureScheduler, WorkerPool
 from engine.serving.routing import Servable
+from engine.system.cgroups import available_cpus
 
 log = logging.getLogger(__name__)
 _PER_MODEL_BATCHING_FILE = "batching_params.pbtxt"
 
 
 class VersionLoader:
-    def __init__(self, settings: Settings, metrics: Metrics) -> None:
-        self._settings, self._metrics = settings, metrics
+    def __init__(self, settings: Settings, metrics: Metrics, nursery: Nursery) -> None:
+        self._settings, self._metrics, self._nursery = settings, metrics, nursery
         file = settings.batching_parameters_file
         self._batching = read_batching(file) if file else Batching(BatchingParameters())
-        self._pool = WorkerPool(self._batching.threads)
-        for each in (settings, *map(settings.for_model, settings.models)):
-            if each.device.startswith("cuda") and each.runtime == "native":
-                choose_gpus(engine_options(each))  # a missing GPU stops the server at once
+        self.pool = WorkerPool(settings.share(self._batching.threads or available_cpus()))
 
     @cached_property
     def _gpu_pool(self) -> WorkerPool:
@@ -41,30 +41,59 @@ class VersionLoader:
         settings = self._settings.for_model(name)
         started, succeeded = time.monotonic(), False
         try:
-            parameters = self._parameters(settings, directory)
-            model = load(directory, engine_options(settings))
+            parameters, options = self._parameters(settings, directory), engine_options(settings)
+            # Neither a GPU's state nor TensorFlow's can move to another process.
+            if options.runtime == "native" and not choose_gpus(options):
+                package = self._nursery.compile(directory, options)
+                model = package.open()
+            else:
+                package, model = None, load(directory, options)
             self._warm_up(model, settings)
             succeeded = True
         finally:
             self._metrics.loaded(name, directory, succeeded, time.monotonic() - started)
         for fault in model.disabled.values() if model.signatures else [NO_SIGNATURES]:
             log.warning("Version %d of %r: %s", version, name, fault)
-        joins = settings.batching and (parameters is not None or not settings.enable_batching)
+        for key, signature in model.signatures.items():
+            wanted = settings.batching and not settings.enable_batching
+            if wanted and (reason := signature.unbatchable_reason):
+                log.info("Requests to %r, signature %r, run one by one: %s", name, key, reason)
+        has_state = any(each.stateful or each.is_seeded for each in model.signatures.values())
+        shared = package if settings.processes > 1 and not has_state else None
+        return self._servable(name, version, model, parameters, shared)
+
+    def replicate(self, name: str, version: int, package: Package) -> Servable:
+        """In a process that follows the one which loaded it."""
+        settings, model = self._settings.for_model(name), package.open()
+        warm_up(model)
+        return self._servable(
+            name, version, model, self._parameters(settings, model.directory), package
+        )
+
+    def _servable(
+        self,
+        name: str,
+        version: int,
+        model: Model,
+        parameters: BatchingParameters | None,
+        package: Package | None,
+    ) -> Servable:
+        settings = self._settings.for_model(name)
+        limits = settings.max_queued_requests, settings.max_queued_bytes
         schedulers = {}
         for key, signature in model.signatures.items():
             on_gpu = bool(signature.placement.gpus())
             schedulers[key] = SignatureScheduler(
                 signature,
-                self._gpu_pool if on_gpu else self._pool,
+                self._gpu_pool if on_gpu else self.pool,
                 parameters=parameters,
-                batching=joins,
-                cores=1 if on_gpu else settings.threads or self._pool.workers,
-                limits=QueueLimits(settings.max_queued_requests, settings.max_queued_bytes),
+                batching=settings.batching
+                and (parameters is not None or not settings.enable_batching),
+                cores=1 if on_gpu else settings.threads or self.pool.workers,
+                limits=QueueLimits(*(map(settings.share, limits) if package else limits)),
                 observer=self._metrics.batch_observer(name, version, key),
             )
-            if joins and parameters is None and (reason := signature.unbatchable_reason):
-                log.info("Requests to %r, signature %r, run one by one: %s", name, key, reason)
-        return Servable(name, version, model, schedulers)
+        return Servable(name, version, model, schedulers, package)
 
     def _parameters(self, settings: Settings, directory: Path) -> BatchingParameters | None:
         if not (settings.enable_batching and settings.batching):

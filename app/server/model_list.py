@@ -60,6 +60,7 @@ async def follow_models(service: Service, current: ModelList) -> None:
             # A config file overrules a reload call even if it has not changed; a folder does not.
             if settings.model_config_file or models != current:
                 configure(service, models)
+                await service.manager.replicas.follow_routes()
             current, last_fault = models, ""
         except Exception as error:
             if str(error) != last_fault:

@@ -111,6 +111,7 @@ def _compile(
         outputs=outputs,
         defaults={a: to_array(t) for a, t in definition.defaults.items() if a in inputs},
         stateful=stateful,
+        is_seeded=any(n.attrs.get("seed") or n.attrs.get("seed2") for n in general.walk()),
         unbatchable_reason=unbatchable_reason,
         has_row_outputs=may_have_row_outputs(fast),
         float_features=_float_features(general),
@@ -128,12 +129,18 @@ def _compile(
         try_out(on_gpu, gpu)
         if placement.gpus():
             return on_gpu
-    run: Runner
-    run = plan = make_plan(fast, backends, context)
-    if backends:
-        run, plan = host.link(plan, context, environment.weights, placement)
-    bounded = _cost_follows_shapes(fast)
-    return signature(plan=plan, execute=executor(run), cost_follows_shapes=bounded)
+    plan = make_plan(fast, backends, context)
+    linked = (
+        host.link(plan, context, environment.weights, placement)
+        if backends
+        else host.Linked(plan, plan)
+    )
+    return signature(
+        plan=linked.plan,
+        execute=executor(linked.run),
+        try_briefly=linked.try_briefly,
+        cost_follows_shapes=_cost_follows_shapes(fast),
+    )
 
 
 def _specs(infos: Message, tensors: Sequence[Tensor]) -> dict[str, TensorSpec]:

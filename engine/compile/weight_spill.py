@@ -14,6 +14,7 @@ import numpy as np
 
 from engine.dtypes import Array, is_opaque
 from engine.ir.graph import Graph, Tensor
+from engine.ir.recipes import is_recording
 from engine.ir.weights import LEAST_BYTES, WeightStore
 from engine.ops.state.table_types import Table
 from engine.ops.variable import Variable
@@ -38,7 +39,8 @@ def settle(
     } | store.resident.keys()
     idle = {tensor for tensor in constants if _is_weight(tensor) and id(tensor.value) not in busy}
     if may_spill and sum(tensor.value.nbytes for tensor in idle) >= _LEAST_TOTAL_BYTES:
-        HOUSEKEEPING.submit(_spill, idle)
+        if not is_recording():  # else they are about to be written out with all the rest
+            HOUSEKEEPING.submit(_spill, idle)
         constants -= idle
     values = [*({id(tensor.value): tensor.value for tensor in constants} | store.resident).values()]
     return Artifact(

@@ -39,6 +39,7 @@ class Signature:
     outputs: Mapping[str, TensorSpec]
     defaults: Mapping[str, Array]
     stateful: bool  # it reads or writes state that requests change
+    is_seeded: bool = False  # it draws from a generator that goes on from call to call
     unbatchable_reason: str | None  # None: proven that rows do not affect each other
     has_row_outputs: bool  # False: proven that some output has no row for each input row
     cost_follows_shapes: bool  # no input value can make a call take longer
@@ -46,6 +47,8 @@ class Signature:
     # Inputs in the order of `inputs`, whether they have their declared shapes, and the positions
     # of the outputs to compute (none: all).
     execute: Callable[[Sequence[Array], bool, tuple[int, ...]], Sequence[Array]]
+    # Takes inputs of the declared shapes. It gives all outputs within about a millisecond, or None.
+    try_briefly: Callable[..., Sequence[Array] | None] | None = None
     # TensorFlow's dtype numbers of the outputs that are quantised.
     quantised: Mapping[str, int] = field(default_factory=dict)
     # The features of tf.Examples that it parses, and only as floats.

@@ -104,14 +104,15 @@ Owned link(PyObject *arguments) {
     return capsule_of(std::move(program), PROGRAM);
 }
 
-// run(program, max_tensor_bytes, inputs) gives the outputs, or None if Python must run the plan,
-// and how many steps refused their inputs.
+// run(program, max_tensor_bytes, inputs, budget=0) gives the outputs, and how many steps refused
+// their inputs. In place of the outputs it gives None if Python must run the plan, or if the call
+// would need more work than a budget allows.
 Owned run_program(PyObject *arguments) {
     PyObject *capsule, *given;
-    long long max_bytes;
-    parse(arguments, "OLO", &capsule, &max_bytes, &given);
+    long long max_bytes, budget = 0;
+    parse(arguments, "OLO|L", &capsule, &max_bytes, &given, &budget);
     const Program &program = program_in(capsule);
-    Call call(capsule, max_bytes);
+    Call call(capsule, max_bytes, budget);
     Owned results = checked(PyList_New(0));
     try {
         Values inputs;

@@ -30,6 +30,7 @@ struct alignas(16) Buffer : Storage {
 void run_in_python(const Instruction &instruction, Call &call, Step &step) {
     for (int i = 0; i < step.count; i++)
         if (step[i].dtype == DType::Handle) throw Restart();
+    call.leave_budget();
     call.hold_gil();
     Owned arguments = checked(PyTuple_New(step.count));
     for (int i = 0; i < step.count; i++)
@@ -95,7 +96,8 @@ Values run(const Program &program, Call &call, Values values) {
     return results;
 }
 
-Call::Call(PyObject *program, Int max_bytes) : max_bytes(max_bytes), program_(program) {}
+Call::Call(PyObject *program, Int max_bytes, Int budget)
+    : max_bytes(max_bytes), program_(program), budget_(budget) {}
 
 Call::~Call() {
     lenders_.clear();
@@ -111,7 +113,8 @@ void Call::hold_gil() {
 }
 
 void Call::spend(Int work) {
-    if ((work_ += work) < WORK_WITH_GIL) return;
+    if ((work_ += work) < (budget_ ? budget_ : WORK_WITH_GIL)) return;
+    leave_budget();
     if (!next_check_) next_check_ = now() + CHECK_NANOSECONDS;
     if (now() > next_check_) {
         hold_gil();

@@ -26,6 +26,7 @@ struct Program {
 };
 
 struct PythonError {};
+struct OverBudget : Restart {};
 
 struct Hooks {
     PyObject *check_deadline, *check_room;
@@ -35,12 +36,16 @@ extern Hooks hooks;
 // One call of a program. It gives up the GIL once there is work enough to be worth that.
 class Call {
   public:
-    Call(PyObject *program, Int max_bytes);
+    Call(PyObject *program, Int max_bytes, Int budget);
     Call(const Call &) = delete;
     ~Call();
 
     void spend(Int work);
     void hold_gil();
+    // Before a step whose cost is not counted.
+    void leave_budget() const {
+        if (budget_) throw OverBudget();
+    }
     void check_room(Int bytes);
     void check_total(Int bytes_before, Int bytes_after);
     char *text(Int size);
@@ -56,6 +61,7 @@ class Call {
     void ask_for_room(Int bytes);
 
     PyObject *program_;
+    const Int budget_;  // of work, which is then all done under the GIL; or 0
     PyThreadState *released_ = nullptr;
     Int work_ = 0, next_check_ = 0;
     std::vector<std::unique_ptr<char[]>> blocks_;

@@ -165,7 +165,9 @@ def only(backend):
     """Gives the device. In service, sizes decide between `cpu` and `host`, and both take part."""
     with ExitStack() as stack:
         if backend == "cpu":
-            stack.enter_context(patch.object(host, "link", lambda plan, *_: (plan, plan)))
+            stack.enter_context(
+                patch.object(host, "link", lambda plan, *_: host.Linked(plan, plan))
+            )
         elif backend == "host":
             stack.enter_context(patch.object(linker, "most_items", lambda *_: math.inf))
         yield "cpu" if backend in ("host", "both") else backend

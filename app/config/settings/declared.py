@@ -42,6 +42,9 @@ class Settings:
     load_retry_interval_micros: int = setting(
         60_000_000, "The wait between those tries.", least=-math.inf
     )
+    processes: int = setting(
+        0, "Processes that share the ports and the weights. 0: one for every 8 CPUs.", most=256
+    )
     num_load_threads: int = setting(
         0, "Versions that may load at once. 0: one for each model.", clamps=True
     )
@@ -205,6 +208,10 @@ class Settings:
     shutdown_grace_seconds: float = setting(25.0, "Then, how long accepted requests may take.")
 
     models: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # the per-model values
+
+    def share(self, limit: int) -> int:
+        """One process's part of a limit that holds for the whole server."""
+        return max(limit // max(self.processes, 1), 1)
 
     def for_model(self, name: str) -> "Settings":
         return replace(self, **self.models.get(name, {}))

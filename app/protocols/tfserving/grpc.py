@@ -45,6 +45,7 @@ async def _reload(service: Service, context: RequestContext, request: Message) -
     if not context.is_admin:
         _refuse_new_logging(service, request.config)
     added = service.configure(model_list(request.config))
+    await service.manager.replicas.follow_routes()
     if failures := await first_loads(service.manager, added):
         causes = (
             f"{n!r} did not load: {why.message(context.is_admin)}" for n, why in failures.items()

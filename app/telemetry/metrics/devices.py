@@ -1,16 +1,16 @@
-"""Where each signature runs, and what has left a back end."""
+"""Where each signature runs, and what has left a GPU."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from engine import Signature
+from engine.serving.routing import Servable
 
 _LABELS = ("model", "version", "signature")
 
 
-def device_metrics(signatures: Mapping[tuple[str, str, str], Signature]) -> Iterator[Metric]:
+def device_metrics(servables: Iterable[Servable]) -> Iterator[Metric]:
     devices = GaugeMetricFamily(
         "savedserve_model_device",
         "1 for each device that a signature's batches go to.",
@@ -24,11 +24,11 @@ def device_metrics(signatures: Mapping[tuple[str, str, str], Signature]) -> Iter
         "Work that left a GPU, at load or in a call.",
         labels=(*_LABELS, "reason"),
     )
-    cpu_fallbacks = CounterMetricFamily(
-        "savedserve_cpu_fallbacks",
-        "Work that the reference kernels took over from the CPU back end.",
-        labels=(*_LABELS, "reason"),
-    )
+    signatures = {
+        (each.name, str(each.version), name): signature
+        for each in servables
+        for name, signature in each.model.signatures.items()
+    }
     for labels, signature in signatures.items():
         placement = signature.placement
         for device in placement.gpus() or ["cpu" if signature.plan else "tensorflow"]:
@@ -37,6 +37,4 @@ def device_metrics(signatures: Mapping[tuple[str, str, str], Signature]) -> Iter
             calls.add_metric(labels, placement.gpu_calls)
         for reason, count in dict(placement.fallbacks).items():
             fallbacks.add_metric((*labels, reason), count)
-        for cause, count in dict(placement.cpu_fallbacks).items():
-            cpu_fallbacks.add_metric((*labels, cause), count)
-    yield from (devices, calls, fallbacks, cpu_fallbacks)
+    yield from (devices, calls, fallbacks)

@@ -5,7 +5,7 @@ from pathlib import Path
 from time import monotonic
 
 from app.context import RequestContext
-from app.telemetry.metrics.series import Counter, Histogram, exponential, families_of
+from app.telemetry.metrics.series import Counter, Histogram, exponential, families_of, forget
 from app.telemetry.metrics.tf_serving import TfServingMetrics
 from engine.serving.batching import BatchReport
 from engine.serving.lifecycle import State, VersionEvent
@@ -97,8 +97,5 @@ class Metrics:
         self.tf_serving.loaded(directory, succeeded, seconds)
 
     def version_changed(self, event: VersionEvent) -> None:
-        """Drop an unloaded version's series, or they would pile up with every rollout."""
-        for family in families_of(self) if event.status.state is State.END else ():
-            for labels in list(family):
-                if labels[:2] == (event.name, event.version):
-                    del family[labels]
+        if event.status.state is State.END:
+            forget(families_of(self), event.name, event.version)

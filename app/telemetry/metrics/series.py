@@ -4,7 +4,7 @@ They take no lock: the GIL changes hands at calls and loops, never within an add
 """
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 Labels = tuple[Any, ...]
@@ -43,3 +43,11 @@ def exponential(first: float, factor: float, count: int) -> list[float]:
 
 def families_of(owner: object) -> list[Counter | Histogram]:
     return [value for value in vars(owner).values() if isinstance(value, Counter | Histogram)]
+
+
+def forget(families: Iterable[dict[Labels, Any]], model: str, version: int) -> None:
+    """Drop an unloaded version's series, or they would pile up with every rollout."""
+    for family in families:
+        for labels in list(family):
+            if labels[:2] == (model, version):
+                del family[labels]

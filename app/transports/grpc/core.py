@@ -20,6 +20,8 @@ Handler = Callable[["Rpc"], Coroutine[Any, Any, None]]
 
 _OFFERS = 64  # calls that the core may hand over between two turns of the loop
 _TURN_SECONDS = 0.005  # taking an event copies its message, which may be large
+# While calls follow each other this closely, polling for the next is quicker than being woken.
+_SPIN_SECONDS = 0.0003
 _WATCH_AFTER_SECONDS = 0.01  # a call that ends sooner is spared the event that tells of its end
 _NO_EVENT = cygrpc.CompletionType.queue_timeout
 _CODES = {code.name: code.value[0] for code in grpc.StatusCode}
@@ -102,7 +104,8 @@ class Transport:
         self._server.register_completion_queue(self._queue)
         self._calls: set[Rpc] = set()
         self._drained = threading.Lock()
-        self._stopping = self._watch_is_due = False
+        self._last_event = 0.0
+        self._is_dense = self._stopping = self._watch_is_due = False
 
     def listen(self, address: str, credentials: Any) -> bool:
         return bool(
@@ -130,10 +133,14 @@ class Transport:
 
     def _drain(self, event: Any = None) -> None:
         poll = self._queue.poll
-        end = time.monotonic() + _TURN_SECONDS
+        now = time.monotonic()
+        end, is_recent = now + _TURN_SECONDS, now - self._last_event < _SPIN_SECONDS
         event = event or poll(0)
         if event.completion_type == _NO_EVENT:
-            self._drained.release()
+            if is_recent and self._is_dense and len(self._calls) < 2:
+                self._loop.call_soon(self._drain)
+            else:
+                self._drained.release()
             return
         try:
             while True:
@@ -142,6 +149,7 @@ class Transport:
                 if time.monotonic() > end or (event := poll(0)).completion_type == _NO_EVENT:
                     return
         finally:
+            self._last_event = time.monotonic()
             self._loop.call_soon(self._drain)
 
     def _offer(self) -> None:
@@ -152,6 +160,7 @@ class Transport:
         self._offer()
         if not event.success:
             return
+        self._is_dense = time.monotonic() - self._last_event < _SPIN_SECONDS
         rpc = Rpc(event)
         rpc.task = self._loop.create_task(self._serve(rpc))
         self._calls.add(rpc)

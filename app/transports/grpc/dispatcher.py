@@ -4,7 +4,7 @@ import math
 from collections.abc import Awaitable
 
 from app.context import RequestContext
-from app.endpoints import Endpoint, InferenceEndpoint
+from app.endpoints import Address, Endpoint, InferenceEndpoint
 from app.pipeline import REQUEST_ID, Pipeline
 from app.security.buffers import SMALL_BYTES
 from app.transports.grpc.arrivals import Arrivals
@@ -68,5 +68,5 @@ class _GrpcCall:
     def read(self, context: RequestContext) -> Awaitable[bytes]:
         return self._dispatcher.read(self._rpc, context)
 
-    def address(self) -> str:
-        return self._rpc.method.decode().rpartition("/")[2]
+    def address(self) -> Address:
+        return Address(b"", self._rpc.method, {})

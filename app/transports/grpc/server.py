@@ -8,6 +8,7 @@ from typing import Any
 import grpc
 
 from app.config.settings import Settings
+from app.endpoints import Address, Endpoint, InferenceEndpoint
 from app.pipeline import Pipeline
 from app.protocols.open_inference import grpc as open_inference
 from app.protocols.tfserving import grpc as tf_serving
@@ -54,11 +55,12 @@ class Server:
             keys = ", or check ssl_config_file" if self._settings.ssl_config_file else ""
             raise Unavailable(f"Cannot listen for gRPC on {address}. Change {setting}{keys}.")
 
+    def endpoint_for(self, address: Address) -> Endpoint | InferenceEndpoint:
+        _, service, method = address.target.decode().split("/")
+        return _SERVICES[service][method]
+
     def end_slow_transfers(self, now: float) -> None:
         self._arrivals.end_slow_ones(now)
-
-    async def announce_shutdown(self) -> None:
-        """The health service says it."""
 
     async def stop(self, grace_seconds: float) -> None:
         await self._arrivals.lull()
@@ -74,11 +76,13 @@ def _options(settings: Settings) -> list[tuple[str, Any]]:
     read_bytes = max(2 * settings.max_request_bytes, _LEAST_READ_BYTES)
     options: dict[str, Any] = {
         CORE_SIZE_LIMIT: min(read_bytes, 2**31 - 1),
-        "grpc.max_allowed_incoming_connections": connections_per_port(settings.max_connections),
+        "grpc.max_allowed_incoming_connections": connections_per_port(
+            settings.share(settings.max_connections)
+        ),
         "grpc.server_handshake_timeout_ms": math.ceil(
             min(settings.max_transfer_seconds, 120) * 1e3
         ),
-        "grpc.so_reuseport": 0,  # or a second server would silently share the port
+        "grpc.so_reuseport": int(settings.processes > 1),  # else a second server could share it
         # Past these, gRPC itself ends a burst's calls as CANCELLED, which clients do not retry.
         "grpc.server.max_pending_requests": _MAX_PENDING_CALLS,
         "grpc.server.max_pending_requests_hard_limit": 2 * _MAX_PENDING_CALLS,

@@ -5,7 +5,7 @@ from time import monotonic
 
 from app.config.settings import Settings
 from app.context import RequestContext
-from app.endpoints import Access, Endpoint, InferenceEndpoint
+from app.endpoints import Access, Address, Endpoint, InferenceEndpoint
 from app.errors import http_status
 from app.pipeline import REQUEST_ID, Pipeline
 from app.protocols.codecs.json_writing import to_json
@@ -87,8 +87,11 @@ class _HttpCall:
             context.deadline = monotonic() + milliseconds / 1000
         return body
 
-    def address(self) -> str:
-        return f"{self._exchange.method} {self._exchange.path.decode()}"
+    def address(self) -> Address:
+        exchange = self._exchange
+        return Address(
+            exchange.method.encode(), exchange.path + b"?" + exchange.query, exchange.headers
+        )
 
 
 def _cors_headers(settings: Settings) -> Headers:

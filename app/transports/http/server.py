@@ -1,19 +1,21 @@
 """Listens for HTTP."""
 
 import asyncio
-import socket
 from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
 import uvicorn
 
+from app.endpoints import Address, Endpoint, InferenceEndpoint
 from app.pipeline import Pipeline
 from app.security.tls import Certificates
 from app.transports.http.connection import HttpProtocol
 from app.transports.http.connection_limit import ConnectionLimit
 from app.transports.http.dispatcher import HttpDispatcher
+from app.transports.http.exchange import Exchange
 from app.transports.open_files import connections_per_port
+from app.transports.ports import bound_socket
 from engine.errors import Unavailable
 
 _BACKLOG = 2048
@@ -27,9 +29,12 @@ class _Uvicorn(uvicorn.Server):
 class Server:
     def __init__(self, pipeline: Pipeline) -> None:
         service, settings = pipeline.service, pipeline.service.settings
-        self._socket = _bound_socket(settings.host, settings.rest_api_port)
-        limit = ConnectionLimit(connections_per_port(settings.max_connections))
-        answer: Any = HttpDispatcher(pipeline).answer
+        self._socket = bound_socket(
+            settings.host, settings.rest_api_port, "REST", settings.processes > 1
+        )
+        limit = ConnectionLimit(connections_per_port(settings.share(settings.max_connections)))
+        self._dispatcher = HttpDispatcher(pipeline)
+        answer: Any = self._dispatcher.answer
         protocol: Any = partial(HttpProtocol, service, answer, limit)
         config = uvicorn.Config(
             answer,
@@ -58,13 +63,15 @@ class Server:
         while not (self._uvicorn.started or self._serving.done()):
             await asyncio.sleep(0)
 
+    def endpoint_for(self, address: Address) -> Endpoint | InferenceEndpoint:
+        return self._dispatcher.route(
+            Exchange(address.method, address.target, address.headers, False)
+        )
+
     def end_slow_transfers(self, now: float) -> None:
         connections: Any = self._uvicorn.server_state.connections
         for connection in list(connections):
             connection.end_if_slow(now)
-
-    async def announce_shutdown(self) -> None:
-        """The readiness probes say it, and each answer closes its connection."""
 
     async def stop(self, grace_seconds: float) -> None:
         with suppress(TimeoutError):
@@ -89,20 +96,3 @@ class Server:
 
 def _use_newest(certificates: Certificates, connection: Any, *_: object) -> None:
     connection.context = certificates.rest
-
-
-def _bound_socket(host: str, port: int) -> socket.socket:
-    """Not listening yet: a taken port is reported at once, but clients are refused until ready."""
-    is_ipv6 = ":" in host if host else socket.has_dualstack_ipv6()
-    try:
-        bound = socket.socket(socket.AF_INET6 if is_ipv6 else socket.AF_INET)
-        bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        if is_ipv6:
-            bound.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
-        bound.bind((host, port))
-    except OSError as error:
-        raise Unavailable(
-            f"Cannot listen for REST on {host or 'every interface'}, port {port}: "
-            f"{error.strerror}. Change host or rest_api_port."
-        ) from error
-    return bound

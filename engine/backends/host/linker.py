@@ -1,9 +1,9 @@
 """Turns a plan into one native program. A step without a native kernel calls back into Python."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from engine import limits
 from engine.backends.host.costs import most_items
@@ -28,15 +28,25 @@ _BODIES = {
     "For": ("body",),
 }
 _NO_LIMIT = 1 << 62
+_BRIEF_WORK = 1_000_000  # about a millisecond
 
 
-def link(
-    plan: Plan, context: Context, store: WeightStore, placement: Placement
-) -> tuple[Runner, Plan]:
-    """What to call in place of the plan, and the plan with each step's back end brought up to date."""
+class Linked(NamedTuple):
+    run: Runner
+    plan: Plan  # with the steps that run here marked
+    # Where the plan needs no Python and has no effects: it answers soon, or else gives None.
+    try_briefly: Callable[..., Sequence[Any] | None] | None = None
+
+
+def link(plan: Plan, context: Context, store: WeightStore, placement: Placement) -> Linked:
     linker = _Linker(context, store, placement, plan)
     program, described = linker.program(plan)
-    return (linker.runner(program, plan) if linker.has_kernels else plan), described
+
+    def try_briefly(*inputs: Any) -> Sequence[Any] | None:
+        return host_ops.run(program, limits.max_tensor_bytes, inputs, _BRIEF_WORK)[0]
+
+    run = linker.runner(program, plan) if linker.has_kernels else plan
+    return Linked(run, described, try_briefly if linker.is_self_contained else None)
 
 
 class _Linker:
@@ -47,6 +57,8 @@ class _Linker:
         self.has_kernels = False
         nodes = list(Graph((), [node for step in plan.steps for node in step.nodes], ()).walk())
         self._writes = any(Effect.WRITES in node.effect for node in nodes)
+        lasting = Effect.RANDOM | Effect.READS | Effect.WRITES
+        self.is_self_contained = not any(node.effect & lasting for node in nodes)
         # Python cannot read our lists, so either all their ops run here or none does. An error in
         # one is found by running the plan again, which must not repeat a write.
         self._has_lists = not self._writes and not any(map(_is_list, (*plan.inputs, *plan.outputs)))
@@ -97,6 +109,7 @@ class _Linker:
             described = replace(step, subplans=subplans)
         elif self._has_lists or not _touches_lists(step.nodes[0]):
             kernel = kernel_for(step.nodes[0], self._context)
+        self.is_self_contained &= bool(kernel)
         if kernel:
             self.has_kernels = True
             backend = NAME if step.backend == REFERENCE else step.backend

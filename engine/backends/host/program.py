@@ -8,6 +8,7 @@ import numpy as np
 from engine.dtypes import STRING, VARIANT, is_opaque
 from engine.ir.graph import Tensor
 from engine.ir.op import Runner
+from engine.ir.recipes import made_by
 from engine.ir.weights import WeightStore
 from native import host_ops
 
@@ -47,7 +48,7 @@ def assemble(
         described.append((kernel, fallback, sources, list(map(slot, writes)), dtypes, dead))
     results = list(map(slot, outputs))
     values = [_constant(tensor, is_read, store) for tensor, is_read in constants]
-    return host_ops.link([t.dtype for t in inputs], count, values, described, results)
+    return made_by(host_ops.link, [t.dtype for t in inputs], count, values, described, results)
 
 
 def _constant(tensor: Tensor, is_read: bool, store: WeightStore) -> tuple[Any, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from engine.backends.host.library import address, native_ops, prepare
+from engine.backends.host.library import Address, native_ops, prepare
 from engine.backends.host.tables import packed
 from engine.dtypes import Array
 from engine.ir.decline import Attempt, require
@@ -94,7 +94,7 @@ def _case_changes(change: Callable[[str], str]) -> dict[int, int]:
 def _decode(node: Node, _: Context) -> tuple[str, Attrs]:
     require(node.attrs.get("ratio", 1) == 1)
     require(node.attrs.get("dct_method", "") in ("", "INTEGER_FAST", "INTEGER_ACCURATE"))
-    functions = {name: address("zlib", name) for name in ("crc32", "uncompress2")}
+    functions = {name: Address("zlib", name) for name in ("crc32", "uncompress2")}
     return "DecodePlainPng", {**node.attrs, **functions}
 
 

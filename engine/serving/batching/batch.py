@@ -62,6 +62,25 @@ def run_batch(
     return [*outcomes, *zip(live, results, strict=True)]
 
 
+def try_batch(
+    signature: Signature,
+    requests: Sequence[Request],
+    report: Callable[[Request, BatchReport], None],
+) -> list[Tensors] | None:
+    """For a signature that can try briefly. None if it gives up, for whatever reason."""
+    assert signature.try_briefly
+    started, first = time.monotonic(), requests[0]
+    inputs = first.inputs if len(requests) == 1 else _joined(requests, 0)
+    if (arrays := signature.try_briefly(*[inputs[alias] for alias in signature.inputs])) is None:
+        return None
+    outputs = dict(zip(signature.outputs, arrays, strict=True))
+    if first.outputs:
+        outputs = {alias: outputs[alias] for alias in first.outputs}
+    rows, waits = sum([r.rows for r in requests]), [started - r.arrival for r in requests]
+    report(first, BatchReport(rows, 0, waits, time.monotonic() - started))
+    return [outputs] if len(requests) == 1 else _split(outputs, requests)
+
+
 def _compute_until_abandoned(
     signature: Signature, requests: list[Request], rows: int, padding: int
 ) -> list[Tensors]:
@@ -87,17 +106,22 @@ def _compute(
     try:
         if len(requests) == 1 and not padding:
             return [signature.run(first.inputs, first.outputs)]
-        joined = {
-            alias: np.concatenate(
-                [r.inputs[alias] for r in requests] + [requests[-1].inputs[alias][:1]] * padding
-            )
-            for alias in first.inputs
-        }
-        outputs = signature.run(joined, first.outputs)
+        outputs = signature.run(_joined(requests, padding), first.outputs)
     finally:
         limits.deadline.reset(token)
     if any(array.shape[:1] != (rows + padding,) for array in outputs.values()):
         raise _NotRowWise
+    return _split(outputs, requests)
+
+
+def _joined(requests: Sequence[Request], padding: int) -> Tensors:
+    return {
+        alias: np.concatenate([r.inputs[alias] for r in requests] + [last[:1]] * padding)
+        for alias, last in requests[-1].inputs.items()
+    }
+
+
+def _split(outputs: Tensors, requests: Sequence[Request]) -> list[Tensors]:
     results, start = [], 0
     for request in requests:
         stop = start + request.rows

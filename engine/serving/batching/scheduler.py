@@ -13,7 +13,7 @@ from engine.dtypes import DType
 from engine.errors import EngineError, InvalidInput, Unavailable
 from engine.runtime.signature import Signature, Tensors
 from engine.serving.batching.adaptive_queue import AdaptiveQueue
-from engine.serving.batching.batch import BatchReport, Outcome, run_batch
+from engine.serving.batching.batch import BatchReport, Outcome, run_batch, try_batch
 from engine.serving.batching.cost import CostModel
 from engine.serving.batching.expiry import Expiry
 from engine.serving.batching.fixed_queue import BatchingParameters, FixedQueue
@@ -23,6 +23,7 @@ from engine.serving.batching.splitting import Splitting
 
 _TIMED_GROUPS = 64
 _KNOWN_FORMS = 256
+_MOST_WASTED_SHARE = 0.02  # of the event loop's time, on brief tries that fail
 _Form = tuple[tuple[str, DType, tuple[int, ...]], ...]  # each input's name, dtype and shape
 
 
@@ -59,10 +60,13 @@ class SignatureScheduler:
             # A batch that fails is run again in parts, which must not repeat a write.
             self._joins = batching and signature.has_row_outputs and not signature.stateful
         self._trusts_rows = parameters is not None
-        self._may_inline = parameters is None and signature.cost_follows_shapes
+        self._may_inline = parameters is None and bool(
+            signature.cost_follows_shapes or signature.try_briefly
+        )
         self._cores = min(cores, pool.workers) if parameters is None else 1
         self._splitting = lru_cache(_TIMED_GROUPS)(lambda _group, _size, cores: Splitting(cores))
         self._inline: dict[Hashable, list[Request]] = {}
+        self._next_try = 0.0
         self._expiry = Expiry()
         self._classify = lru_cache(_KNOWN_FORMS)(self._rows_and_group)
 
@@ -127,13 +131,29 @@ class SignatureScheduler:
         gathered, self._inline = self._inline, {}
         for group, requests in gathered.items():
             if sum([request.rows for request in requests]) <= self._costs(group).short_rows:
-                _settle(run_batch(self.signature, requests, int, self._report))
-                continue
+                if brief := self._try_briefly(requests):
+                    _settle(list(zip(requests, brief, strict=True)))
+                    continue
+                if self.signature.cost_follows_shapes:
+                    _settle(run_batch(self.signature, requests, int, self._report))
+                    continue
             for request in requests:
                 try:
                     self._submit(request)
                 except Unavailable as error:
                     _settle([(request, error)])
+
+    def _try_briefly(self, requests: list[Request]) -> list[Tensors] | None:
+        """A try that fails has cost the event loop its time, so the next ones are left out."""
+        now = time.monotonic()
+        if not self.signature.try_briefly or now < self._next_try:
+            return None
+        if any(request.deadline <= now for request in requests):
+            return None
+        if (results := try_batch(self.signature, requests, self._report)) is None:
+            ended = time.monotonic()
+            self._next_try = ended + (ended - now) / _MOST_WASTED_SHARE
+        return results
 
     async def _rejoin(self, request: Request, pieces: list[Request]) -> Tensors:
         for piece in pieces:

@@ -14,6 +14,7 @@ from engine.errors import FailedPrecondition, InvalidInput
 from engine.serving.lifecycle.config import ModelConfig
 from engine.serving.lifecycle.managed import ManagedModel
 from engine.serving.lifecycle.policy import next_action
+from engine.serving.lifecycle.replicas import Replicas
 from engine.serving.lifecycle.status import State, VersionEvent, VersionStatus, faulty
 from engine.serving.lifecycle.transitions import MAX_THREADS, Loader, Transitions
 from engine.serving.routing import Router
@@ -37,6 +38,7 @@ class Manager:
         router: Router,
         polling: Polling,
         *,
+        replicas: Replicas | None = None,
         load_threads: int = 0,
         labels_may_wait: bool = False,
     ) -> None:
@@ -44,7 +46,8 @@ class Manager:
         self.models: dict[str, ManagedModel] = {}  # all that have ever been configured
         self.observers: list[Callable[[VersionEvent], None]] = []
         self.tasks: set[asyncio.Task[object]] = set()  # the loop itself keeps none alive
-        self._transitions = Transitions(load, load_threads)
+        self.replicas = replicas or Replicas()
+        self._transitions = Transitions(load, load_threads, self.replicas)
         self._storage_threads = ThreadPoolExecutor(MAX_THREADS, "storage")
         self._downloads = Downloads(polling.cache_directory)
         self._labels_may_wait = labels_may_wait

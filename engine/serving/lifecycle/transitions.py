@@ -12,6 +12,7 @@ from pathlib import Path
 from engine.errors import EngineError
 from engine.serving.lifecycle.managed import ManagedModel
 from engine.serving.lifecycle.memory import Releaser
+from engine.serving.lifecycle.replicas import Replicas
 from engine.serving.lifecycle.status import State, VersionStatus, faulty
 from engine.serving.routing import Servable
 from engine.serving.sources.candidates import is_transient
@@ -28,8 +29,9 @@ _DRAIN_SECONDS = 60.0
 
 
 class Transitions:
-    def __init__(self, load: Loader, threads: int) -> None:
+    def __init__(self, load: Loader, threads: int, replicas: Replicas) -> None:
         self._loader, self._releaser = load, Releaser()
+        self._replicas = replicas
         self._threads = ThreadPoolExecutor(threads or MAX_THREADS, "load", give_way_to_requests)
 
     async def load(self, model: ManagedModel, version: int) -> None:
@@ -54,7 +56,13 @@ class Transitions:
             _report_failure(model, version, directory, error)
         unused = source.loaded(version) if servable else candidate
         if servable:
-            _go_live(model, servable, time.monotonic() - started)
+            await self._replicas.prepare(servable)
+            replaced = model.routes.available.get(version)
+            model.publish({**model.routes.available, version: servable})
+            await self._replicas.follow_routes()
+            _announce(model, servable, time.monotonic() - started)
+            if replaced:
+                await self._drain(replaced)
         if unused:
             await source.discard(unused)
         self._releaser.release_soon()
@@ -63,13 +71,19 @@ class Transitions:
         others = dict(model.routes.available)
         servable, origin = others.pop(version), model.source.unloaded(version)
         model.publish(others)
+        await self._replicas.follow_routes()
         model.set_status(version, VersionStatus(State.UNLOADING))
-        with suppress(TimeoutError):
-            await asyncio.wait_for(servable.drain(), _DRAIN_SECONDS)
+        await self._drain(servable)
         await model.source.discard(origin)
         model.set_status(version, VersionStatus(State.END))
         self._releaser.release_soon()
         log.info("Unloaded %r version %d", model.name, version)
+
+    async def _drain(self, servable: Servable) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_DRAIN_SECONDS):
+                await self._replicas.release(servable)
+                await servable.drain()
 
     def _load_whole(self, model: ManagedModel, version: int, directory: Path) -> Servable:
         newest = model.routes.newest
@@ -86,9 +100,8 @@ def _refuse_lost_signatures(model: ManagedModel, loaded: Servable) -> None:
                 raise error
 
 
-def _go_live(model: ManagedModel, servable: Servable, seconds: float) -> None:
+def _announce(model: ManagedModel, servable: Servable, seconds: float) -> None:
     version = servable.version
-    model.publish({**model.routes.available, version: servable})
     model.set_status(version, VersionStatus(State.AVAILABLE))
     log.info("Serving %r version %d (loaded in %.2f s)", model.name, version, seconds)
     newer = sorted(other for other in model.source.stalled() if other > version)

@@ -2,8 +2,10 @@
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import count
 
+from engine.compile.package import Package
 from engine.runtime.model import Model
 from engine.serving.batching import SignatureScheduler
 
@@ -16,6 +18,9 @@ class Servable:
     version: int
     model: Model
     schedulers: Mapping[str, SignatureScheduler]  # by signature name
+    package: Package | None = None  # if other processes may serve it too
+    is_remote: bool = False  # a mere placeholder: only another process can answer
+    key: int = field(default_factory=count().__next__)  # a version may be read twice
     leases: int = 0
     _drained: asyncio.Event | None = None
 

@@ -78,6 +78,7 @@ UNARY(Real, Complex, x.real)
 UNARY(Imag, Complex, x.imag)
 
 OP(ComplexAbs) {
+    require(node.input(0) == DType::C64);
     return [](Step &k) {
         const float *x = reinterpret_cast<float *>(k[0].as<Complex>());
         vectorised([=, out = k.make<float>(0, k[0].shape), count = k[0].size] {

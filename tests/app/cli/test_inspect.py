@@ -37,7 +37,7 @@ def test_it_says_how_each_signature_runs(varied):
     assert not signatures["centred"]["batched"]
     assert "Mean" in signatures["centred"]["unbatched_because"]
     assert [name for name in signatures if signatures[name]["stateful"]] == ["counter"]
-    assert signatures["image"]["backends"]["reference"]["DecodeJpeg"] == 1
+    assert signatures["image"]["backends"]["host"]["DecodeJpeg"] == 1
     assert "Mean" in signatures["centred"]["backends"]["cpu"]
 
 

@@ -29,7 +29,7 @@ def test_steps_kernels_and_batch_sizes(savedserve, without_tensorflow):
 def test_host_steps_are_named(savedserve, base_path):
     flags = "--signature=examples", "--seconds=0", "--batch_sizes=2"
     steps = tables_of(savedserve("profile", base_path("varied"), *flags))["By step"]
-    assert ["reference", "ParseExampleV2"] in [row[3:5] for row in steps]
+    assert ["host", "ParseExampleV2"] in [row[3:5] for row in steps]
     assert sum(int(row[1].removesuffix("%")) for row in steps) == pytest.approx(100, abs=len(steps))
 
 

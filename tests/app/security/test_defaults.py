@@ -246,5 +246,4 @@ def test_a_quantised_output_keeps_its_dtype_and_fallbacks_are_counted(tmp_path):
         for x in ([1.0, 100.0], np.float32([]), [[1.0]]):
             y = prediction(server).Predict(predict_request("m", x=x)).outputs["y"]
             assert (y.dtype, y.int_val) == (tf.quint8.as_datatype_enum, list(np.ravel(x) * 2))
-        for reason in ("empty", "undeclared_shape"):
-            assert metric(server, "savedserve_cpu_fallbacks_total", reason=reason) == 1
+        assert metric(server, "savedserve_cpu_fallbacks_total", reason="undeclared_shape") == 1

@@ -13,6 +13,7 @@ from tests.support import oracle
 LEFT_TO_NUMPY = (
     "SparseCross unsorted",
     "Cast toward zero",
+    "MatrixTriangularSolve singular",
     "TensorListGetItem unset, like the others",
     "ParseExampleV2 unpacked values and unknown fields",
     "Reshape zero beside -1",

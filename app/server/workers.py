@@ -1,0 +1,192 @@
+"""The first process's side: it starts the workers, and keeps them in step with its manager.
+
+It alone loads models, answers for their status, and serves those that keep state or use a GPU.
+"""
+
+import asyncio
+import logging
+import socket
+import subprocess
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from app.context import RequestContext
+from app.server.channel import Channel, Gone, sendable
+from app.server.listening import Ports
+from app.server.messages import FACTS, Forwarded, ModelRoutes, RoutingTable
+from app.service import Reporting
+from app.telemetry.metrics.report import IN_FLIGHT, Report, summed
+from app.telemetry.metrics.series import forget
+from app.transports.ports import bound_socket
+from engine.errors import EngineError
+from engine.serving.lifecycle import State, VersionEvent
+from engine.serving.routing import Servable
+from engine.system.processes import python_command
+
+log = logging.getLogger(__name__)
+_RESTART_SECONDS = 0.5
+_ANSWER_SECONDS = 10.0  # a worker that is silent for longer is killed
+_REPORT_SECONDS = 2.0
+
+
+class _Worker:
+    def __init__(self, handler: object) -> None:
+        self.line, theirs = socket.socketpair()
+        with theirs:
+            command = python_command("app.server.worker", theirs.fileno())
+            self.process = subprocess.Popen(command, pass_fds=[theirs.fileno()])
+        self.channel, self.report = Channel(handler), Report()
+
+    async def tell(self, name: str, *arguments: Any, seconds: float | None = None) -> None:
+        """One that cannot do as it is told must not go on answering."""
+        try:
+            await asyncio.wait_for(self.channel.call(name, *arguments), seconds)
+        except Gone:
+            pass
+        except (TimeoutError, EngineError) as error:
+            log.error(
+                "Process %d is killed, for it failed to %s: %r", self.process.pid, name, error
+            )
+            self.process.kill()
+
+
+class Workers(Reporting):
+    def __init__(self) -> None:
+        self._workers: set[_Worker] = set()  # those that have their settings
+        self._servables: dict[int, Servable] = {}  # that they may hold, by key
+        self._ended = Report()  # the counts of those that have gone
+        self._may_listen, self._is_stopping = asyncio.Event(), False
+        self._keepers: list[asyncio.Task[None]] = []
+        self._prepared: list[asyncio.Event] = []
+        self._listening: list[asyncio.Event] = []
+
+    def start(self, ports: Ports) -> None:
+        self._ports, self._service = ports, ports.pipeline.service
+        settings = self._service.settings
+        self._service.manager.observers.append(self._version_changed)
+        for protocol, port in (("gRPC", settings.port), ("REST", settings.rest_api_port)):
+            if port and settings.processes > 1:  # or another such server would share it silently
+                bound_socket(settings.host, port, protocol).close()
+        for _ in range(settings.processes - 1):
+            self._prepared.append(prepared := asyncio.Event())
+            self._listening.append(listening := asyncio.Event())
+            self._keepers.append(asyncio.create_task(self._keep(prepared, listening)))
+
+    async def wait_until_prepared(self) -> None:
+        await asyncio.gather(*(each.wait() for each in self._prepared))
+
+    async def listen(self) -> None:
+        await self.follow_routes()
+        self._may_listen.set()
+        await asyncio.gather(*(each.wait() for each in self._listening))
+
+    async def drain(self) -> None:
+        self._is_stopping, settings = True, self._service.settings
+        for worker in self._workers:
+            worker.process.terminate()
+        if self._keepers:
+            seconds = settings.shutdown_delay_seconds + settings.shutdown_grace_seconds + 2
+            await asyncio.wait(self._keepers, timeout=seconds)
+
+    async def prepare(self, servable: Servable) -> None:
+        if servable.package:
+            self._servables[servable.key] = servable
+            await asyncio.gather(*(self._prepare(worker, servable) for worker in self._workers))
+
+    async def follow_routes(self) -> None:
+        if self._workers:
+            await self._tell_all("route", self._table(), seconds=_ANSWER_SECONDS)
+
+    async def release(self, servable: Servable) -> None:
+        self._servables.pop(servable.key, None)
+        await self._tell_all("release", servable.key)
+
+    async def reports(self) -> list[Report]:
+        async def ask(worker: _Worker) -> None:
+            with suppress(TimeoutError, Gone):  # its last one stands
+                worker.report = await asyncio.wait_for(
+                    worker.channel.call("report"), _REPORT_SECONDS
+                )
+
+        await asyncio.gather(*map(ask, self._workers))
+        return [summed([self._ended, *(worker.report for worker in self._workers)])]
+
+    async def answer(self, request: Forwarded) -> tuple[Any, dict[str, Any]]:
+        """Gives the reply or the error, and what the worker needs to count and log it."""
+        pipeline, address = self._ports.pipeline, request.address
+        context = RequestContext(request.protocol, self._service.settings, address.headers.get)
+        vars(context).update(request.facts)
+        try:
+            endpoint = self._ports.listeners[request.protocol].endpoint_for(address)
+            reply = await pipeline.answer(endpoint, context, request.body)
+        except Exception as error:
+            reply = sendable(error)
+        finally:
+            pipeline.release(context)
+        return reply, {name: getattr(context, name) for name in FACTS}
+
+    async def _keep(self, prepared: asyncio.Event, listening: asyncio.Event) -> None:
+        while not self._is_stopping:
+            try:
+                await self._run(_Worker(self), prepared, listening)
+            except OSError as error:
+                log.error("A process cannot be started: %s", error)
+            prepared.set()  # the others serve meanwhile
+            listening.set()
+            await asyncio.sleep(0 if self._is_stopping else _RESTART_SECONDS)
+
+    async def _run(
+        self, worker: _Worker, prepared: asyncio.Event, listening: asyncio.Event
+    ) -> None:
+        await worker.channel.connect(worker.line)
+        joining = asyncio.create_task(self._join(worker, prepared, listening))
+        await worker.channel.serve()
+        joining.cancel()
+        self._workers.discard(worker)
+        self._ended = summed([self._ended, worker.report | {IN_FLIGHT: {}}])
+        status = await asyncio.to_thread(worker.process.wait)
+        if not (self._is_stopping or self._ports.stopping.is_set()):
+            log.error(
+                "Process %d ended with status %d, and is replaced", worker.process.pid, status
+            )
+
+    async def _join(
+        self, worker: _Worker, prepared: asyncio.Event, listening: asyncio.Event
+    ) -> None:
+        # Only one process can listen on a Unix socket.
+        await worker.tell("set_up", replace(self._service.settings, grpc_socket_path=""))
+        self._workers.add(worker)
+        for key in list(self._servables):
+            if servable := self._servables.get(key):
+                await self._prepare(worker, servable)
+        prepared.set()
+        await self._may_listen.wait()
+        if self._is_stopping:
+            worker.process.terminate()
+        else:
+            await worker.tell("route", self._table())
+            await worker.tell("listen")
+        listening.set()
+
+    async def _prepare(self, worker: _Worker, servable: Servable) -> None:
+        assert servable.package
+        await worker.tell(
+            "load", servable.key, servable.name, servable.version, servable.package.paths
+        )
+
+    async def _tell_all(self, name: str, *arguments: Any, seconds: float | None = None) -> None:
+        await asyncio.gather(*(w.tell(name, *arguments, seconds=seconds) for w in self._workers))
+
+    def _table(self) -> RoutingTable:
+        service, models = self._service, {}
+        for name in service.router.names():
+            routes = service.router.routes(name)
+            keys = {version: servable.key for version, servable in routes.available.items()}
+            models[name] = ModelRoutes(keys, dict(routes.labels))
+        return RoutingTable(models, service.request_log.configs, service.ready)
+
+    def _version_changed(self, event: VersionEvent) -> None:
+        if event.status.state is State.END:
+            for report in (self._ended, *(worker.report for worker in self._workers)):
+                forget(report.values(), event.name, event.version)
