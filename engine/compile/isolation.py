@@ -22,6 +22,7 @@ from types import SimpleNamespace
 from typing import Any, NoReturn
 
 from engine import limits
+from engine.compile.devices import choose_gpus
 from engine.compile.loading import load
 from engine.compile.package import Package, pack
 from engine.compile.warmup import warm_up
@@ -31,6 +32,7 @@ from engine.runtime.options import Options
 from engine.system.cgroups import available_cpus
 from engine.system.priority import give_way_to_requests
 from engine.system.processes import die_with_parent, python_command
+from native.binding import best_library
 
 _IDLE_SECONDS = 5.0  # after which the nursery ends, so that it takes no memory
 _REAP_SECONDS = 0.02
@@ -64,6 +66,8 @@ class Nursery:
 
     def compile(self, directory: Path, options: Options) -> Package:
         level = logging.getLogger("engine").getEffectiveLevel()
+        if options.device != "reference":
+            best_library()  # logs its choice, once for all loads
         with self._child() as (line, child):
             try:
                 child.send((directory, options, limits.max_tensor_bytes, level))
@@ -155,8 +159,10 @@ def _compile(line: int) -> NoReturn:
         outbox: Any = SimpleNamespace(put_nowait=server.send)
         logging.basicConfig(handlers=[QueueHandler(outbox)], format="%(message)s", force=True)
         for name in ("engine", "native"):
-            logging.getLogger(name).setLevel(level)
+            logging.getLogger(name).setLevel(logging.WARNING)
         try:
+            choose_gpus(options)  # before the log opens: the server has said where models run
+            logging.getLogger("engine").setLevel(level)
             with recording() as recipes:
                 model = load(directory, options)
             package = pack(model, recipes)

@@ -7,22 +7,54 @@
 namespace host {
 namespace {
 
-constexpr const char *PROGRAM = "host.Program", *KERNEL = "host.Kernel";
+// Holds a kernel or a program. Unlike a capsule, it shows the collector what it refers to.
+struct Handle {
+    PyObject_HEAD Instruction *kernel;
+    Program *program;
+};
+PyTypeObject *handle_type;
 
-template <class T>
-T &inside(PyObject *capsule, const char *name) {
-    void *pointer = PyCapsule_GetPointer(capsule, name);
-    if (!pointer) throw PythonError();
-    return *static_cast<T *>(pointer);
+Handle &handle_in(PyObject *object) {
+    require(Py_IS_TYPE(object, handle_type));
+    return *reinterpret_cast<Handle *>(object);
 }
 
-template <class T>
-Owned capsule_of(std::unique_ptr<T> value, const char *name) {
-    return checked(PyCapsule_New(value.release(), name, [](PyObject *capsule) {
-        delete static_cast<T *>(PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule)));
-        release_borrowed();
-    }));
+Owned handle_of(std::unique_ptr<Instruction> kernel, std::unique_ptr<Program> program) {
+    Owned made = checked(PyType_GenericAlloc(handle_type, 0));
+    handle_in(made.get()).kernel = kernel.release();
+    handle_in(made.get()).program = program.release();
+    return made;
 }
+
+int visit_referents(PyObject *self, visitproc visit, void *arg) {
+    Py_VISIT(handle_type);
+    const Handle &handle = handle_in(self);
+    if (handle.kernel) Py_VISIT(handle.kernel->attributes.get());
+    if (!handle.program) return 0;
+    for (const Instruction &instruction : handle.program->instructions) {
+        Py_VISIT(instruction.attributes.get());
+        Py_VISIT(instruction.fallback.get());
+    }
+    for (const Tensor &constant : handle.program->constants)
+        if (constant.dtype == DType::Object) Py_VISIT(constant.bytes);
+    return 0;
+}
+
+void free_handle(PyObject *self) {
+    PyObject_GC_UnTrack(self);
+    delete handle_in(self).kernel;
+    delete handle_in(self).program;
+    PyObject_GC_Del(self);
+    Py_DECREF(handle_type);
+    release_borrowed();
+}
+
+PyType_Slot handle_slots[] = {{Py_tp_traverse, reinterpret_cast<void *>(visit_referents)},
+                              {Py_tp_dealloc, reinterpret_cast<void *>(free_handle)},
+                              {}};
+PyType_Spec handle_spec = {
+    "native.host_ops.Handle", sizeof(Handle), 0,
+    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_DISALLOW_INSTANTIATION, handle_slots};
 
 template <class... Targets>
 void parse(PyObject *arguments, const char *format, Targets... targets) {
@@ -59,7 +91,7 @@ Owned prepare_kernel(PyObject *arguments) {
     instruction->attributes = Owned(Py_NewRef(attributes));
     if (!prepare(op, {dtypes_in(inputs), dtypes_in(outputs), attributes}, *instruction))
         return none();
-    return capsule_of(std::move(instruction), KERNEL);
+    return handle_of(std::move(instruction), nullptr);
 }
 
 // link(input_dtypes, slots, constants, instructions, outputs) gives a program. A constant is
@@ -90,7 +122,10 @@ Owned link(PyObject *arguments) {
         PyObject *kernel, *fallback, *sources, *targets, *dtypes, *freed;
         parse(described, "OOOOOO", &kernel, &fallback, &sources, &targets, &dtypes, &freed);
         Instruction &made = program->instructions.emplace_back();
-        if (kernel != Py_None) made = std::move(inside<Instruction>(kernel, KERNEL));
+        if (kernel != Py_None) {
+            require(handle_in(kernel).kernel);
+            made = std::move(*handle_in(kernel).kernel);
+        }
         made.fallback = Owned(Py_NewRef(fallback));
         made.inputs = slots_in(sources, true), made.outputs = slots_in(targets, false);
         made.dtypes = dtypes_in(dtypes), made.freed = slots_in(freed, false);
@@ -101,18 +136,18 @@ Owned link(PyObject *arguments) {
                                            1);
     });
     program->outputs = slots_in(outputs, true);
-    return capsule_of(std::move(program), PROGRAM);
+    return handle_of(nullptr, std::move(program));
 }
 
 // run(program, max_tensor_bytes, inputs, budget=0) gives the outputs, and how many steps refused
 // their inputs. In place of the outputs it gives None if Python must run the plan, or if the call
 // would need more work than a budget allows.
 Owned run_program(PyObject *arguments) {
-    PyObject *capsule, *given;
+    PyObject *handle, *given;
     long long max_bytes, budget = 0;
-    parse(arguments, "OLO|L", &capsule, &max_bytes, &given, &budget);
-    const Program &program = program_in(capsule);
-    Call call(capsule, max_bytes, budget);
+    parse(arguments, "OLO|L", &handle, &max_bytes, &given, &budget);
+    const Program &program = program_in(handle);
+    Call call(handle, max_bytes, budget);
     Owned results = checked(PyList_New(0));
     try {
         Values inputs;
@@ -175,10 +210,14 @@ PyModuleDef module = {PyModuleDef_HEAD_INIT, "host_ops", nullptr, 0, methods};
 
 }  // namespace
 
-const Program &program_in(PyObject *capsule) { return inside<Program>(capsule, PROGRAM); }
+const Program &program_in(PyObject *handle) {
+    require(handle_in(handle).program);
+    return *handle_in(handle).program;
+}
 
 }  // namespace host
 
 PyMODINIT_FUNC PyInit_host_ops() {
-    return host::import_numpy() ? PyModuleDef_Init(&host::module) : nullptr;
+    host::handle_type = reinterpret_cast<PyTypeObject *>(PyType_FromSpec(&host::handle_spec));
+    return host::handle_type && host::import_numpy() ? PyModuleDef_Init(&host::module) : nullptr;
 }

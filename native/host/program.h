@@ -70,7 +70,7 @@ class Call {
     Int room_ = 0, text_bytes_ = 0;
 };
 
-const Program &program_in(PyObject *capsule);
+const Program &program_in(PyObject *handle);
 bool import_numpy();
 DType dtype_of(PyObject *descriptor);
 // The bytes of its strings stay in `value`. Whatever does not fit becomes an Object.
