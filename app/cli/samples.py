@@ -11,13 +11,12 @@ from google.protobuf.message import DecodeError
 
 from app.protocols.codecs.json_reading import member
 from app.protocols.tfserving import examples_json, predict_json
-from app.protocols.tfserving.examples import TASKS, serialised_examples
+from app.protocols.tfserving.examples import Examples
 from app.protocols.tfserving.predict_proto import decode_inputs
 from app.protocols.tfserving.warmup import WARMUP_FILE
 from app.protos import serving
 from app.protos.tfrecord import read_records
 from engine import EngineError, InvalidInput, Model
-from engine.protos import Message
 from engine.runtime.signature import Tensors
 
 REQUESTS_HELP = (
@@ -77,8 +76,7 @@ def _from_json(document: Any, model: Model, default: str) -> Iterator[_Call]:
         raise InvalidInput('It must be an object with "instances", "inputs" or "examples".')
     name = member(document, "signature_name", str, "") or default
     if "examples" in document:
-        request = examples_json.decode(document, TASKS["classify"], model.signature(name))
-        yield name, _examples(request), ()
+        yield name, {"inputs": examples_json.decode(document, model.signature(name)).tensor()}, ()
     else:
         yield name, predict_json.decode(document, model.signature(name)), ()
 
@@ -93,8 +91,4 @@ def _from_record(data: Any, _: Model, default: str) -> Iterator[_Call]:
         if kind == "predict_log":
             yield name, decode_inputs(request), tuple(request.output_filter)
         else:
-            yield name, _examples(request), ()
-
-
-def _examples(request: Message) -> Tensors:
-    return {"inputs": serialised_examples(request.input)}
+            yield name, {"inputs": Examples.of(request.input).tensor()}, ()

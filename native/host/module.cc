@@ -1,7 +1,8 @@
-// The Python module. engine/backends/host/ is its only user.
+// The Python module.
 #include "program.h"
 
 #include "hashes.h"
+#include "messages.h"
 #include "table.h"
 
 namespace host {
@@ -183,6 +184,39 @@ Owned pack_table(PyObject *arguments) {
     return bytes;
 }
 
+// The functions of messages.h.
+Owned split_input(PyObject *arguments) {
+    Py_buffer input;
+    parse(arguments, "y*", &input);
+    const std::unique_ptr<Py_buffer, decltype(&PyBuffer_Release)> held(&input, PyBuffer_Release);
+    return split_examples({static_cast<const char *>(input.buf), size_t(input.len)});
+}
+
+Owned example(PyObject *arguments) {
+    PyObject *features, *floats;
+    parse(arguments, "O!O", &PyDict_Type, &features, &floats);
+    return write_example(features, floats);
+}
+
+Owned classifications(PyObject *arguments) {
+    PyObject *labels, *scores;
+    parse(arguments, "OO", &labels, &scores);
+    return write_classifications(borrow(labels, DType::String), borrow(scores, DType::F32));
+}
+
+Owned regressions(PyObject *arguments) {
+    PyObject *values;
+    parse(arguments, "O", &values);
+    return write_regressions(borrow(values, DType::F32));
+}
+
+template <Owned (*function)(PyObject *)>
+Owned or_none(PyObject *arguments) try {
+    return function(arguments);
+} catch (const Refusal &) {
+    return none();
+}
+
 template <Owned (*function)(PyObject *)>
 PyObject *exported(PyObject *, PyObject *arguments) {
     PyObject *result = nullptr;
@@ -204,6 +238,10 @@ PyMethodDef methods[] = {
     {"link", exported<link>, METH_VARARGS, nullptr},
     {"run", exported<run_program>, METH_VARARGS, nullptr},
     {"pack_table", exported<pack_table>, METH_VARARGS, nullptr},
+    {"split_examples", exported<or_none<split_input>>, METH_VARARGS, nullptr},
+    {"write_example", exported<or_none<example>>, METH_VARARGS, nullptr},
+    {"write_classifications", exported<or_none<classifications>>, METH_VARARGS, nullptr},
+    {"write_regressions", exported<regressions>, METH_VARARGS, nullptr},
     {},
 };
 PyModuleDef module = {PyModuleDef_HEAD_INIT, "host_ops", nullptr, 0, methods};

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from engine.errors import Unimplemented
 from engine.limits import check_allocation
 from engine.protos import Message
 from engine.runtime.signature import Tensors
+from native import host_ops
 
 PREDICT = "tensorflow/serving/predict"
 _FLOAT = np.dtype(np.float32)
@@ -25,14 +26,15 @@ class Task:
     api: str
     stem: str  # of the names of its messages and fields
     outputs: tuple[str, ...]  # a signature must have some of these, and no more than this many
-    fill: Callable[[Message, Tensors, int], None]
+    results: Callable[[Tensors, int], list[Array]]  # checked, for that many examples
+    write: Callable[..., bytes]  # those, as the serialised Result
 
     @property
     def method_name(self) -> str:
         return f"tensorflow/serving/{self.api}"
 
     def message(self, kind: str) -> Any:
-        return serving(self.stem.capitalize() + kind)()
+        return serving(self.stem.capitalize() + kind)
 
     def fetches(self, signature: Signature) -> list[str]:
         """Also checks that the signature suits the task."""
@@ -47,38 +49,61 @@ class Task:
         return fetched if len(fetched) < len(signature.outputs) else []
 
 
-def serialised_examples(given: Message) -> Array:
-    """Each follows the context, so that its own features win when the two are parsed as one."""
-    kind = given.WhichOneof("kind") or "example_list"
-    examples = getattr(given, kind).examples
-    if not examples:
-        raise InvalidInput("The request has no examples.")
-    context = given.example_list_with_context.context.SerializeToString()
-    check_allocation((len(examples), len(context)), np.uint8)
-    return np.array([context + example.SerializeToString() for example in examples], STRING)
+class Examples(NamedTuple):
+    """A request's Input, with each tf.Example serialised."""
+
+    context: bytes | None
+    examples: list[bytes]
+
+    @classmethod
+    def of(cls, given: Message) -> "Examples":
+        kind = given.WhichOneof("kind") or "example_list"
+        listed = getattr(given, kind)
+        context = None if kind == "example_list" else listed.context.SerializeToString()
+        return cls(context, [example.SerializeToString() for example in listed.examples])
+
+    def added_bytes(self) -> int:
+        return check_allocation((len(self.examples) * len(self.context or b""),), np.uint8)[0]
+
+    def tensor(self) -> Array:
+        """Each follows the context, so that its own features win when the two are parsed as one."""
+        context, examples = self
+        if not examples:
+            raise InvalidInput("The request has no examples.")
+        self.added_bytes()
+        return np.array([context + each for each in examples] if context else examples, STRING)
+
+    def fill(self, given: Message) -> None:
+        listed = given.example_list if self.context is None else given.example_list_with_context
+        if self.context:
+            listed.context.ParseFromString(self.context)
+        for example in self.examples:
+            listed.examples.add().ParseFromString(example)
 
 
-def _fill_classifications(result: Message, outputs: Tensors, count: int) -> None:
+def _classifications(outputs: Tensors, count: int) -> list[Array]:
     given = {alias: outputs[alias] for alias in ("classes", "scores") if alias in outputs}
     first = next(iter(given.values()))
     shape = (count, first.shape[1] if first.ndim == 2 else -1)
     for alias, array in given.items():
         _check_output(alias, array, STRING if alias == "classes" else _FLOAT, shape)
-    labels = given["classes"].tolist() if "classes" in given else [[b""] * shape[1]] * count
-    scores = given.get("scores", np.zeros(shape)).tolist()
-    for row in zip(labels, scores, strict=True):
-        add = result.classifications.add().classes.add
-        for label, score in zip(*row, strict=True):
-            if not isinstance(text := text_or_b64(label), str):
-                raise InvalidInput(f"The class {label[:40]!r} is not UTF-8; call predict instead.")
-            add(label=text, score=score)
+    return [
+        given["classes"] if "classes" in given else np.full(shape, b"", STRING),
+        given["scores"] if "scores" in given else np.zeros(shape, _FLOAT),
+    ]
 
 
-def _fill_regressions(result: Message, outputs: Tensors, count: int) -> None:
+def _write_classifications(labels: Array, scores: Array) -> bytes:
+    if (result := host_ops.write_classifications(labels, scores)) is None:
+        label = next(each for each in labels.flat if not isinstance(text_or_b64(each), str))
+        raise InvalidInput(f"The class {label[:40]!r} is not UTF-8; call predict instead.")
+    return result
+
+
+def _regressions(outputs: Tensors, count: int) -> list[Array]:
     values = outputs["outputs"]
     _check_output("outputs", values, _FLOAT, (count,) if values.ndim == 1 else (count, 1))
-    for value in values.ravel().tolist():
-        result.regressions.add(value=value)
+    return [values.ravel()]
 
 
 def _check_output(alias: str, array: Array, dtype: Any, shape: tuple[int, ...]) -> None:
@@ -90,8 +115,16 @@ def _check_output(alias: str, array: Array, dtype: Any, shape: tuple[int, ...]) 
 
 
 TASKS = {
-    "classify": Task("classify", "classification", ("classes", "scores"), _fill_classifications),
-    "regress": Task("regress", "regression", ("outputs",), _fill_regressions),
+    "classify": Task(
+        "classify",
+        "classification",
+        ("classes", "scores"),
+        _classifications,
+        _write_classifications,
+    ),
+    "regress": Task(
+        "regress", "regression", ("outputs",), _regressions, host_ops.write_regressions
+    ),
 }
 
 

@@ -1,6 +1,6 @@
 """Classify's and regress's JSON."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -9,15 +9,17 @@ from app.context import RequestContext, Target
 from app.endpoints import Run
 from app.protocols.codecs.json_reading import member, parse_json, shown
 from app.protocols.codecs.json_tensors import is_b64, to_bytes, to_float
-from app.protocols.codecs.json_writing import rows_json, to_json
+from app.protocols.codecs.json_writing import rows_json, tensor_json, to_json
 from app.protocols.http import JSON, Reply
-from app.protocols.tfserving.examples import TASKS, Task
+from app.protocols.tfserving.examples import TASKS, Examples
 from app.protocols.tfserving.examples_proto import ExamplesProto
 from app.protocols.tfserving.model_info import model_spec
 from engine import InvalidInput, Model, Signature
+from engine.dtypes import Array
 from engine.limits import check_allocation
-from engine.protos import Message
+from engine.protos import Message, message_class
 from engine.runtime.signature import Tensors
+from native import host_ops
 
 _INTEGERS, _NUMBERS = {int, bool}, {int, float}
 
@@ -43,39 +45,49 @@ class ExamplesJson(ExamplesProto):
 
     def decode(self, signature: Signature) -> tuple[Tensors, Sequence[str]]:
         document, self._document = self._document, {}
-        self._request = decode(document, self._tasks[signature.name], signature)
+        self._listed = decode(document, signature)
+        self._request = self._tasks[signature.name].message("Request")()
+        self._request.model_spec.signature_name = member(document, "signature_name", str, "")
         self._request.model_spec.MergeFrom(model_spec(*self.target))
         return super().decode(signature)
 
     def encode(self, runs: Sequence[Run]) -> Reply:
-        self._response = self._answer(runs)
-        return 200, JSON, _results_json(self._response.result)
+        task = self._tasks[runs[0].signature.name]
+        results = task.results(runs[0].outputs, len(self._examples))
+        if task.api == "regress":
+            return 200, JSON, to_json({"results": tensor_json(results[0])})
+        task.write(*results)  # refuses a class that is no text
+        return 200, JSON, to_json({"results": _pairs(*results)})
 
 
-def decode(document: dict[str, Any], task: Task, signature: Signature) -> Message:
-    request = task.message("Request")
-    request.model_spec.signature_name = member(document, "signature_name", str, "")
-    listed = request.input.example_list
+def decode(document: dict[str, Any], signature: Signature) -> Examples:
+    floats, context = signature.float_features, None
     if "context" in document:
-        listed = request.input.example_list_with_context
-        _fill_example(listed.context, member(document, "context", dict), signature)
-    for features in member(document, "examples", list):
-        if type(features) is not dict:
-            raise InvalidInput(f"An example must be an object of features, not {shown(features)}.")
-        _fill_example(listed.examples.add(), features, signature)
-    return request
+        context = _example(member(document, "context", dict), floats)
+    return Examples(
+        context, [_example(each, floats) for each in member(document, "examples", list)]
+    )
 
 
-def _fill_example(example: Message, features: dict[str, Any], signature: Signature) -> None:
+def _example(features: Any, floats: Set[str]) -> bytes:
+    if type(features) is not dict:
+        raise InvalidInput(f"An example must be an object of features, not {shown(features)}.")
+    return host_ops.write_example(features, floats) or write_plainly(features, floats)
+
+
+def write_plainly(features: dict[str, Any], floats: Set[str]) -> bytes:
+    """Defines what is written, and words every error."""
+    example = message_class("tensorflow.Example")()
     stored = example.features.feature
     for name, value in features.items():
         try:
             items = value if type(value) is list else [value]
-            _fill_feature(stored[name], items, name in signature.float_features)
+            _fill_feature(stored[name], items, name in floats)
         except InvalidInput as error:
             raise InvalidInput(f"Feature {name!r} is not valid: {error}.") from None
         except ValueError as error:
             raise InvalidInput(f"Feature {name!r} cannot be stored: {error}.") from None
+    return example.SerializeToString()
 
 
 def _fill_feature(feature: Message, items: list[Any], is_float: bool) -> None:
@@ -93,13 +105,6 @@ def _fill_feature(feature: Message, items: list[Any], is_float: bool) -> None:
         raise InvalidInput("it must be one number or string, or a flat list of either kind")
 
 
-def _results_json(result: Message) -> bytes:
-    if hasattr(result, "regressions"):
-        return to_json({"results": _floats([item.value for item in result.regressions])})
-    rows = [row.classes for row in result.classifications]
-    scores = iter(_floats([item.score for row in rows for item in row]))
-    return to_json({"results": [[[item.label, next(scores)] for item in row] for row in rows]})
-
-
-def _floats(values: list[float]) -> list[Any]:
-    return rows_json(np.array(values, np.float32))
+def _pairs(labels: Array, scores: Array) -> list[Any]:
+    numbers = iter(rows_json(scores.ravel()))
+    return [[[label.decode(), next(numbers)] for label in row] for row in labels.tolist()]

@@ -4,7 +4,7 @@ from itertools import islice
 
 from google.protobuf.message import DecodeError
 
-from app.protocols.tfserving.examples import TASKS, multi_tasks, serialised_examples
+from app.protocols.tfserving.examples import TASKS, Examples, multi_tasks
 from app.protocols.tfserving.predict_proto import decode_inputs
 from app.protos import serving
 from app.protos.tfrecord import MAX_WARMUP_RECORDS, read_records
@@ -50,7 +50,7 @@ def _replay(model: Model, record: Message) -> None:
         tasks = multi_tasks(request, model.signature)
     else:
         tasks = {request.model_spec.signature_name: TASKS[kind.removesuffix("_log")]}
-    examples = serialised_examples(request.input)
+    examples = Examples.of(request.input).tensor()
     for name, task in tasks.items():
         outputs = model.predict({"inputs": examples}, name, task.fetches(model.signature(name)))
-        task.fill(task.message("Result"), outputs, len(examples))
+        task.write(*task.results(outputs, len(examples)))

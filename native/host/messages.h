@@ -1,0 +1,16 @@
+// Classify's and Regress's messages, between the wire and tensors. Each refuses what is unusual,
+// which is then left to protobuf's own library.
+#pragma once
+#include "program.h"
+
+namespace host {
+
+// (context or None, examples) of a serialised Input.
+Owned split_examples(Text input);
+// The serialised Example for a JSON object. Those named in `floats` take integers as floats.
+Owned write_example(PyObject *features, PyObject *floats);
+// A serialised ClassificationResult, from matrices of one shape.
+Owned write_classifications(const Tensor &labels, const Tensor &scores);
+Owned write_regressions(const Tensor &values);
+
+}  // namespace host
