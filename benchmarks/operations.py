@@ -1,6 +1,6 @@
 """Measure how the server bears swaps, loads, overload and size, on the models of make_models.py.
 
-Usage: operations.py MODELS_DIR [swaps|loading|overload|size ...] [--command "savedserve serve"]
+Usage: operations.py MODELS_DIR [swaps|loading|peaks|overload|size ...] [--command COMMAND]
 
 Needs Linux, numpy, psutil and uvloop. Requests go over REST, on loopback, and the clients share the
 machine with the server. The exit status is 1 if a figure misses its target.
@@ -8,6 +8,7 @@ machine with the server. The exit status is 1 if a figure misses its target.
 
 import argparse
 import asyncio
+import re
 import resource
 import shlex
 import sys
@@ -55,11 +56,9 @@ async def swaps(options: argparse.Namespace) -> AsyncIterator[Figure]:
             if swap in (1, options.swaps):
                 await asyncio.sleep(SETTLE_SECONDS)
                 readings.append(server.megabytes())
-        peak = server.peak_megabytes()
     yield Figure(f"{name}: memory after 1 swap, MB", readings[0])
     yield Figure(f"{name}: memory after {options.swaps} swaps, MB", readings[-1])
     yield Figure(f"{name}: growth, %", 100 * (readings[-1] / readings[0] - 1), at_most=10)
-    yield Figure(f"{name}: peak memory, MB", peak)
 
 
 async def loading(options: argparse.Namespace) -> AsyncIterator[Figure]:
@@ -85,6 +84,31 @@ async def loading(options: argparse.Namespace) -> AsyncIterator[Figure]:
     yield Figure("mlp: p99 while resnet50 loads, ms", percentile(during, 99), at_most=limit)
     worst = percentile([reply for reply in replies if reply.sent >= began], 100)
     yield Figure("mlp: slowest, with the clean-up after loads, ms", worst)
+
+
+def machine_megabytes() -> float:
+    """What cannot be reclaimed. It includes child processes, and files that are memory."""
+    found = re.findall(r"^(?:AnonPages|Shmem): *(\d+)", Path("/proc/meminfo").read_text(), re.M)
+    return sum(map(int, found)) * 1024 / 1e6
+
+
+async def peaks(options: argparse.Namespace) -> AsyncIterator[Figure]:
+    """Needs a quiet machine. What a tiny model's load takes is not counted against the others."""
+    poll, fixed = "--file_system_poll_wait_seconds=0.1", 0.0
+    for name in ("mlp", "ranker", "encoder", "candidates", "resnet50"):
+        async with serve(options.command, {"first": options.models / "mlp"}, poll) as server:
+            await asyncio.sleep(SETTLE_SECONDS)
+            before = peak = machine_megabytes()
+            load = asyncio.create_task(server.roll_out(name, 1, options.models / name))
+            while not (await asyncio.wait([load], timeout=0.005))[0]:
+                peak = max(peak, machine_megabytes())
+            load.result()
+        if not fixed:
+            yield Figure("a load's own processes, MB", fixed := peak - before)
+            continue
+        stored = sum(file.stat().st_size for file in (options.models / name / "1").rglob("*")) / 1e6
+        times = (peak - before - fixed) / stored
+        yield Figure(f"{name}: a load's peak, times its {stored:.0f} MB", times, at_most=2.5)
 
 
 async def overload(options: argparse.Namespace) -> AsyncIterator[Figure]:
@@ -170,7 +194,7 @@ async def size(options: argparse.Namespace) -> AsyncIterator[Figure]:
             yield Figure(f"{count} x mlp: median request, ms", percentile(replies, 50))
 
 
-MEASUREMENTS = {each.__name__: each for each in (swaps, loading, overload, size)}
+MEASUREMENTS = {each.__name__: each for each in (swaps, loading, peaks, overload, size)}
 
 
 async def report(options: argparse.Namespace) -> int:

@@ -24,12 +24,13 @@ from typing import Any, NoReturn
 from engine import limits
 from engine.compile.devices import choose_gpus
 from engine.compile.loading import load
-from engine.compile.package import Package, pack
+from engine.compile.package import Package, Pickled
 from engine.compile.warmup import warm_up
 from engine.errors import EngineError, LoadError, ResourceExhausted, Unavailable
 from engine.ir.recipes import recording
 from engine.runtime.options import Options
 from engine.system.cgroups import available_cpus
+from engine.system.memory import release_memory
 from engine.system.priority import give_way_to_requests
 from engine.system.processes import die_with_parent, python_command
 from native.binding import best_library
@@ -165,9 +166,11 @@ def _compile(line: int) -> NoReturn:
             logging.getLogger("engine").setLevel(level)
             with recording() as recipes:
                 model = load(directory, options)
-            package = pack(model, recipes)
+            pickled = Pickled(model, recipes)
             logging.disable(logging.INFO)  # the server's own warm-up will say the same
+            release_memory()
             warm_up(model)
+            package = pickled.move_out()
         except Exception as error:
             if not isinstance(error, EngineError):
                 error.add_note(traceback.format_exc())

@@ -27,6 +27,7 @@ from engine.frontends.savedmodel.reciprocal import multiply_by_reciprocals
 from engine.frontends.savedmodel.signatures import endpoints, quantised_outputs
 from engine.ir.fingerprint import fingerprint
 from engine.ir.graph import Graph
+from engine.ir.recipes import is_recording
 from engine.ops.context import Context
 from engine.ops.schemas import schema_of
 from engine.protos import Message
@@ -34,6 +35,7 @@ from engine.rewrite.builder import Environment
 from engine.rewrite.passes import optimise
 from engine.runtime.model import DEFAULT_SIGNATURE, Model
 from engine.runtime.options import Options
+from engine.system.memory import release_memory
 
 
 def load(directory: str | os.PathLike[str], options: Options | None = None) -> Model:
@@ -65,6 +67,8 @@ def load_bundle(bundle: Bundle, options: Options) -> Model:
         initialiser.check_bound(graphs, written)
     # Graphs now hold what they use. The rest, such as an optimiser's slots, can go.
     context.resources.clear()
+    if is_recording():  # in a process of its own, where a collection holds up no request
+        release_memory()
 
     state_lock = threading.Lock()
     signatures = {

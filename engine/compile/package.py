@@ -5,6 +5,7 @@ the plans and the weights that only a fallback would read. Neither outlives the 
 no stable format.
 """
 
+import ctypes
 import io
 import mmap
 import os
@@ -13,6 +14,7 @@ import sys
 import tempfile
 import threading
 import weakref
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, BinaryIO
 
@@ -30,6 +32,8 @@ from native.binding import Library, open_build
 
 _LEAST_MAPPED_BYTES = 4096
 _ALIGNMENT = 64
+_PIECE_BYTES = 8 << 20
+_LIBC = ctypes.CDLL(None)
 _MAX_DEPTH = 20_000  # of pickling: a size's formula may go back through every layer
 _Place = tuple[int, int, int]  # the file, the offset and the size
 _Lock, _Cached = type(threading.Lock()), type(lru_cache(int))
@@ -54,7 +58,7 @@ class Package:
         in_memory, on_disk = self.descriptors
         files = _mapped(in_memory, mmap.MAP_POPULATE), _mapped(on_disk, 0)
         views = [memoryview(file) for file in files]
-        places = pickle.loads(views[1][int.from_bytes(views[1][-8:]) :])
+        places = pickle.loads(views[0][int.from_bytes(views[0][-8:]) :])
         *buffers, plans = [views[file][start : start + size] for file, start, size in places]
         model = pickle.loads(plans, buffers=buffers)
         files[1].madvise(mmap.MADV_DONTNEED)  # ONNX Runtime has copied what it read there
@@ -65,42 +69,79 @@ def _mapped(descriptor: int, flags: int) -> mmap.mmap:
     return mmap.mmap(descriptor, 0, mmap.MAP_SHARED | flags, mmap.PROT_READ)
 
 
-def pack(model: Model, recipes: Recipes) -> Package:
-    """`recipes` are those recorded while it loaded."""
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), _MAX_DEPTH))
-    buffers: list[memoryview] = []
+class Pickled:
+    """A model that is ready to be written. `recipes` are those recorded while it loaded."""
 
-    def keeps_inline(buffer: pickle.PickleBuffer) -> bool:
+    def __init__(self, model: Model, recipes: Recipes) -> None:
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), _MAX_DEPTH))
+        self._buffers: list[Array] = []
+        _Pickler(plans := io.BytesIO(), recipes, self._keeps_inline).dump(model)
+        self._buffers.append(np.frombuffer(plans.getbuffer(), np.uint8))
+        tables = [table.packed.block for table in model.artifact.tables if table.packed]
+        self._resident = {_address(array) for array in (*model.artifact.weights, *tables)}
+
+    def _keeps_inline(self, buffer: pickle.PickleBuffer) -> bool:
         if is_large := buffer.raw().nbytes >= _LEAST_MAPPED_BYTES:
-            buffers.append(buffer.raw())
+            self._buffers.append(np.frombuffer(buffer.raw(), np.uint8))
         return not is_large
 
-    _Pickler(plans := io.BytesIO(), recipes, keeps_inline).dump(model)
-    buffers.append(plans.getbuffer())
-    tables = [table.packed.block for table in model.artifact.tables if table.packed]
-    resident = {_address(array) for array in (*model.artifact.weights, *tables)}
+    def move_out(self) -> Package:
+        """This destroys the model: its memory is given up as the files take it."""
+        places, shared = list[_Place](), _overlapping(self._buffers)
+        with _in_memory() as in_memory, _on_disk() as on_disk:
+            for number, buffer in enumerate(self._buffers):
+                place, is_spent = None, number not in shared
+                if _address(buffer) not in self._resident:
+                    with suppress(OSError):  # the disk is full
+                        place = 1, _append(on_disk, buffer, is_spent=False), len(buffer)
+                if place and is_spent:
+                    _give_up(buffer)
+                places.append(place or (0, _append(in_memory, buffer, is_spent), len(buffer)))
+            start = _append(in_memory, np.frombuffer(pickle.dumps(places), np.uint8), False)
+            in_memory.write(start.to_bytes(8))
+            return Package([os.dup(in_memory.fileno()), os.dup(on_disk.fileno())])
+
+
+def _overlapping(buffers: list[Array]) -> set[int]:
+    """The numbers of those that share memory with another."""
+    found, furthest, end = set[int](), 0, 0
+    for start, number in sorted((_address(buffer), n) for n, buffer in enumerate(buffers)):
+        if start < end:
+            found |= {number, furthest}
+        end, furthest = max((end, furthest), (start + len(buffers[number]), number))
+    return found
+
+
+def _append(file: BinaryIO, buffer: Array, is_spent: bool) -> int:
+    start, done = file.seek(-file.tell() % _ALIGNMENT, os.SEEK_CUR), 0
+    while done < len(buffer):
+        written = file.write(buffer[done : done + _PIECE_BYTES].data)
+        if is_spent:
+            _give_up(buffer[done : done + written])
+        done += written
+    return start
+
+
+def _give_up(buffer: Array) -> None:
+    """The pages that lie wholly inside it. Its owners are many, so it cannot be freed."""
+    skipped = -_address(buffer) % mmap.PAGESIZE
+    if (size := (len(buffer) - skipped) // mmap.PAGESIZE * mmap.PAGESIZE) > 0:
+        start = ctypes.c_void_p(_address(buffer) + skipped)
+        _LIBC.madvise(start, ctypes.c_size_t(size), mmap.MADV_DONTNEED)
+
+
+def _on_disk() -> BinaryIO:
+    """With a first byte, for an empty file cannot be mapped."""
     try:
-        return _written(buffers, resident, tempfile.TemporaryFile())
-    except OSError:  # the temporary folder is full, or cannot be written
-        return _written(buffers, resident, _in_memory())
-
-
-def _written(buffers: list[memoryview], resident: set[int], on_disk: BinaryIO) -> Package:
-    with _in_memory() as in_memory, on_disk:
-        files, places = (in_memory, on_disk), list[_Place]()
-        in_memory.write(b"\0")  # an empty file cannot be mapped
-        for buffer in buffers:
-            number = int(_address(np.frombuffer(buffer, np.uint8)) not in resident)
-            start = files[number].seek(-files[number].tell() % _ALIGNMENT, os.SEEK_CUR)
-            places.append((number, start, files[number].write(buffer)))
-        on_disk.write(pickle.dumps(places) + on_disk.tell().to_bytes(8))
-        for file in files:
-            file.flush()
-        return Package([os.dup(file.fileno()) for file in files])
+        file: BinaryIO = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        file.write(b"\0")
+    except OSError:  # the temporary folder cannot be written
+        (file := _in_memory()).write(b"\0")
+    return file
 
 
 def _in_memory() -> BinaryIO:
-    return open(os.memfd_create("savedserve-model"), "w+b")
+    return open(os.memfd_create("savedserve-model"), "w+b", buffering=0)
 
 
 def _address(array: Array) -> int:

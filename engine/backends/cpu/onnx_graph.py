@@ -140,7 +140,7 @@ def _tensor(name: str, array: Array, weights: dict[str, Array] | None) -> list[b
         data = np.ascontiguousarray(array).tobytes()  # `tobytes` would transpose under the GIL
         return [tensor.SerializeToString(), *_field(_Tensor.RAW_DATA_FIELD_NUMBER, [data])]
     tensor.data_location = tensor.EXTERNAL
-    tensor.external_data.add(key="location", value="memory")
+    tensor.external_data.add(key="location", value=name)
     weights[name] = array
     return [tensor.SerializeToString()]
 

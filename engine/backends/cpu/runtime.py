@@ -31,6 +31,7 @@ _DISABLED_REWRITES = """
     SkipLayerNormFusion SliceConcatToSpaceToDepthFusion SwiGluFusion WeightBiasQuantization
     WhereDummyDq FuseFp16InitializerToFp32NodeTransformer
 """.split()  # noqa: SIM905
+_USE_FILES_IN_PLACE = "session.use_external_initializer_file_buffers_directly"
 _FATAL = 4  # a failed run is handed to the reference kernels, and is nothing to log
 # ONNX's number and name for each dtype that a region may hold.
 ELEMENT_TYPES: dict[DType, tuple[int, str]] = {
@@ -87,8 +88,14 @@ def create_session(
         options.register_custom_ops_library(library.path)
     arrays = [np.ascontiguousarray(array) for array in weights.values()]
     values = dict(zip(weights, map(onnxruntime.OrtValue.ortvalue_from_numpy, arrays), strict=True))
-    if values:
-        options.add_external_initializers(list(values), list(values.values()))
+    if copied := {name: value for name, value in values.items() if name not in in_place}:
+        options.add_external_initializers(list(copied), list(copied.values()))
+    if in_place:  # as initializers, they too would be copied for a while
+        files = [weights[name].reshape(-1).view(np.uint8) for name in in_place]
+        options.add_session_config_entry(_USE_FILES_IN_PLACE, "1")
+        options.add_external_initializers_from_files_in_memory(
+            list(in_place), files, list(map(len, files))
+        )
     for name in in_place:
         options.add_initializer(name, values[name])
     session = onnxruntime.InferenceSession(
