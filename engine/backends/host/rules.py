@@ -1,6 +1,5 @@
 """What a native kernel needs beyond its node's own attributes."""
 
-import re
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -21,7 +20,13 @@ _Rule = Callable[[Node, Context], tuple[str, Attrs]]  # the native op, and its a
 _RULES: dict[str, _Rule] = {}
 _LAST_CASED = 0x1F000
 _SIGMA = "\u03a3"  # it has another small form at the end of a word
-_LITERAL = re.compile(rb"(?:[^\\^$.|?*+()\[\]{}\x80-\xff]|\\[!-/:-@\[-^`{-~]){1,64}")
+_VIEW = "St17basic_string_viewIcSt11char_traitsIcEE"
+_RE2 = {
+    "make_options": "_ZN3re23RE27OptionsC1ENS0_13CannedOptionsE",
+    "make": f"_ZN3re23RE2C1E{_VIEW}RKNS0_7OptionsE",
+    "destroy": "_ZN3re23RE2D1Ev",
+    "match": f"_ZNK3re23RE25MatchE{_VIEW}mmNS0_6AnchorEPS4_i",
+}
 
 
 def lowered_ops() -> set[str]:
@@ -56,20 +61,33 @@ def _find(node: Node, _: Context) -> tuple[str, Attrs]:
     return "FindPacked", {"block": packed(table).block}
 
 
-@_lowers("StaticRegexReplace", "RegexReplace")
-def _replace(node: Node, _: Context) -> tuple[str, Attrs]:
-    from engine.ops.text.regex import character_class, compiled
+def _regex(node: Node, *names: str) -> tuple[Any, Attrs]:
+    """`names` are attributes of the static form, and inputs of the other."""
+    from engine.ops.text.regex import compiled
 
     given = [string_scalar(constant(tensor), "It") for tensor in node.inputs[1:]]
-    pattern, rewrite = given or [as_bytes(node.attrs[name]) for name in ("pattern", "rewrite")]
-    require(b"\\" not in rewrite, "the rewrite has groups")
-    attrs = {**node.attrs, "rewrite": rewrite, "literal": b""}
-    if found := character_class(compiled(pattern)):
-        return "ReplaceSimply", attrs | found._asdict()
-    require(_LITERAL.fullmatch(pattern), "the pattern is more than a literal or a character class")
-    literal = re.sub(rb"\\(.)", rb"\1", pattern)
-    simple = {"literal": literal, "members": b"", "takes_runs": False, "needs_ascii": False}
-    return "ReplaceSimply", attrs | simple
+    texts = dict(zip(names, given or [as_bytes(node.attrs[n]) for n in names], strict=True))
+    regex = compiled(texts["pattern"])
+    functions = {name: Address("re2._re2", symbol) for name, symbol in _RE2.items()}
+    return regex, {**node.attrs, **texts, **functions, "size": regex.programsize}
+
+
+@_lowers("StaticRegexFullMatch", "RegexFullMatch")
+def _match(node: Node, _: Context) -> tuple[str, Attrs]:
+    return "MatchWhole", _regex(node, "pattern")[1]
+
+
+@_lowers("StaticRegexReplace", "RegexReplace")
+def _replace(node: Node, _: Context) -> tuple[str, Attrs]:
+    from engine.ops.text.regex import character_class, usable_template
+
+    regex, attrs = _regex(node, "pattern", "rewrite")
+    if b"\\" not in attrs["rewrite"] and (found := character_class(regex)):
+        return "ReplaceClass", {**attrs, **found._asdict()}
+    template = usable_template(regex, attrs["rewrite"], attrs["replace_global"]) or [0]
+    groups = [part if isinstance(part, int) else -1 for part in template]
+    literals = [part if isinstance(part, bytes) else b"" for part in template]
+    return "ReplaceMatches", {**attrs, "groups": groups, "literals": literals}
 
 
 @_lowers("StringLower", "StringUpper")

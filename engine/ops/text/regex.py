@@ -82,13 +82,18 @@ def character_class(regex: Any) -> CharacterClass | None:
     return CharacterClass(members, bool(shape[2]), needs_ascii) if members else None
 
 
+def usable_template(regex: Any, rewrite: bytes, everywhere: bool) -> list[bytes | int] | None:
+    """None where RE2 leaves the text alone."""
+    template, is_whole = _template(rewrite)
+    groups = [int(escaped) for escaped in _ESCAPE.findall(rewrite) if escaped.isdigit()]
+    is_usable = max(groups, default=0) <= regex.groups and (is_whole or everywhere)
+    return template if is_usable else None
+
+
 @lru_cache(256)
 def _replacer(pattern: bytes, rewrite: bytes, everywhere: bool) -> Callable[[bytes], bytes]:
-    regex, (template, is_whole) = compiled(pattern), _template(rewrite)
-    groups = [int(escaped) for escaped in _ESCAPE.findall(rewrite) if escaped.isdigit()]
-    if max(groups, default=0) > regex.groups or not (is_whole or everywhere):
-        return lambda text: text  # RE2 leaves the text alone
-    return partial(_replace, regex, template, everywhere)
+    template = usable_template(regex := compiled(pattern), rewrite, everywhere)
+    return partial(_replace, regex, template, everywhere) if template else lambda text: text
 
 
 @op("RegexReplace", like=UNARY)

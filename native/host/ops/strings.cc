@@ -163,22 +163,19 @@ OP(UnsortedSegmentJoin) {
     };
 }
 
-// A regular expression that is one class of characters, or one literal. Python has found out which.
+// A regular expression that Python has found to be one class of characters.
 // Of the characters beyond ASCII, the class has all or none, unless it `needs_ascii`.
-OP(ReplaceSimply) {
-    const std::string members = node.text("members"), literal = node.text("literal"),
-                      rewrite = node.text("rewrite");
+OP(ReplaceClass) {
+    const std::string members = node.text("members"), rewrite = node.text("rewrite");
     const bool takes_runs = node.integer("takes_runs"), everywhere = node.integer("replace_global");
     const Kernel replace = for_each_text([=, is_member = ByteSet(members)](Step &k, Text text) {
         return joined(k, rewrite, [&](auto add) {
             Text rest = text;
             do {
                 const size_t start =
-                    literal.empty() ? std::find_if(rest.begin(), rest.end(), std::cref(is_member)) -
-                                          rest.begin()
-                                    : rest.find(literal);
+                    std::find_if(rest.begin(), rest.end(), std::cref(is_member)) - rest.begin();
                 if (start >= rest.size()) break;
-                size_t end = start + std::max<size_t>(literal.size(), 1);
+                size_t end = start + 1;
                 while (end < rest.size() && is_member(rest[end]) &&
                        (takes_runs || is_continuation(rest[end])))
                     end++;

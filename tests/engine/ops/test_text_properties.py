@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
@@ -18,7 +18,7 @@ from tests.engine.ops.cases.crossing import cross
 from tests.engine.ops.cases.strings import ngrams
 from tests.engine.ops.generated import TEXT, check_either_way, texts_of
 from tests.support import oracle
-from tests.support.oracle import case, strings
+from tests.support.oracle import case, const, strings
 
 
 def vectors(elements, least=0):
@@ -82,6 +82,20 @@ def test_ngrams(lengths, widths, pad, short):
 def test_regex_replace(texts, pattern, rewrite, everywhere):
     arguments = {"pattern": pattern, "rewrite": rewrite, "replace_global": everywhere}
     check_either_way(lambda fails: case("RegexReplace", input=texts, **arguments, fails=fails))
+
+
+@settings(max_examples=60)
+@given(
+    vectors(TEXT, 1),
+    texts_of(*ATOMS, most=3),
+    texts_of(b"-", rb"\0", rb"\1", b"\\", most=3),
+    st.booleans(),
+)
+def test_a_regex_that_is_known_at_the_load(texts, pattern, rewrite, everywhere):
+    known = {"input": texts, "pattern": const(pattern)}
+    check_either_way(lambda fails: case("RegexFullMatch", **known, fails=fails))
+    known |= {"rewrite": const(rewrite), "replace_global": everywhere}
+    check_either_way(lambda fails: case("RegexReplace", **known, fails=fails))
 
 
 @given(vectors(TEXT | st.binary(max_size=8)), st.sampled_from(["replace", "ignore"]), st.booleans())

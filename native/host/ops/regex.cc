@@ -1,0 +1,106 @@
+// Regular expressions, on the RE2 inside Python's package of it, which has no headers.
+#include "../text.h"
+
+namespace host {
+namespace {
+
+// The functions' mangled names say that they take libstdc++'s string_view, which is this.
+struct View {
+    size_t size;
+    const char *data;
+};
+
+class Regex {
+  public:
+    explicit Regex(const Node &node)
+        : destroy_(function<void(void *)>(node, "destroy")),
+          match_(function<Match>(node, "match")) {
+        const std::string pattern = node.text("pattern");
+        alignas(16) char options[ROOM];
+        function<void(void *, int)>(node, "make_options")(options, QUIET);
+        function<void(void *, View, const void *)>(node, "make")(
+            object_, {pattern.size(), pattern.data()}, options);
+    }
+    Regex(const Regex &) = delete;
+    ~Regex() { destroy_(object_); }
+
+    bool matches(Text text) const { return match(text, 0, ANCHOR_BOTH, nullptr, 0); }
+    bool find(Text text, size_t start, View *groups, int count) const {
+        return match(text, start, UNANCHORED, groups, count);
+    }
+
+  private:
+    using Match = bool(const void *, View, size_t start, size_t end, int anchor, View *, int);
+    static constexpr int QUIET = 3, UNANCHORED = 0, ANCHOR_BOTH = 2;
+    static constexpr size_t ROOM = 2048;  // over ten times the size of either object
+
+    template <class Type>
+    static Type *function(const Node &node, const char *name) {
+        return require(node.integer(name)), reinterpret_cast<Type *>(node.integer(name));
+    }
+    bool match(Text text, size_t start, int anchor, View *groups, int count) const {
+        return match_(object_, {text.size(), text.data()}, start, text.size(), anchor, groups,
+                      count);
+    }
+
+    void (*destroy_)(void *);
+    Match *match_;
+    alignas(16) char object_[ROOM];
+};
+
+// At worst, a search reads the rest of the text once for each piece of the pattern.
+Int search_work(Int bytes, Int pattern_size) {
+    return 100 + std::min<Int>(bytes * pattern_size, 1 << 20);
+}
+
+OP(MatchWhole) {
+    const auto regex = std::make_shared<const Regex>(node);
+    return for_each_text([regex, size = node.integer("size")](Step &k, Text text) {
+        k.spend(search_work(text.size(), size));
+        return Bool(regex->matches(text));
+    });
+}
+
+// Each part of the rewrite is a group, or a literal where its group is -1.
+OP(ReplaceMatches) {
+    const auto regex = std::make_shared<const Regex>(node);
+    const std::vector<std::string> literals = node.texts("literals");
+    const Ints groups = node.integers("groups");
+    require(!groups.empty() && groups.size() == literals.size());
+    const int count = 1 + std::max<Int>(*std::max_element(groups.begin(), groups.end()), 0);
+    require(count <= 10);
+    const Int size = node.integer("size"), everywhere = node.integer("replace_global");
+    return for_each_text([=](Step &k, Text text) -> Text {
+        if (text.empty()) text = "";  // RE2 gives no place for a match in a null pointer
+        std::string changed;
+        const auto add = [&](Text part) {
+            k.check_total(changed.size(), changed.size() + part.size());
+            changed += part;
+        };
+        View found[10];
+        size_t copied = 0, position = 0, last_end = -1;
+        while (position <= text.size()) {
+            k.spend(search_work(text.size() - position, size));
+            if (!regex->find(text, position, found, count)) break;
+            const size_t start = found[0].data - text.data();
+            if (!found[0].size && start == last_end) {  // it may not touch the match before it
+                Text rest = text.substr(position);
+                const bool is_valid = !rest.empty() && take_character(rest) >= 0;
+                position = is_valid ? text.size() - rest.size() : position + 1;
+                continue;
+            }
+            add(text.substr(copied, start - copied));
+            for (size_t i = 0; i < groups.size(); i++)
+                add(groups[i] < 0 ? literals[i]
+                                  : Text(found[groups[i]].data, found[groups[i]].size));
+            copied = position = last_end = start + found[0].size;
+            if (!everywhere) break;
+        }
+        if (last_end == size_t(-1)) return text;
+        add(text.substr(copied));
+        return k.copy_of(changed);
+    });
+}
+
+}  // namespace
+}  // namespace host
