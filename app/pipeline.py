@@ -47,7 +47,7 @@ class Pipeline:
                 context.model = endpoint.route.name if endpoint.route else ""
             if (access := endpoint.access) is not Access.OPEN:
                 self._authorise(call, context, access)
-            reply = await self._answer(call, endpoint, context, await call.read(context))
+            reply = await self.answer(endpoint, context, await call.read(context))
         except asyncio.CancelledError:
             code = "CANCELLED"
         except Exception as error:
@@ -77,15 +77,6 @@ class Pipeline:
         if context.lease:
             context.lease.release()
             context.lease = None
-
-    def _answer(
-        self,
-        call: Call,
-        endpoint: Endpoint | InferenceEndpoint,
-        context: RequestContext,
-        body: bytes,
-    ) -> Awaitable[Any]:
-        return self.answer(endpoint, context, body)
 
     def _authorise(self, call: Call, context: RequestContext, access: Access) -> None:
         if keys := self.service.keys:
