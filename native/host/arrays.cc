@@ -93,6 +93,17 @@ Tensor borrow(PyObject *value, DType declared) try {
     return as_object(value);
 }
 
+Owned empty_array(DType dtype, const Shape &shape, char *&items) {
+    Owned array = new_array({dtype, shape}, nullptr, 0);
+    items = PyArray_BYTES(as_array(array.get()));
+    return array;
+}
+
+void set_string(char *items, Int index, Text text) {
+    PyObject *&item = reinterpret_cast<PyObject **>(items)[index];
+    const Owned earlier(std::exchange(item, bytes_of(text).release()));
+}
+
 Owned Call::to_python(const Tensor &tensor) {
     if (tensor.dtype == DType::Handle) throw Restart();
     if (tensor.dtype == DType::Object)
@@ -110,15 +121,9 @@ Owned Call::to_python(const Tensor &tensor) {
         for (Int i = 0; i < tensor.size; i++) size += texts[i].size();
         if (size > max_bytes) throw Restart();
         ask_for_room(size + 3 * tensor.byte_size());
-        Owned array = new_array(tensor, nullptr, 0);
-        auto **items = reinterpret_cast<PyObject **>(PyArray_BYTES(as_array(array.get())));
-        for (Int i = 0; i < tensor.size; i++) {
-            Owned earlier(items[i]);
-            items[i] = nullptr;
-            items[i] = checked(PyBytes_FromStringAndSize(texts[i].size() ? texts[i].data() : "",
-                                                         texts[i].size()))
-                           .release();
-        }
+        char *items;
+        Owned array = empty_array(tensor.dtype, tensor.shape, items);
+        for (Int i = 0; i < tensor.size; i++) set_string(items, i, texts[i]);
         return array;
     }
     if (!tensor.size) return new_array(tensor, nullptr, 0);

@@ -5,10 +5,6 @@
 namespace host {
 namespace {
 
-Owned bytes_of(Text text) {
-    return checked(PyBytes_FromStringAndSize(text.empty() ? "" : text.data(), text.size()));
-}
-
 void require_no_error() {
     if (!PyErr_Occurred()) return;
     PyErr_Clear();

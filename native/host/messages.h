@@ -1,10 +1,12 @@
-// Classify's and Regress's messages, between the wire and tensors. Each refuses what is unusual,
-// which is then left to protobuf's own library.
+// The messages of Predict, Classify and Regress, between the wire and tensors. Each function
+// refuses what is unusual, which is then left to protobuf's own library.
 #pragma once
 #include "program.h"
 
 namespace host {
 
+// (the rest, arrays by alias) of a serialised PredictRequest. Unusual inputs stay in the rest.
+Owned split_predict(Text request, Int max_bytes);
 // (context or None, examples) of a serialised Input.
 Owned split_examples(Text input);
 // The serialised Example for a JSON object. Those named in `floats` take integers as floats.

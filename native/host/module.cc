@@ -185,11 +185,25 @@ Owned pack_table(PyObject *arguments) {
 }
 
 // The functions of messages.h.
+using HeldBuffer = std::unique_ptr<Py_buffer, decltype(&PyBuffer_Release)>;
+
+Text text_of(const Py_buffer &buffer) {
+    return {static_cast<const char *>(buffer.buf), size_t(buffer.len)};
+}
+
+Owned split_request(PyObject *arguments) {
+    Py_buffer request;
+    long long max_bytes;
+    parse(arguments, "y*L", &request, &max_bytes);
+    const HeldBuffer held(&request, PyBuffer_Release);
+    return split_predict(text_of(request), max_bytes);
+}
+
 Owned split_input(PyObject *arguments) {
     Py_buffer input;
     parse(arguments, "y*", &input);
-    const std::unique_ptr<Py_buffer, decltype(&PyBuffer_Release)> held(&input, PyBuffer_Release);
-    return split_examples({static_cast<const char *>(input.buf), size_t(input.len)});
+    const HeldBuffer held(&input, PyBuffer_Release);
+    return split_examples(text_of(input));
 }
 
 Owned example(PyObject *arguments) {
@@ -238,6 +252,7 @@ PyMethodDef methods[] = {
     {"link", exported<link>, METH_VARARGS, nullptr},
     {"run", exported<run_program>, METH_VARARGS, nullptr},
     {"pack_table", exported<pack_table>, METH_VARARGS, nullptr},
+    {"split_predict", exported<or_none<split_request>>, METH_VARARGS, nullptr},
     {"split_examples", exported<or_none<split_input>>, METH_VARARGS, nullptr},
     {"write_example", exported<or_none<example>>, METH_VARARGS, nullptr},
     {"write_classifications", exported<or_none<classifications>>, METH_VARARGS, nullptr},

@@ -75,6 +75,9 @@ bool import_numpy();
 DType dtype_of(PyObject *descriptor);
 // The bytes of its strings stay in `value`. Whatever does not fit becomes an Object.
 Tensor borrow(PyObject *value, DType declared);
+// A new array, and where its items go. Each of its strings must then be set.
+Owned empty_array(DType dtype, const Shape &shape, char *&items);
+void set_string(char *items, Int index, Text text);
 // Lets go of the Python objects whose last tensor went while this thread lacked the GIL.
 void release_borrowed();
 bool prepare(const char *op, const Node &node, Instruction &instruction);
@@ -83,6 +86,10 @@ std::vector<const char *> op_names();
 inline Owned checked(PyObject *result) {
     if (!result) throw PythonError();
     return Owned(result);
+}
+
+inline Owned bytes_of(Text text) {
+    return checked(PyBytes_FromStringAndSize(text.empty() ? "" : text.data(), text.size()));
 }
 
 template <class Use>

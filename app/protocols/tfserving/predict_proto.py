@@ -1,38 +1,45 @@
 """Predict's messages."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache, partial
-from typing import Any
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
 from app.context import RequestContext, Target
 from app.endpoints import Inference, Run
-from app.protocols.codecs.proto_wire import Unusual, cut_fields
 from app.protocols.tfserving.examples import PREDICT, check_method_name
 from app.protocols.tfserving.model_info import resolved_spec, target_of
 from app.protocols.unary import parsed
 from app.protos import serving
 from engine import EngineError, InvalidInput, Model, Signature, dtypes, limits
-from engine.dtypes import Array, DType
+from engine.dtypes import DType
 from engine.errors import FailedPrecondition
 from engine.limits import check_allocation
 from engine.protos import Message
 from engine.protos.tensors import fill_proto, filled, filled_size, stored_values
 from engine.protos.varint import field_header
 from engine.runtime.signature import Tensors
+from native import host_ops
 
 Shapes = dict[str, tuple[int, ...]]
 _PredictRequest, _PredictResponse = serving("PredictRequest"), serving("PredictResponse")
 _InputsEntry = serving("PredictRequest.InputsEntry")
-_INPUTS, _OUTPUTS, _VALUE = 2, 1, 2
-# The fields of a TensorProto that are an array's own bytes, and the dtype that each implies.
+_OUTPUTS, _VALUE = 1, 2
+# The fields of a TensorProto that are an array's own bytes.
 _CONTENT = 4
-_PACKED = {5: np.dtype(np.float32), 6: np.dtype(np.float64)}
-_PACKED_FIELDS = {dtype: field for field, dtype in _PACKED.items()}
-_CUT_FROM_BYTES = 128 << 10
+_PACKED_FIELDS = {np.dtype(np.float32): 5, np.dtype(np.float64): 6}
+_REMEMBERED_BYTES = 256
+
+
+class Envelope(NamedTuple):
+    """A request without the inputs that were read natively. Requests share it."""
+
+    target: Target
+    signature_name: str
+    output_filter: tuple[str, ...]
+    with_inputs: Message | None  # the message, if it still has some
 
 
 class PredictProto(Inference):
@@ -40,24 +47,28 @@ class PredictProto(Inference):
 
     def __init__(self, context: RequestContext, route: Target | None, body: bytes) -> None:
         self._context = context
-        self._request, self._stored_inputs = parse_request(body)
-        self.target = target_of(self._request.model_spec)
+        self._envelope, self._inputs = parse_request(body)
+        self._short: Shapes = {}
+        self.target = self._envelope.target
 
     def signatures(self, model: Model) -> Sequence[Signature]:
         try:
-            return [model.signature(self._request.model_spec.signature_name)]
+            return [model.signature(self._envelope.signature_name)]
         except InvalidInput as error:  # this call alone has its own code for an unknown signature
             raise FailedPrecondition(str(error)) from error
 
     def added_bytes(self) -> int:
-        self._inputs, self._short = self._stored_inputs()
+        if (request := self._envelope.with_inputs) is None:
+            return 0
+        others, self._short = stored_inputs(request)
+        self._inputs |= others
         return declared_size(self._inputs, self._short) if self._short else 0
 
     def decode(self, signature: Signature) -> tuple[Tensors, Sequence[str]]:
         check_method_name(self._context.settings, signature, PREDICT)
         if self._short:
             self._inputs |= filled_inputs(self._inputs, self._short)
-        return self._inputs, tuple(self._request.output_filter)
+        return self._inputs, self._envelope.output_filter
 
     def encode(self, runs: Sequence[Run]) -> bytes:
         context, (signature, _, _, outputs) = self._context, runs[0]
@@ -66,16 +77,22 @@ class PredictProto(Inference):
         return encode_response(spec, outputs, as_content, signature.quantised)
 
 
-def parse_request(data: bytes) -> tuple[Message, Callable[[], tuple[Tensors, Shapes]]]:
-    """The request, and its `stored_inputs` for later: a fault in those is reported after others."""
-    if len(data) >= _CUT_FROM_BYTES:
-        try:
-            request, inputs = _parse_large(data)
-            return request, lambda: (inputs, {})
-        except (Unusual, EngineError, DecodeError):
-            pass  # the ordinary way knows every form, and every error
+def parse_request(data: bytes) -> tuple[Envelope, Tensors]:
+    """Unusual inputs are left for later: a fault in those is reported after others."""
+    rest, inputs = host_ops.split_predict(data, limits.max_tensor_bytes) or (data, {})
+    envelope = (_remembered if len(rest) <= _REMEMBERED_BYTES else _envelope)(rest)
+    if envelope.with_inputs and not inputs.keys().isdisjoint(envelope.with_inputs.inputs):
+        return _envelope(data), {}  # of two inputs with one name, the later counts
+    return envelope, inputs
+
+
+def _envelope(data: bytes) -> Envelope:
     request = parsed(_PredictRequest, data)
-    return request, partial(stored_inputs, request)
+    spec, with_inputs = request.model_spec, request if request.inputs else None
+    return Envelope(target_of(spec), spec.signature_name, tuple(request.output_filter), with_inputs)
+
+
+_remembered = lru_cache(256)(_envelope)
 
 
 def decode_inputs(request: Message) -> Tensors:
@@ -112,42 +129,6 @@ def declared_size(inputs: Tensors, short: Shapes) -> int:
 
 def filled_inputs(inputs: Tensors, short: Shapes) -> Tensors:
     return {alias: filled(inputs[alias], shape) for alias, shape in short.items()}
-
-
-def _parse_large(data: bytes) -> tuple[Message, Tensors]:
-    """The parser would copy each tensor into the message, and reading it would copy it again."""
-    rest, entries = cut_fields(memoryview(data), {_INPUTS})
-    inputs = {}
-    for _, entry_bytes in entries:
-        key, values = cut_fields(entry_bytes, {_VALUE})
-        entry = _InputsEntry.FromString(key)
-        if len(values) != 1 or key != _InputsEntry(key=entry.key).SerializeToString():
-            raise Unusual
-        inputs[entry.key] = _large_tensor(entry.value, values[0][1])
-    return _PredictRequest.FromString(rest), inputs
-
-
-def _large_tensor(tensor: Message, data: memoryview) -> Array:
-    try:
-        rest, bulk = cut_fields(data, {_CONTENT, *_PACKED})
-    except Unusual:
-        bulk = []
-    if len(bulk) == 1:
-        ((field, values),) = bulk
-        tensor.ParseFromString(rest)
-        dtype = dtypes.from_enum(tensor.dtype)
-        shape = check_allocation([dim.size for dim in tensor.tensor_shape.dim], dtype)
-        # Values that were sent one by one would be in `rest`, beside the dtype and shape.
-        is_plain = len(tensor.ListFields()) == 2 and dtype.kind in "iuf" and len(shape) < 32
-        is_whole = 0 < len(values) == math.prod(shape) * dtype.itemsize
-        if is_plain and is_whole and _PACKED.get(field, dtype) == dtype:
-            # A copy is aligned, which the message's bytes are not.
-            return np.frombuffer(values, np.uint8).copy().view(dtype).reshape(shape)
-    tensor.ParseFromString(data)
-    array, shape = stored_values(tensor)
-    if array.shape != shape or not array.size:
-        raise Unusual
-    return array
 
 
 def encode_response(

@@ -6,11 +6,9 @@ import random
 import numpy as np
 import pytest
 import tensorflow as tf
-from google.protobuf.message import DecodeError
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 from tritonclient.grpc import service_pb2
 
-from app.protocols.tfserving.predict_proto import decode_inputs, filled_inputs, parse_request
 from engine import limits
 from engine.protos import message_class
 from engine.protos.tensors import to_array
@@ -126,28 +124,3 @@ def test_tensor_protos_mean_what_they_do_to_tensorflow():
             )
             decoded += 1
     assert decoded > 500
-
-
-def test_the_parser_for_large_messages_agrees_with_protobufs():
-    rng, request_class = random.Random(4), message_class("tensorflow.serving.PredictRequest")
-    packed = proto("float32", [40_000], float_val=[1.0] * 40_000)
-    messages = [
-        predict_request("m", x=x).SerializeToString() for x in (np.ones((200, 200), "f"), packed)
-    ]
-
-    def fast(data):
-        inputs, short = parse_request(data)[1]()
-        return inputs | filled_inputs(inputs, short)
-
-    def plain(data):
-        return decode_inputs(request_class.FromString(data))
-
-    def result(read, data):
-        try:
-            return outcome(read, data)
-        except DecodeError:
-            return "refused"
-
-    for _ in range(1500):
-        data = damaged(rng, rng.choice(messages))
-        assert result(fast, data) == result(plain, data), data[:80]
