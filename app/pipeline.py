@@ -47,7 +47,7 @@ class Pipeline:
                 context.model = endpoint.route.name if endpoint.route else ""
             if (access := endpoint.access) is not Access.OPEN:
                 self._authorise(call, context, access)
-            reply = await self.answer(endpoint, context, await call.read(context))
+            reply = await self.dispatch(call, endpoint, context, await call.read(context))
         except asyncio.CancelledError:
             code = "CANCELLED"
         except Exception as error:
@@ -62,6 +62,16 @@ class Pipeline:
         if is_logged or code == "INTERNAL":
             log_request(context, identity, str(call.address()), code, message)
         return Outcome(reply, code, message, fault, identity)
+
+    def dispatch(
+        self,
+        call: Call,
+        endpoint: Endpoint | InferenceEndpoint,
+        context: RequestContext,
+        body: bytes,
+    ) -> Awaitable[Any]:
+        """A further process overrides this, to pass some calls on to the first."""
+        return self.answer(endpoint, context, body)
 
     def answer(
         self, endpoint: Endpoint | InferenceEndpoint, context: RequestContext, body: bytes

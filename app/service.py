@@ -8,6 +8,7 @@ from app.context import RequestContext, Target
 from app.security.buffers import Buffers
 from app.security.keys import Keys
 from app.security.tls import Certificates
+from app.telemetry.log_files import LogFiles
 from app.telemetry.metrics import Metrics
 from app.telemetry.metrics.report import Report
 from app.telemetry.request_log import RequestLog
@@ -28,8 +29,8 @@ class Service:
         self.draining = False  # shutting down, so connections are not kept alive
         self.keys = Keys(settings) if settings.api_keys_file or settings.admin_keys_file else None
         self.certificates = Certificates(settings)
-        self.buffers = Buffers(settings.share(settings.max_buffered_bytes))
-        self.request_log = RequestLog(settings.max_request_log_bytes)
+        self.buffers = Buffers(settings)
+        self.request_log = RequestLog(LogFiles(settings.max_request_log_bytes, settings.processes))
 
     @property
     def ready(self) -> bool:

@@ -1,5 +1,6 @@
 """Bounds the memory that large requests hold together. Used from the event loop."""
 
+from app.config.settings import Settings
 from app.context import RequestContext
 from engine.errors import Unavailable
 from engine.system import memory
@@ -10,8 +11,9 @@ _COPIES = 3  # the pieces, the whole, and the tensors
 
 
 class Buffers:
-    def __init__(self, limit: int) -> None:
-        self._limit, self._held = limit, 0
+    def __init__(self, settings: Settings) -> None:
+        self._whole = settings.max_buffered_bytes
+        self._limit, self._held = settings.share(self._whole), 0
 
     @property
     def spare(self) -> int:
@@ -19,7 +21,7 @@ class Buffers:
 
     def refusal(self) -> Unavailable:
         return Unavailable(
-            f"Other requests fill max_buffered_bytes ({self._limit}). Try again shortly."
+            f"Other requests fill max_buffered_bytes ({self._whole}). Try again shortly."
         )
 
     def check(self, context: RequestContext, size: int) -> None:

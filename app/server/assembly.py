@@ -26,7 +26,7 @@ def assemble(
     router, monitoring = Router(), settings.monitoring_config_file
     metrics = Metrics(
         monitoring_path=read_metrics_path(monitoring) if monitoring else None,
-        max_unknown_models=settings.max_unknown_model_labels,
+        max_unknown_models=settings.max_unknown_model_labels // max(settings.processes, 1),
         is_model=router.__contains__,
     )
     polling = Polling(

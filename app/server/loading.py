@@ -44,7 +44,7 @@ class VersionLoader:
             parameters, options = self._parameters(settings, directory), engine_options(settings)
             # Neither a GPU's state nor TensorFlow's can move to another process.
             if options.runtime == "native" and not choose_gpus(options):
-                package = self._nursery.compile(directory, options)
+                package = self._nursery.compile(directory, options, settings.max_load_seconds)
                 model = package.open()
             else:
                 package, model = None, load(directory, options)

@@ -17,7 +17,7 @@ from app.context import RequestContext, Target
 from app.endpoints import Access, Call, Endpoint, InferenceEndpoint
 from app.pipeline import Pipeline
 from app.server.assembly import assemble
-from app.server.channel import Channel
+from app.server.channel import Channel, Gone
 from app.server.interpreter import tune_interpreter
 from app.server.listening import Ports
 from app.server.messages import FACTS, Forwarded, RoutingTable
@@ -32,6 +32,7 @@ from engine.serving.lifecycle.memory import Releaser
 from engine.serving.lifecycle.replicas import Replicas
 from engine.serving.routing import Servable
 from engine.system.priority import give_way_to_requests
+from engine.system.processes import die_with_parent
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,7 @@ class _Service(Service):
 class _Pipeline(Pipeline):
     channel: Channel
 
-    async def _answer(
+    async def dispatch(
         self,
         call: Call,
         endpoint: Endpoint | InferenceEndpoint,
@@ -142,6 +143,8 @@ class _Follower:
         await self._ports.stopping.wait()
         await self._ports.drain()
         self._service.request_log.close()
+        with suppress(Gone):
+            await self.channel.call("take_last_report", os.getpid(), await self.report())
         os._exit(0)
 
 
@@ -152,6 +155,7 @@ async def _follow(line: socket.socket) -> None:
 
 
 def main(descriptor: int) -> None:
+    die_with_parent()
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     logs.start_logging()
     tune_interpreter()

@@ -7,8 +7,9 @@ import asyncio
 import logging
 import socket
 import subprocess
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from time import monotonic
 from typing import Any
 
 from app.context import RequestContext
@@ -18,16 +19,16 @@ from app.server.messages import FACTS, Forwarded, ModelRoutes, RoutingTable
 from app.service import Reporting
 from app.telemetry.metrics.report import IN_FLIGHT, Report, summed
 from app.telemetry.metrics.series import forget
-from app.transports.ports import bound_socket
+from app.transports.ports import claim
 from engine.errors import EngineError
 from engine.serving.lifecycle import State, VersionEvent
 from engine.serving.routing import Servable
 from engine.system.processes import python_command
 
 log = logging.getLogger(__name__)
-_RESTART_SECONDS = 0.5
-_ANSWER_SECONDS = 10.0  # a worker that is silent for longer is killed
-_REPORT_SECONDS = 2.0
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 30.0  # before a replacement starts
+_ROUTE_SECONDS, _SILENT_SECONDS = 10.0, 30.0  # a worker that takes longer is killed
+_REPORT_SECONDS, _WATCH_SECONDS = 2.0, 5.0
 
 
 class _Worker:
@@ -38,10 +39,10 @@ class _Worker:
             self.process = subprocess.Popen(command, pass_fds=[theirs.fileno()])
         self.channel, self.report = Channel(handler), Report()
 
-    async def tell(self, name: str, *arguments: Any, seconds: float | None = None) -> None:
+    async def tell(self, name: str, *arguments: Any, seconds: float | None = None) -> Any:
         """One that cannot do as it is told must not go on answering."""
         try:
-            await asyncio.wait_for(self.channel.call(name, *arguments), seconds)
+            return await asyncio.wait_for(self.channel.call(name, *arguments), seconds)
         except Gone:
             pass
         except (TimeoutError, EngineError) as error:
@@ -49,6 +50,13 @@ class _Worker:
                 "Process %d is killed, for it failed to %s: %r", self.process.pid, name, error
             )
             self.process.kill()
+        return None
+
+    async def watch(self) -> None:
+        """Notices a hang, and keeps the counts that a crash would lose."""
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            self.report = await self.tell("report", seconds=_SILENT_SECONDS) or self.report
 
 
 class Workers(Reporting):
@@ -57,6 +65,7 @@ class Workers(Reporting):
         self._servables: dict[int, Servable] = {}  # that they may hold, by key
         self._ended = Report()  # the counts of those that have gone
         self._may_listen, self._is_stopping = asyncio.Event(), False
+        self._claims = ExitStack()
         self._keepers: list[asyncio.Task[None]] = []
         self._prepared: list[asyncio.Event] = []
         self._listening: list[asyncio.Event] = []
@@ -66,8 +75,8 @@ class Workers(Reporting):
         settings = self._service.settings
         self._service.manager.observers.append(self._version_changed)
         for protocol, port in (("gRPC", settings.port), ("REST", settings.rest_api_port)):
-            if port and settings.processes > 1:  # or another such server would share it silently
-                bound_socket(settings.host, port, protocol).close()
+            if port and settings.processes > 1:
+                self._claims.enter_context(claim(settings.host, port, protocol))
         for _ in range(settings.processes - 1):
             self._prepared.append(prepared := asyncio.Event())
             self._listening.append(listening := asyncio.Event())
@@ -77,6 +86,7 @@ class Workers(Reporting):
         await asyncio.gather(*(each.wait() for each in self._prepared))
 
     async def listen(self) -> None:
+        self._claims.close()  # the first process listens, which others can see
         await self.follow_routes()
         self._may_listen.set()
         await asyncio.gather(*(each.wait() for each in self._listening))
@@ -96,7 +106,8 @@ class Workers(Reporting):
 
     async def follow_routes(self) -> None:
         if self._workers:
-            await self._tell_all("route", self._table(), seconds=_ANSWER_SECONDS)
+            # A reload's caller may leave, but its change has been made here.
+            await asyncio.shield(self._tell_all("route", self._table(), seconds=_ROUTE_SECONDS))
 
     async def release(self, servable: Servable) -> None:
         self._servables.pop(servable.key, None)
@@ -111,6 +122,11 @@ class Workers(Reporting):
 
         await asyncio.gather(*map(ask, self._workers))
         return [summed([self._ended, *(worker.report for worker in self._workers)])]
+
+    async def take_last_report(self, pid: int, report: Report) -> None:
+        for worker in self._workers:
+            if worker.process.pid == pid:
+                worker.report = report
 
     async def answer(self, request: Forwarded) -> tuple[Any, dict[str, Any]]:
         """Gives the reply or the error, and what the worker needs to count and log it."""
@@ -127,22 +143,31 @@ class Workers(Reporting):
         return reply, {name: getattr(context, name) for name in FACTS}
 
     async def _keep(self, prepared: asyncio.Event, listening: asyncio.Event) -> None:
+        pause = _FIRST_PAUSE_SECONDS
         while not self._is_stopping:
+            started = monotonic()
             try:
                 await self._run(_Worker(self), prepared, listening)
             except OSError as error:
                 log.error("A process cannot be started: %s", error)
             prepared.set()  # the others serve meanwhile
             listening.set()
-            await asyncio.sleep(0 if self._is_stopping else _RESTART_SECONDS)
+            if monotonic() - started > _LONGEST_PAUSE_SECONDS:
+                pause = _FIRST_PAUSE_SECONDS
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._ports.stopping.wait(), pause)
+                return
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
     async def _run(
         self, worker: _Worker, prepared: asyncio.Event, listening: asyncio.Event
     ) -> None:
         await worker.channel.connect(worker.line)
         joining = asyncio.create_task(self._join(worker, prepared, listening))
+        watching = asyncio.create_task(worker.watch())
         await worker.channel.serve()
         joining.cancel()
+        watching.cancel()
         self._workers.discard(worker)
         self._ended = summed([self._ended, worker.report | {IN_FLIGHT: {}}])
         status = await asyncio.to_thread(worker.process.wait)

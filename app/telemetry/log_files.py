@@ -17,8 +17,8 @@ _RECOUNT_SECONDS = 1.0  # an operator may have removed files, or a replica added
 class LogFiles:
     """Used from one thread. Nothing is ever deleted: at the limit, new records are dropped."""
 
-    def __init__(self, max_bytes: int) -> None:
-        self._max_bytes = max_bytes
+    def __init__(self, max_bytes: int, processes: int) -> None:
+        self._max_bytes, self._processes = max_bytes, max(processes, 1)
         self._open: dict[str, tuple[Path, int]] = {}  # by stem: the newest file, and its records
         self._totals: dict[str, tuple[int, float]] = {}  # by prefix: bytes, and when counted
 
@@ -42,7 +42,10 @@ class LogFiles:
                 with suppress(FileNotFoundError):
                     total += os.path.getsize(name)
         fits = total + size <= self._max_bytes
-        self._totals[prefix] = total + size * fits, counted
+        # The other processes are taken to write as much. That guess drops no record.
+        total += size * self._processes * fits
+        is_doubtful = fits and total + size > self._max_bytes
+        self._totals[prefix] = total, -_RECOUNT_SECONDS if is_doubtful else counted
         if not fits:
             raise ResourceExhausted(
                 f"the files of {prefix} fill max_request_log_bytes ({self._max_bytes}). "

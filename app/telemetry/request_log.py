@@ -19,10 +19,10 @@ _MAX_WAITING = 256  # beyond this the disk is too slow, and records are dropped
 
 
 class RequestLog:
-    def __init__(self, max_bytes: int) -> None:
+    def __init__(self, files: LogFiles) -> None:
         self.configs: dict[str, LogConfig] = {}
         self._waiting: queue.Queue[Callable[[], None]] = queue.Queue(_MAX_WAITING)
-        self._files = LogFiles(max_bytes)
+        self._files = files
         self._last_fault = ""
         threading.Thread(target=self._work, name="request-log", daemon=True).start()
 

@@ -16,9 +16,24 @@ def bound_socket(host: str, port: int, protocol: str, is_shared: bool = False) -
             bound.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
         bound.bind((host, port))
     except OSError as error:
-        setting = "rest_api_port" if protocol == "REST" else "port"
-        raise Unavailable(
-            f"Cannot listen for {protocol} on {host or 'every interface'}, port {port}: "
-            f"{error.strerror}. Change host or {setting}."
-        ) from error
+        raise _taken(host, port, protocol, error) from error
     return bound
+
+
+def claim(host: str, port: int, protocol: str) -> socket.socket:
+    """Hold it until listening on a shared port, which another server would join unnoticed."""
+    token = socket.socket(socket.AF_UNIX)
+    try:
+        token.bind(f"\0savedserve:{port}:{host[:64]}")
+    except OSError as error:
+        raise _taken(host, port, protocol, error) from error
+    bound_socket(host, port, protocol).close()
+    return token
+
+
+def _taken(host: str, port: int, protocol: str, error: OSError) -> Unavailable:
+    setting = "rest_api_port" if protocol == "REST" else "port"
+    return Unavailable(
+        f"Cannot listen for {protocol} on {host or 'every interface'}, port {port}: "
+        f"{error.strerror}. Change host or {setting}."
+    )

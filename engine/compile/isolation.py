@@ -7,6 +7,7 @@ memory takes only that process. A server with threads cannot fork, so a nursery 
 import gc
 import logging
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -36,7 +37,7 @@ from engine.system.processes import die_with_parent, python_command
 from native.binding import best_library
 
 _IDLE_SECONDS = 5.0  # after which the nursery ends, so that it takes no memory
-_REAP_SECONDS = 0.02
+_REAP_SECONDS, _LOOK_SECONDS = 0.02, 0.2
 _TURN_SECONDS = 3.0  # a load that hangs holds up others for no longer
 
 
@@ -65,14 +66,15 @@ class Nursery:
                 self._requests.close()
                 self._requests = None
 
-    def compile(self, directory: Path, options: Options) -> Package:
+    def compile(self, directory: Path, options: Options, max_seconds: int = 0) -> Package:
+        """Stops at that limit, if there is one, and when `limits.cancellation` says so."""
         level = logging.getLogger("engine").getEffectiveLevel()
         if options.device != "reference":
             best_library()  # logs its choice, once for all loads
         with self._child() as (line, child):
             try:
-                child.send((directory, options, limits.max_tensor_bytes, level))
-                while isinstance(answer := child.recv(), logging.LogRecord):
+                child.send((directory, options, limits.max_tensor_bytes, level, max_seconds))
+                while isinstance(answer := _next_message(child), logging.LogRecord):
                     logging.getLogger(answer.name).handle(answer)
             except (EOFError, ConnectionError):
                 raise Unavailable("The process that loads it has gone.") from None
@@ -114,6 +116,12 @@ class Nursery:
         socket.send_fds(self._requests, [b"!"], [line.fileno()])
 
 
+def _next_message(child: Connection) -> Any:
+    while not child.poll(_LOOK_SECONDS):
+        limits.check_deadline()
+    return child.recv()
+
+
 def _reap(wait: Any) -> None:
     threading.Thread(target=wait, name="nursery", daemon=True).start()
 
@@ -121,6 +129,9 @@ def _reap(wait: Any) -> None:
 def _death(directory: Path, status: int) -> EngineError:
     if status == -signal.SIGKILL:
         return ResourceExhausted(f"Loading {directory} was killed, most likely for lack of memory.")
+    if status == -signal.SIGALRM:
+        message = f"Loading {directory} took longer than max_load_seconds."
+        return LoadError(message, "DEADLINE_EXCEEDED")
     cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
     return LoadError(f"Loading {directory} crashed with {cause}.", "INTERNAL")
 
@@ -141,12 +152,21 @@ def _nurse(requests: socket.socket) -> NoReturn:
                         os.close(other)
                     _compile(line)
                 children[child] = line
+            _kill_unwanted(children)
             while children and (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 with Connection(children.pop(ended[0])) as server, suppress(ConnectionError):
                     if status := os.waitstatus_to_exitcode(ended[1]):
                         server.send(status)
     finally:
         os._exit(0)
+
+
+def _kill_unwanted(children: dict[int, int]) -> None:
+    """Those whose line the server has closed."""
+    for child, line in children.items():
+        (watch := select.poll()).register(line, select.POLLHUP)
+        if watch.poll(0):
+            os.kill(child, signal.SIGKILL)
 
 
 def _compile(line: int) -> NoReturn:
@@ -156,7 +176,8 @@ def _compile(line: int) -> NoReturn:
             Path("/proc/self/oom_score_adj").write_text("1000")
         give_way_to_requests()
         server = Connection(os.dup(line))
-        directory, options, limits.max_tensor_bytes, level = server.recv()
+        directory, options, limits.max_tensor_bytes, level, max_seconds = server.recv()
+        signal.alarm(min(max_seconds, 2**31 - 1))
         outbox: Any = SimpleNamespace(put_nowait=server.send)
         logging.basicConfig(handlers=[QueueHandler(outbox)], format="%(message)s", force=True)
         for name in ("engine", "native"):

@@ -94,3 +94,18 @@ MODELS = {
     "count/1": count,
     **{f"times/{factor}": times(factor) for factor in (1, 2, 3)},
 }
+
+
+def export_endless(directory):
+    """Its initialiser never ends, so the test can choose how its load does."""
+    tf1 = tf.compat.v1
+    with tf.Graph().as_default(), tf1.Session() as session:
+        x, total = tf1.placeholder("float32"), tf.Variable(0, dtype=tf.int64)
+        session.run(total.initializer)
+        (end,) = tf.while_loop(lambda i: i >= 0, lambda i: [i + 1], [total.read_value()])
+        builder = tf1.saved_model.Builder(str(directory))
+        signature = tf1.saved_model.predict_signature_def({"x": x}, {"y": x + 1})
+        builder.add_meta_graph_and_variables(
+            session, ["serve"], {"serving_default": signature}, main_op=total.assign(end).op
+        )
+        builder.save()

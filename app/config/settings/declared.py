@@ -42,6 +42,9 @@ class Settings:
     load_retry_interval_micros: int = setting(
         60_000_000, "The wait between those tries.", least=-math.inf
     )
+    max_load_seconds: int = setting(
+        3600, "A load in a child process that takes longer fails its version. 0: no limit."
+    )
     processes: int = setting(
         0, "Processes that share the ports and the weights. 0: one for every 8 CPUs.", most=256
     )

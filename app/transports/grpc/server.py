@@ -30,7 +30,8 @@ class Server:
     def __init__(self, pipeline: Pipeline) -> None:
         service = pipeline.service
         settings = self._settings = service.settings
-        self._credentials = _credentials(settings, service.certificates)
+        self._certificates = service.certificates
+        self._credentials: list[Any] = []  # the core only borrows them
         self._arrivals, self._standard = Arrivals(service), StandardServices(service, _SERVICES)
         answer = GrpcDispatcher(pipeline, self._arrivals).answer
         handlers = self._standard.handlers | {
@@ -51,7 +52,9 @@ class Server:
         self._transport.start()
 
     def _listen(self, address: str, setting: str) -> None:
-        if not self._transport.listen(address, self._credentials):
+        # Each address needs its own, which remembers the certificate that it last gave.
+        self._credentials.append(_credentials(self._settings, self._certificates))
+        if not self._transport.listen(address, self._credentials[-1]):
             keys = ", or check ssl_config_file" if self._settings.ssl_config_file else ""
             raise Unavailable(f"Cannot listen for gRPC on {address}. Change {setting}{keys}.")
 

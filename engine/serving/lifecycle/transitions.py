@@ -7,8 +7,10 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import Context
 from pathlib import Path
 
+from engine import limits
 from engine.errors import EngineError
 from engine.serving.lifecycle.managed import ManagedModel
 from engine.serving.lifecycle.memory import Releaser
@@ -26,6 +28,11 @@ Loader = Callable[[str, int, Path], Servable]
 # Threads start on demand. There are enough that a slow load or a hung mount stalls no other model.
 MAX_THREADS = 256
 _DRAIN_SECONDS = 60.0
+_LEAST_LOOK_SECONDS, _LONGEST_LOOK_SECONDS = 1.0, 60.0
+
+
+class _Unwanted(Exception):
+    """The version's folder has gone, or its model has left the list."""
 
 
 class Transitions:
@@ -40,9 +47,7 @@ class Transitions:
         try:
             if await source.is_unchanged(version):
                 directory = await source.fetch(candidate)
-                loaded = await asyncio.get_running_loop().run_in_executor(
-                    self._threads, self._load_whole, model, version, directory
-                )
+                loaded = await self._load_while_wanted(model, version, directory)
                 _refuse_lost_signatures(model, loaded)
                 servable = loaded if await source.is_unchanged(version) else None
         except StillOpen as error:
@@ -52,6 +57,8 @@ class Transitions:
             if not candidate.attempts:
                 log.warning("Version %d of %r must wait: %s", version, model.name, error)
             return
+        except _Unwanted:
+            log.info("Stopped loading version %d of %r, which has gone", version, model.name)
         except Exception as error:
             _report_failure(model, version, directory, error)
         unused = source.loaded(version) if servable else candidate
@@ -84,6 +91,24 @@ class Transitions:
             async with asyncio.timeout(_DRAIN_SECONDS):
                 await self._replicas.release(servable)
                 await servable.drain()
+
+    async def _load_while_wanted(
+        self, model: ManagedModel, version: int, directory: Path
+    ) -> Servable:
+        """One that hangs would hold up the model's later versions."""
+        source, cancellation, context = model.source, limits.Cancellation(), Context()
+        context.run(limits.cancellation.set, cancellation)
+        load = asyncio.get_running_loop().run_in_executor(
+            self._threads, context.run, self._load_whole, model, version, directory
+        )
+        while True:
+            seconds = min(max(source.poll_seconds(), _LEAST_LOOK_SECONDS), _LONGEST_LOOK_SECONDS)
+            if (await asyncio.wait([load], timeout=seconds))[0]:
+                return load.result()
+            if model.config is None or await source.is_gone(source.candidates[version]):
+                cancellation.request()
+                load.cancel()
+                raise _Unwanted
 
     def _load_whole(self, model: ManagedModel, version: int, directory: Path) -> Servable:
         newest = model.routes.newest

@@ -80,12 +80,16 @@ class VersionSource:
     def stalled(self) -> set[int]:
         return {version for version, each in self.candidates.items() if each.is_stalled()}
 
-    def seconds_to_next_scan(self, is_polled: bool) -> float:
-        polling = self.polling
-        interval = polling.seconds if polling.seconds > 0 and is_polled else math.inf
-        if is_remote(self.base_path) and interval < math.inf:
+    def poll_seconds(self) -> float:
+        if self.polling.seconds <= 0:
+            return math.inf
+        if is_remote(self.base_path):
             # Replicas that started together should neither ask nor load together.
-            interval = polling.remote_seconds * random.uniform(0.75, 1.25)
+            return self.polling.remote_seconds * random.uniform(0.75, 1.25)
+        return self.polling.seconds
+
+    def seconds_to_next_scan(self, is_polled: bool) -> float:
+        polling, interval = self.polling, self.poll_seconds() if is_polled else math.inf
         load_at = min((each.load_at for each in self.candidates.values()), default=math.inf)
         wait = load_at - time.monotonic()
         return min(interval, max(wait, polling.retry_seconds, 1) if self.fault else wait)
@@ -110,6 +114,11 @@ class VersionSource:
             load_at = time.monotonic() + files.quiet_seconds(urgent=False)
             self.candidates[version] = replace(candidate, files=files, load_at=load_at, attempts=0)
         return files == candidate.files
+
+    async def is_gone(self, candidate: Candidate) -> bool:
+        with suppress(OSError):
+            return candidate.folder not in await self._read(self._list, self.base_path)
+        return False
 
     async def fetch(self, candidate: Candidate) -> Path:
         return await self._read(candidate.storage.fetch, candidate.folder)

@@ -44,10 +44,10 @@ def by_https(server, pem, client=None, body=ONE):
     return answer(requests.post(url, json=body, verify=pem / "server.crt", cert=own, timeout=60))
 
 
-def by_grpc(address, pem, client=None):
+def by_grpc(address, pem, client=None, options=None):
     own = [(pem / f"{client}.{kind}").read_bytes() for kind in ("key", "crt") if client]
     credentials = grpc.ssl_channel_credentials((pem / "server.crt").read_bytes(), *own)
-    with grpc.secure_channel(address, credentials) as channel:
+    with grpc.secure_channel(address, credentials, options) as channel:
         return output(PredictionServiceStub(channel).Predict(REQUEST, timeout=60))
 
 
@@ -68,6 +68,15 @@ def test_one_certificate_covers_both_protocols(times, pem):
         assert "curl https://" in server.log()
         server.process.terminate()
         assert server.process.wait(60) == 0
+
+
+def test_grpc_listens_on_a_port_and_a_socket_together(times, pem, tmp_path):
+    flags = *tls_flags(pem), f"--grpc_socket_path={tmp_path / 's'}"
+    with serve(*times, *flags, wait=False) as server:
+        eventually(lambda: "Ready" in server.log())
+        assert by_grpc(server.address, pem) == [3]
+        name = [("grpc.ssl_target_name_override", "127.0.0.1")]
+        assert by_grpc(f"unix:{tmp_path / 's'}", pem, options=name) == [3]
 
 
 def test_client_certificates(times, pem):

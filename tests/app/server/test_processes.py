@@ -20,6 +20,7 @@ from tests.support.clients import (
     refusal,
     write,
 )
+from tests.support.served_models import export_endless
 from tests.support.serving import DIGITS, eventually, serve
 from tests.support.traffic import ask_grpc, ask_rest, publish, serving, statuses, traffic
 
@@ -174,3 +175,28 @@ def test_every_process_asks_for_the_key(times, tmp_path):
 def test_a_second_server_cannot_share_the_ports(digits, times):
     assert str(digits.rest_port) in failed_start(*times, TWO, f"--rest_api_port={digits.rest_port}")
     assert str(digits.grpc_port) in failed_start(*times, TWO, f"--port={digits.grpc_port}")
+
+
+def test_a_server_that_is_still_loading_keeps_its_ports(times, tmp_path):
+    export_endless(tmp_path / "1")
+    with serve(TWO, "--model_name=m", f"--model_base_path={tmp_path}", wait=False) as server:
+        eventually(lambda: len(psutil.Process(server.process.pid).children()) == 2)
+        assert str(server.grpc_port) in failed_start(*times, TWO, f"--port={server.grpc_port}")
+
+
+def test_a_stalled_process_does_not_outlive_the_server(times):
+    with serve(TWO, *times, "--shutdown_grace_seconds=0") as server:
+        (worker,) = eventually(lambda: workers(server))
+        worker.suspend()
+        server.process.terminate()
+        assert server.process.wait(SECONDS) == 0
+        eventually(lambda: has_ended(worker))
+
+
+def test_a_process_that_is_stopped_leaves_its_counts(digits):
+    (worker,) = workers(digits)
+    for _ in range(CALLS):
+        ask_rest(digits.url)
+    worker.terminate()
+    eventually(lambda: has_ended(worker))
+    assert metric(digits, "savedserve_requests_total") == CALLS
