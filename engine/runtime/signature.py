@@ -124,6 +124,8 @@ def _convert(alias: str, value: Any, spec: TensorSpec) -> Array:
     try:
         if spec.dtype == STRING:
             texts = np.array(value, STRING)
+            if {*map(type, texts.flat)} <= {bytes}:
+                return texts
             encoded = [
                 t.encode() if isinstance(t, str) else bytes(memoryview(t)) for t in texts.flat
             ]

@@ -42,6 +42,11 @@ Kernel for_each_text(Change change) {
 }
 
 inline bool is_space(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
+inline Text stripped(Text text) {
+    while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
+    while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
+    return text;
+}
 inline bool is_continuation(char c) { return (c & 0xc0) == 0x80; }
 inline bool is_ascii(Text text) {
     char bits = 0;

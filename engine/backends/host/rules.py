@@ -82,12 +82,15 @@ def _replace(node: Node, _: Context) -> tuple[str, Attrs]:
     from engine.ops.text.regex import character_class, usable_template
 
     regex, attrs = _regex(node, "pattern", "rewrite")
+    template = usable_template(regex, attrs["rewrite"], attrs["replace_global"]) or [0]
+    attrs = {
+        **attrs,
+        "groups": [part if isinstance(part, int) else -1 for part in template],
+        "literals": [part if isinstance(part, bytes) else b"" for part in template],
+    }
     if b"\\" not in attrs["rewrite"] and (found := character_class(regex)):
         return "ReplaceClass", {**attrs, **found._asdict()}
-    template = usable_template(regex, attrs["rewrite"], attrs["replace_global"]) or [0]
-    groups = [part if isinstance(part, int) else -1 for part in template]
-    literals = [part if isinstance(part, bytes) else b"" for part in template]
-    return "ReplaceMatches", {**attrs, "groups": groups, "literals": literals}
+    return "ReplaceMatches", attrs
 
 
 @_lowers("StringLower", "StringUpper")

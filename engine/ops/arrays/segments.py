@@ -20,6 +20,16 @@ from engine.ops.rules.shapes import unsorted_segments_shape
 from engine.ops.rules.views import filled_rows
 
 
+def _after_last_nan(rows: Array, starts: Array, neutral: float) -> Array:
+    """TensorFlow's extremes compare one value at a time, so they start afresh after a NaN."""
+    lengths = np.diff(starts, append=len(rows))
+    places = np.arange(len(rows)).reshape(-1, *[1] * (rows.ndim - 1))
+    last_nans = np.maximum.reduceat(np.where(np.isnan(rows), places, -1), starts)
+    is_forgotten = places <= last_nans.repeat(lengths, 0)
+    is_forgotten[starts + lengths - 1] = False
+    return np.where(is_forgotten, neutral, rows)
+
+
 def _reduce_runs(
     combine: np.ufunc, rows: Array, ids: Array, count: int, empty: float, power: float = 0
 ) -> Array:
@@ -27,6 +37,8 @@ def _reduce_runs(
     result = np.full(check_allocation((count, *rows.shape[1:]), rows.dtype), empty, rows.dtype)
     starts = np.flatnonzero(np.diff(ids, prepend=-1))
     if len(starts) < len(ids):
+        if combine.identity is None and np.isnan(rows).any():
+            rows = _after_last_nan(rows, starts, np.inf if combine is np.minimum else -np.inf)
         rows = combine.reduceat(rows, starts, 0, rows.dtype)
         if power:
             lengths = np.diff(starts, append=len(ids)).reshape(-1, *[1] * (rows.ndim - 1))
@@ -96,9 +108,11 @@ def _register_unsorted(name: str, combine: np.ufunc) -> None:
             empty = finite_extremes(data.dtype)[combine is np.minimum]
         kept = np.flatnonzero((ids >= 0) & (ids < count))  # a negative id drops its row
         order = kept[np.argsort(ids[kept], kind="stable")]
-        result = _reduce_runs(combine, rows[order], ids[order], count, empty)
-        # The finite value that an empty segment gets also takes part in the others.
-        return combine(result, empty) if combine.identity is None else result
+        rows, ids = rows[order], ids[order]
+        if combine.identity is None:  # the finite value of an empty segment starts the others
+            firsts = np.diff(ids, prepend=-1) != 0
+            rows[firsts] = combine(rows[firsts], empty)
+        return _reduce_runs(combine, rows, ids, count, empty)
 
 
 def _register_sparse(name: str, power: float) -> None:

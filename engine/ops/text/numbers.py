@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from decimal import Decimal
 from functools import lru_cache
 
 import numpy as np
@@ -22,12 +23,28 @@ _NAN_WITH_PAYLOAD = re.compile(rb"\s*[-+]?nan\(\w*\)\s*", re.IGNORECASE)
 
 def parse_numbers(texts: list[bytes], dtype: DType, place: str) -> Array:
     """`place` names a text's position in an error, as in "record {}"."""
-    joined = b"".join(texts)
+    numbers = _exact_numbers(texts, dtype, place)
+    return _rounded_once(numbers, texts) if dtype == np.float32 else numbers
+
+
+def _rounded_once(doubles: Array, texts: list[bytes]) -> Array:
+    """A double may lie halfway between two floats where its text does not."""
+    has_few_bits = doubles.view(np.uint64) % (1 << 28) == 0
+    is_inexact = np.isfinite(doubles) & (doubles.astype(np.float32) != doubles)
+    for at in np.flatnonzero(has_few_bits & is_inexact):
+        if not _HEXADECIMAL.fullmatch(texts[at]):
+            side = Decimal(texts[at].decode()).compare(Decimal.from_float(doubles[at]))
+            doubles[at] += float(side) * abs(np.spacing(doubles[at]))
+    return doubles.astype(np.float32)
+
+
+def _exact_numbers(texts: list[bytes], dtype: DType, place: str) -> Array:
+    joined, wide = b"".join(texts), np.float64 if dtype.kind == "f" else dtype
     # Python also reads 1_000, and -0 as unsigned.
     if b"_" not in joined and not (dtype.kind == "u" and b"-" in joined):
         with suppress(ValueError, OverflowError):
-            return np.array(list(map(float if dtype.kind == "f" else int, texts)), dtype)
-    numbers = np.empty(len(texts), dtype)
+            return np.array(list(map(float if dtype.kind == "f" else int, texts)), wide)
+    numbers = np.empty(len(texts), wide)
     for position, text in enumerate(texts):
         try:
             numbers[position] = _number(text, dtype)

@@ -1,4 +1,4 @@
-// The Fourier transform of real rows whose length is a power of two.
+// The Fourier transform of real rows whose length is a power of two, and its inverse.
 #include "../walk.h"
 
 namespace host {
@@ -66,6 +66,16 @@ inline void transform(Point *points, Int count, const Complex *turns) {
         }
 }
 
+bool is_supported(Int length) {
+    return 2 <= length && length <= MAX_LENGTH && !(length & (length - 1));
+}
+
+Ints with_reversed_bits(Int count) {
+    Ints places(count);
+    for (Int i = 1; i < count; i++) places[i] = places[i / 2] / 2 + i % 2 * count / 2;
+    return places;
+}
+
 }  // namespace
 
 // Even items are taken as real parts and odd ones as imaginary, which halves the length.
@@ -74,14 +84,12 @@ OP(RFFT) {
     return [](Step &k) {
         const Int length = k[1].of_shape({1}).lone_index(), width = k[0].shape.last(),
                   half = length / 2;
-        if (length < 2 || length > MAX_LENGTH || length & (length - 1) || width < length)
-            return k.leave_to_python();
+        if (!is_supported(length) || width < length) return k.leave_to_python();
         Complex *out = k.make<Complex>(0, k[0].shape.before(k[0].rank() - 1).add(half + 1));
         const float *x = k[0].as<float>();
         const Complex *turns = twiddles().data();
         std::vector<Point> points(half);
-        Ints places(half);
-        for (Int i = 1; i < half; i++) places[i] = places[i / 2] / 2 + i % 2 * half / 2;
+        const Ints places = with_reversed_bits(half);
         for (Int first = 0, rows = k[0].size / width; first < rows; first += LANES) {
             k.spend(LANES * length);
             vectorised([&, step = MAX_LENGTH / length, lanes = std::min<Int>(LANES, rows - first)] {
@@ -101,6 +109,44 @@ OP(RFFT) {
                     for (Int lane = 0; lane < lanes; lane++)
                         out[(first + lane) * (half + 1) + i] = {real[lane], imag[lane]};
                 }
+            });
+        }
+    };
+}
+
+// The same steps backwards. Conjugating before and after turns the transform into its inverse.
+OP(IRFFT) {
+    require(node.input(0) == DType::C64 && node.output() == DType::F32);
+    return [](Step &k) {
+        const Int length = k[1].of_shape({1}).lone_index(), width = k[0].shape.last(),
+                  half = length / 2;
+        if (!is_supported(length) || width <= half) return k.leave_to_python();
+        float *out = k.make<float>(0, k[0].shape.before(k[0].rank() - 1).add(length));
+        const Complex *x = k[0].as<Complex>(), *turns = twiddles().data();
+        std::vector<Point> points(half);
+        const Ints places = with_reversed_bits(half);
+        for (Int first = 0, rows = k[0].size / width; first < rows; first += LANES) {
+            k.spend(LANES * length);
+            vectorised([&, step = MAX_LENGTH / length, lanes = std::min<Int>(LANES, rows - first)] {
+                const float *starts[LANES];
+                for (Int lane = 0; lane < LANES; lane++)
+                    starts[lane] = &x[(first + std::min(lane, lanes - 1)) * width].real;
+                for (Int i = 0; i < half; i++) {
+                    Point a = across(starts, 2 * i, std::make_index_sequence<LANES>()),
+                          b = across(starts, 2 * (half - i), std::make_index_sequence<LANES>());
+                    if (!i) a.imag = b.imag = Lanes{};  // those of a real row are zero
+                    const Complex turn = turns[i * step];
+                    const Point odd =
+                        turned({a.real - b.real, a.imag + b.imag}, {turn.real, -turn.imag});
+                    points[places[i]] = {a.real + b.real - odd.imag, b.imag - a.imag - odd.real};
+                }
+                transform(points.data(), half, turns);
+                for (Int lane = 0; lane < lanes; lane++)
+                    for (Int i = 0; i < half; i++) {
+                        float *pair = out + (first + lane) * length + 2 * i;
+                        pair[0] = points[i].real[lane] / length,
+                        pair[1] = -points[i].imag[lane] / length;
+                    }
             });
         }
     };

@@ -89,6 +89,34 @@ Wanted wanted_at(Step &k, int first) {
     return wanted;
 }
 
+// Where each key is an input of its own.
+Wanted wanted_singly(Step &k, int first, int sparse, int dense) {
+    Wanted wanted{{}, sparse, dense, 0};
+    for (int i = 0; i < sparse + dense; i++) wanted.keys.push_back(k[first + i].scalar<Text>());
+    return wanted;
+}
+
+// Where the keys are attributes.
+struct NamedKeys {
+    std::vector<std::string> sparse, dense;
+
+    NamedKeys(const Node &node, const std::string &prefix)
+        : sparse(node.texts((prefix + "sparse_keys").c_str())),
+          dense(node.texts((prefix + "dense_keys").c_str())) {}
+    Wanted wanted() const {
+        Wanted made{{sparse.begin(), sparse.end()}, int(sparse.size()), int(dense.size()), 0};
+        made.keys.insert(made.keys.end(), dense.begin(), dense.end());
+        return made;
+    }
+};
+
+std::vector<bool> dense_among(const Wanted &wanted, const Keys &listed) {
+    std::vector<bool> found;
+    for (int i = 0; i < wanted.dense; i++)
+        found.push_back(std::count(listed.begin(), listed.end(), wanted.keys[wanted.sparse + i]));
+    return found;
+}
+
 std::vector<Shape> known_ranks(const Node &node, const char *name) {
     std::vector<Shape> shapes;
     for (const PartialShape &shape : node.shapes(name))
@@ -106,8 +134,9 @@ Tensor unbatched_if(const Tensor &records, const Tensor &batch) {
 }
 
 // Sets the outputs for an Example's features, or a SequenceExample's context, and returns how many.
+// The defaults are the inputs just before `defaults_end`.
 int parse_features(Step &k, const Tensor &records, const Wanted &wanted,
-                   const std::vector<Shape> &shapes, bool is_context) {
+                   const std::vector<Shape> &shapes, int defaults_end, bool is_context) {
     const int sparse = wanted.sparse, dense = wanted.dense, ragged = wanted.ragged;
     require(int(shapes.size()) == dense &&
             (is_context || k.output_count() == 3 * sparse + dense + 2 * ragged));
@@ -122,7 +151,7 @@ int parse_features(Step &k, const Tensor &records, const Wanted &wanted,
     }
     for (int i = 0; i < dense; i++) {
         const Shape &shape = shapes[i];
-        const Tensor &given = k[k.count - dense + i];
+        const Tensor &given = k[defaults_end - dense + i];
         const Text *features = entries[sparse + i];
         const bool is_padded = shape.rank && shape[0] < 0;
         k.set(
@@ -166,80 +195,114 @@ void set_sparse_steps(Step &k, int indices_output, int shape_output, const Steps
     k.set_sizes(shape_output, Shape{rows, steps.longest, widest}.from(!has_rows));
 }
 
-void set_dense_steps(Step &k, int output, int lengths_output, const Tensor &records,
-                     const Steps &steps, const Column &column, const Shape &shape) {
+Tensor dense_steps(Step &k, const Tensor &records, const Steps &steps, const Column &column,
+                   const Shape &shape) {
     const Int size = shape.count();
     for (size_t step = 0; step < column.splits.size(); step++)
         require(column.splits[step] == times(step, size));
     const Tensor out = k.zeros(column.values.dtype, Shape{records.size, steps.longest} + shape);
-    Ints splits, lengths;
+    Ints splits;
     for (Int first : steps.splits) splits.push_back(first * size);
-    for (Int row = 0; row < records.size; row++)
-        lengths.push_back(steps.splits[row + 1] - steps.splits[row]);
     place_rows(column.values, splits, out);
-    k.set(output, unbatched_if(records, out)),
-        k.set_indices(lengths_output, records.shape, lengths.data());
+    return unbatched_if(records, out);
 }
 
-}  // namespace
+struct SequenceParser {
+    std::vector<Shape> context_shapes, shapes;
+    bool gives_lengths;  // the op that does not has one more input, after the defaults
 
-OP(ParseExampleV2) {
-    return [shapes = known_ranks(node, "dense_shapes")](Step &k) {
-        parse_features(k, records_of(k), wanted_at(k, 2), shapes, false);
-    };
-}
+    explicit SequenceParser(const Node &node, bool gives_lengths = true)
+        : context_shapes(known_ranks(node, "context_dense_shapes")),
+          shapes(known_ranks(node, "feature_list_dense_shapes")),
+          gives_lengths(gives_lengths) {}
 
-OP(ParseExample) {
-    return [shapes = known_ranks(node, "dense_shapes"),
-            sparse = node.length("sparse_types")](Step &k) {
-        Wanted wanted{{}, int(sparse), int(shapes.size()), 0};
-        for (int i = 0; i < wanted.sparse + wanted.dense; i++)
-            wanted.keys.push_back(k[2 + i].scalar<Text>());
-        parse_features(k, records_of(k).of_rank(1), wanted, shapes, false);
-    };
-}
-
-OP(ParseSingleExample) {
-    return [shapes = known_ranks(node, "dense_shapes"), sparse = node.texts("sparse_keys"),
-            dense = node.texts("dense_keys")](Step &k) {
-        Wanted wanted{{sparse.begin(), sparse.end()}, int(sparse.size()), int(dense.size()), 0};
-        wanted.keys.insert(wanted.keys.end(), dense.begin(), dense.end());
-        parse_features(k, k[0].of_rank(0), wanted, shapes, false);
-    };
-}
-
-OP(ParseSequenceExampleV2) {
-    return [context_shapes = known_ranks(node, "context_dense_shapes"),
-            shapes = known_ranks(node, "feature_list_dense_shapes")](Step &k) {
-        const Tensor &records = records_of(k);
-        const int first = parse_features(k, records, wanted_at(k, 2), context_shapes, true);
-        const Wanted wanted = wanted_at(k, 5);
-        const int sparse = wanted.sparse, dense = wanted.dense, ragged = wanted.ragged;
-        require(int(shapes.size()) == dense && k[8].size == dense &&
-                k.output_count() == first + 3 * sparse + 2 * dense + 3 * ragged);
-        const Entries entries(k, records, 2, true, wanted.keys,
-                              std::vector<bool>(wanted.keys.size()));
+    void operator()(Step &k, const Tensor &records, const Wanted &context, const Wanted &lists,
+                    const std::vector<bool> &optional) const {
+        const int first =
+            parse_features(k, records, context, context_shapes, k.count - !gives_lengths, true);
+        const int sparse = lists.sparse, dense = lists.dense, ragged = lists.ragged,
+                  before_ragged = 3 * sparse + (1 + gives_lengths) * dense;
+        require(int(shapes.size()) == dense && int(optional.size()) == dense &&
+                k.output_count() == first + before_ragged + 3 * ragged);
+        const Entries entries(k, records, 2, true, lists.keys,
+                              std::vector<bool>(lists.keys.size()));
         for (int key = 0; key < sparse + dense + ragged; key++) {
             const Steps steps(entries[key], records.size);
             const int d = key - sparse, r = d - dense;
             const int output = first + (d < 0   ? sparse + key
                                         : r < 0 ? 3 * sparse + d
-                                                : 3 * sparse + 2 * dense + r);
+                                                : before_ragged + r);
             const Column column(k, k.dtype(output), steps.features.data(), steps.features.size());
             if (d < 0) {
                 k.set(output, column.values);
                 set_sparse_steps(k, output - sparse, output + sparse, steps, column,
                                  records.rank());
             } else if (r < 0) {
-                for (Int row = 0; row < records.size; row++)
-                    require(entries[key][row].data() || k[8].as<Bool>()[d]);
-                set_dense_steps(k, output, output + dense, records, steps, column, shapes[d]);
+                Ints lengths;
+                for (Int row = 0; row < records.size; row++) {
+                    require(entries[key][row].data() || optional[d]);
+                    lengths.push_back(steps.splits[row + 1] - steps.splits[row]);
+                }
+                k.set(output, dense_steps(k, records, steps, column, shapes[d]));
+                if (gives_lengths) k.set_indices(output + dense, records.shape, lengths.data());
             } else {
                 k.set(output, column.values);
-                k.set_indices(output + ragged, steps.splits),
-                    k.set_indices(output + 2 * ragged, column.splits);
+                k.set_indices(output + ragged, steps.splits);
+                k.set_indices(output + 2 * ragged, column.splits);
             }
         }
+    }
+};
+
+}  // namespace
+
+OP(ParseExampleV2) {
+    return [shapes = known_ranks(node, "dense_shapes")](Step &k) {
+        parse_features(k, records_of(k), wanted_at(k, 2), shapes, k.count, false);
+    };
+}
+
+OP(ParseExample) {
+    return [shapes = known_ranks(node, "dense_shapes"),
+            sparse = node.length("sparse_types")](Step &k) {
+        parse_features(k, records_of(k).of_rank(1), wanted_singly(k, 2, sparse, shapes.size()),
+                       shapes, k.count, false);
+    };
+}
+
+OP(ParseSingleExample) {
+    return [shapes = known_ranks(node, "dense_shapes"), keys = NamedKeys(node, "")](Step &k) {
+        parse_features(k, k[0].of_rank(0), keys.wanted(), shapes, k.count, false);
+    };
+}
+
+OP(ParseSequenceExampleV2) {
+    return [parse = SequenceParser(node)](Step &k) {
+        const Bool *optional = k[8].as<Bool>();
+        parse(k, records_of(k), wanted_at(k, 2), wanted_at(k, 5),
+              std::vector<bool>(optional, optional + k[8].size));
+    };
+}
+
+OP(ParseSequenceExample) {
+    const std::vector<std::string> optional =
+        node.texts("feature_list_dense_missing_assumed_empty");
+    return [optional, parse = SequenceParser(node), context = NamedKeys(node, "context_"),
+            lists = NamedKeys(node, "feature_list_")](Step &k) {
+        parse(k, records_of(k).of_rank(1), context.wanted(), lists.wanted(),
+              dense_among(lists.wanted(), {optional.begin(), optional.end()}));
+    };
+}
+
+OP(ParseSingleSequenceExample) {
+    return [parse = SequenceParser(node, false), sparse = node.length("context_sparse_types"),
+            sparse_lists = node.length("feature_list_sparse_types")](Step &k) {
+        const Wanted context = wanted_singly(k, 2, sparse, parse.context_shapes.size()),
+                     lists = wanted_singly(k, 2 + context.keys.size(), sparse_lists,
+                                           parse.shapes.size());
+        Keys optional;
+        add_keys(optional, k[1].of_rank(1));
+        parse(k, k[0].of_rank(0), context, lists, dense_among(lists, optional));
     };
 }
 

@@ -62,7 +62,7 @@ OP(MatchWhole) {
 }
 
 // Each part of the rewrite is a group, or a literal where its group is -1.
-OP(ReplaceMatches) {
+auto match_replacer(const Node &node) {
     const auto regex = std::make_shared<const Regex>(node);
     const std::vector<std::string> literals = node.texts("literals");
     const Ints groups = node.integers("groups");
@@ -70,7 +70,7 @@ OP(ReplaceMatches) {
     const int count = 1 + std::max<Int>(*std::max_element(groups.begin(), groups.end()), 0);
     require(count <= 10);
     const Int size = node.integer("size"), everywhere = node.integer("replace_global");
-    return for_each_text([=](Step &k, Text text) -> Text {
+    return [=](Step &k, Text text) -> Text {
         if (text.empty()) text = "";  // RE2 gives no place for a match in a null pointer
         std::string changed;
         const auto add = [&](Text part) {
@@ -99,7 +99,37 @@ OP(ReplaceMatches) {
         if (last_end == size_t(-1)) return text;
         add(text.substr(copied));
         return k.copy_of(changed);
-    });
+    };
+}
+
+OP(ReplaceMatches) { return for_each_text(match_replacer(node)); }
+
+// A regular expression that Python has found to be one class of characters.
+// Of the characters beyond ASCII, the class has all or none, unless it `needs_ascii`.
+OP(ReplaceClass) {
+    const std::string members = node.text("members"), rewrite = node.text("rewrite");
+    const bool takes_runs = node.integer("takes_runs"), everywhere = node.integer("replace_global"),
+               needs_ascii = node.integer("needs_ascii"), needs_utf8 = !is_ascii(members);
+    return for_each_text(
+        [=, is_member = ByteSet(members), search = match_replacer(node)](Step &k, Text text) {
+            if (needs_ascii ? !is_ascii(text) : needs_utf8 && !is_utf8(text))
+                return search(k, text);
+            return joined(k, rewrite, [&](auto add) {
+                Text rest = text;
+                do {
+                    const size_t start =
+                        std::find_if(rest.begin(), rest.end(), std::cref(is_member)) - rest.begin();
+                    if (start >= rest.size()) break;
+                    size_t end = start + 1;
+                    while (end < rest.size() && is_member(rest[end]) &&
+                           (takes_runs || is_continuation(rest[end])))
+                        end++;
+                    add(rest.substr(0, start));
+                    rest.remove_prefix(end);
+                } while (everywhere);
+                add(rest);
+            });
+        });
 }
 
 }  // namespace

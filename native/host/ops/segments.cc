@@ -63,6 +63,31 @@ Kernel sparse_sum(const Node &node, double power) {
     });
 }
 
+// As in TensorFlow, these start afresh after a NaN.
+constexpr auto LARGER = [](auto so_far, auto x) { return so_far > x ? so_far : x; };
+constexpr auto SMALLER = [](auto so_far, auto x) { return so_far < x ? so_far : x; };
+
+template <class Combine>
+Kernel sorted(const Node &node, int empty, Combine combine) {
+    return with_type<NUMBERS>(node.input(0), [=](auto zero) -> Kernel {
+        using T = decltype(zero);
+        return [=](Step &k) {
+            const Indices ids(k[1].of_shape({k[0].rows()}));
+            const Tensor &made = k.make(0, Shape{count_of_sorted(ids)} + k[0].shape.from(1));
+            const Int width = made.shape.from(1).count();
+            std::fill_n(made.as<T>(), made.size, empty);
+            for (Int row = 0; row < ids.size; row++) {
+                const T *x = k[0].as<T>() + row * width;
+                T *out = made.as<T>() + ids[row] * width;
+                if (row && ids[row] == ids[row - 1])
+                    std::transform(out, out + width, x, out, combine);
+                else
+                    std::copy_n(x, width, out);
+            }
+        };
+    });
+}
+
 // `start` gets a zero of the dtype.
 template <class Start, class Combine>
 Kernel unsorted(const Node &node, Start start, Combine combine) {
@@ -112,6 +137,9 @@ OP(SegmentSum) { return sorted_sum(node, 0); }
 OP(SegmentMean) {
     return with_type<FLOATS>(node.input(0), [&](auto) { return sorted_sum(node, 1); });
 }
+OP(SegmentProd) { return sorted(node, 1, std::multiplies<>()); }
+OP(SegmentMax) { return sorted(node, 0, LARGER); }
+OP(SegmentMin) { return sorted(node, 0, SMALLER); }
 OP(SparseSegmentSum) { return sparse_sum(node, 0); }
 OP(SparseSegmentMean) { return sparse_sum(node, 1); }
 OP(SparseSegmentSqrtN) { return sparse_sum(node, 0.5); }
@@ -127,13 +155,11 @@ OP(UnsortedSegmentProd) {
 }
 OP(UnsortedSegmentMax) {
     return unsorted(
-        node, [](auto zero) { return std::numeric_limits<decltype(zero)>::lowest(); },
-        [](auto a, auto b) { return larger(a, b); });
+        node, [](auto zero) { return std::numeric_limits<decltype(zero)>::lowest(); }, LARGER);
 }
 OP(UnsortedSegmentMin) {
     return unsorted(
-        node, [](auto zero) { return std::numeric_limits<decltype(zero)>::max(); },
-        [](auto a, auto b) { return smaller(a, b); });
+        node, [](auto zero) { return std::numeric_limits<decltype(zero)>::max(); }, SMALLER);
 }
 
 OP(EmbeddingBag) {

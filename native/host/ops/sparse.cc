@@ -1,26 +1,49 @@
 // Sparse tensors.
-#include <numeric>
+#include "../sparse.h"
 
+#include "../functions.h"
 #include "../walk.h"
 
 namespace host {
 namespace {
 
-// The size of a dense form that is never made, and so may be vast.
-Int cells_of(const Shape &shape) {
-    Int count = 1, bound = 1;
-    for (Int size : shape)
-        require(size >= 0), bound = times(bound, std::max<Int>(size, 1)), count *= size;
-    return count;
+void set_reordered(Step &k, const Tensor &indices, const Tensor &values, const Tensor &sizes) {
+    const Ints order = Sparse(indices, values, sizes).row_major_order(k);
+    for (int part : {0, 1}) {
+        const Tensor &given = part ? values : indices;
+        gather_rows(k.make(part, given.shape).of_dtype(given.dtype).bytes, given.bytes,
+                    given.row_bytes(), order.data(), order.size());
+    }
 }
 
-Int offset_of(const Int *index, const Shape &shape) {
-    Int offset = 0;
-    for (int axis = 0; axis < shape.rank; axis++) {
-        require(is_below(index[axis], shape[axis]));
-        offset = offset * shape[axis] + index[axis];
-    }
-    return offset;
+template <class Combine>
+Kernel reduction(const Node &node, Combine combine) {
+    return with_type<NUMBERS>(node.output(), [&](auto zero) -> Kernel {
+        using T = decltype(zero);
+        return [=, keeps_axes = node.integer("keep_dims")](Step &k) {
+            const Sparse x(k, 0);
+            require(k[3].rank() <= 1);
+            unsigned named = 0;
+            for (Int axis : Indices(k[3])) named |= 1u << axis_of(axis, x.shape.rank);
+            Shape kept, shape;
+            for (int axis = 0; axis < x.shape.rank; axis++) {
+                kept.add(named >> axis & 1 ? 1 : x.shape[axis]);
+                if (keeps_axes || !(named >> axis & 1)) shape.add(kept[axis]);
+            }
+            T *out = k.make<T>(0, shape);
+            using Total = std::conditional_t<std::is_floating_point_v<T>, double, T>;
+            auto totals = k.scratch<std::optional<Total>>(shape.count());
+            const T *values = x.values.as<T>();
+            for (Int i = 0; i < x.count; i++) {
+                Int index[MAX_RANK];
+                for (int axis = 0; axis < kept.rank; axis++)
+                    index[axis] = named >> axis & 1 ? 0 : x.index(i)[axis];
+                std::optional<Total> &total = totals[offset_of(index, kept)];
+                total = total ? combine(*total, Total(values[i])) : values[i];
+            }
+            for (const std::optional<Total> &total : totals) *out++ = total.value_or(0);
+        };
+    });
 }
 
 }  // namespace
@@ -99,21 +122,87 @@ OP(SparseFillEmptyRows) {
 }
 
 OP(SparseReorder) {
-    return [](Step &k) {
-        const Shape shape = k[2].listed();
-        const Int count = k[1].of_rank(1).of_dtype(k.dtype(1)).size, rank = shape.rank;
-        const Int *indices = k[0].of_shape({count, rank}).as<Int>();
-        cells_of(shape);
-        Ints order(count);
-        std::iota(order.begin(), order.end(), 0);
-        std::stable_sort(order.begin(), order.end(), [&](Int a, Int b) {
-            return std::lexicographical_compare(indices + a * rank, indices + (a + 1) * rank,
-                                                indices + b * rank, indices + (b + 1) * rank);
-        });
-        for (int part : {0, 1})
-            gather_rows(k.make(part, k[part].shape).of_dtype(k[part].dtype).bytes, k[part].bytes,
-                        k[part].row_bytes(), order.data(), count);
+    return [](Step &k) { set_reordered(k, k[0], k[1], k[2]); };
+}
+
+OP(SparseConcat) {
+    return [given_axis = node.integer("concat_dim")](Step &k) {
+        const int parts = k.count / 3;
+        Shape shape = k[2 * parts].listed();
+        const int axis = axis_of(given_axis, shape.rank);
+        Int count = 0, done = 0;
+        for (int part = 0; part < parts; part++) count += k[parts + part].size;
+        const Tensor indices = k.allocate(DType::I64, {count, shape.rank}),
+                     values = k.allocate(k.dtype(1), {count});
+        shape[axis] = 0;
+        for (int part = 0; part < parts; part++) {
+            const Sparse x(k[part], k[parts + part].of_dtype(values.dtype), k[2 * parts + part]);
+            require(x.shape.before(axis) == shape.before(axis) &&
+                    x.shape.from(axis + 1) == shape.from(axis + 1));
+            Int *out = indices.as<Int>() + done * shape.rank;
+            std::copy_n(x.indices, x.count * shape.rank, out);
+            for (Int i = 0; i < x.count; i++) out[i * shape.rank + axis] += shape[axis];
+            copy_bytes(values.view({x.count}, done).bytes, x.values.bytes, x.values.byte_size());
+            done += x.count, shape[axis] = plus(shape[axis], x.shape[axis]);
+        }
+        const Tensor &sizes = k.make(2, {shape.rank});
+        std::copy(shape.begin(), shape.end(), sizes.as<Int>());
+        set_reordered(k, indices, values, sizes);
     };
+}
+
+OP(SparseSlice) {
+    return [](Step &k) {
+        const Sparse x(k, 0);
+        const int rank = x.shape.rank;
+        const Shape start = k[3].of_shape({rank}).listed(), size = k[4].of_shape({rank}).listed();
+        Shape shape;
+        for (int axis = 0; axis < rank; axis++)
+            require(size[axis] >= 0),
+                shape.add(std::clamp<Int>(x.shape[axis] - start[axis], 0, size[axis]));
+        Ints inside;
+        for (Int i = 0; i < x.count; i++) {
+            bool all = true;
+            for (int axis = 0; axis < rank; axis++)
+                all &= is_below(x.index(i)[axis] - start[axis], size[axis]);
+            if (all) inside.push_back(i);
+        }
+        const Int count = inside.size();
+        Int *out = k.make<Int>(0, {count, rank});
+        for (Int i : inside)
+            for (int axis = 0; axis < rank; axis++) *out++ = x.index(i)[axis] - start[axis];
+        gather_rows(k.make(1, {count}).of_dtype(x.values.dtype).bytes, x.values.bytes,
+                    x.values.row_bytes(), inside.data(), count);
+        k.set_sizes(2, shape);
+    };
+}
+
+OP(SparseReduceSum) { return reduction(node, std::plus<>()); }
+OP(SparseReduceMax) {
+    return reduction(node, [](auto a, auto b) { return larger(a, b); });
+}
+
+OP(SparseSoftmax) {
+    return with_type<FLOATS>(node.output(), [](auto zero) -> Kernel {
+        using T = decltype(zero);
+        return [](Step &k) {
+            const Sparse x(k, 0);
+            require(x.shape.rank >= 2);
+            const Ints order = x.row_major_order(k);
+            T *out = k.make<T>(0, {x.count});
+            for (Int first = 0, last = 0; first < x.count; first = last) {
+                const Int *row = x.index(order[first]);
+                T largest = -INFINITY;
+                for (; last < x.count &&
+                       std::equal(row, row + x.shape.rank - 1, x.index(order[last]));
+                     last++)
+                    largest = larger(largest, out[last] = x.values.as<T>()[order[last]]);
+                double sum = 0;
+                for (Int i = first; i < last; i++) sum += out[i] = exponential(out[i] - largest);
+                for (Int i = first; i < last; i++) out[i] /= T(sum);
+            }
+        };
+    });
 }
 
 OP(SparseTensorDenseMatMul) {

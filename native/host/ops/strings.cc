@@ -69,11 +69,7 @@ OP(StringLength) {
 }
 
 OP(StringStrip) {
-    return for_each_text([](Step &, Text text) {
-        while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
-        while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
-        return text;
-    });
+    return for_each_text([](Step &, Text text) { return stripped(text); });
 }
 
 OP(Substr) {
@@ -163,39 +159,6 @@ OP(UnsortedSegmentJoin) {
     };
 }
 
-// A regular expression that Python has found to be one class of characters.
-// Of the characters beyond ASCII, the class has all or none, unless it `needs_ascii`.
-OP(ReplaceClass) {
-    const std::string members = node.text("members"), rewrite = node.text("rewrite");
-    const bool takes_runs = node.integer("takes_runs"), everywhere = node.integer("replace_global");
-    const Kernel replace = for_each_text([=, is_member = ByteSet(members)](Step &k, Text text) {
-        return joined(k, rewrite, [&](auto add) {
-            Text rest = text;
-            do {
-                const size_t start =
-                    std::find_if(rest.begin(), rest.end(), std::cref(is_member)) - rest.begin();
-                if (start >= rest.size()) break;
-                size_t end = start + 1;
-                while (end < rest.size() && is_member(rest[end]) &&
-                       (takes_runs || is_continuation(rest[end])))
-                    end++;
-                add(rest.substr(0, start));
-                rest.remove_prefix(end);
-            } while (everywhere);
-            add(rest);
-        });
-    });
-    const bool needs_ascii = node.integer("needs_ascii");
-    if (!needs_ascii && is_ascii(members)) return replace;
-    return [=](Step &k) {
-        for (Int i = 0; i < k[0].size; i++)
-            if (k.spend(k[0].as<Text>()[i].size());
-                !(needs_ascii ? is_ascii : is_utf8)(k[0].as<Text>()[i]))
-                return k.leave_to_python();
-        replace(k);
-    };
-}
-
 OP(AsString) {
     const Int precision = node.integer("precision"), width = node.integer("width");
     const bool is_scientific = node.integer("scientific"), is_shortest = node.integer("shortest");
@@ -222,8 +185,9 @@ OP(AsString) {
                             {buffer, size_t(std::snprintf(buffer, sizeof buffer,
                                                           filler.empty() ? "%*lld" : "%0*lld",
                                                           int(width), static_cast<long long>(x)))});
+                } else if (!std::isfinite(x)) {
+                    out[i] = Text(x != x ? "-nan" : "-inf").substr(!std::signbit(x));
                 } else {
-                    if (!std::isfinite(x)) return k.leave_to_python();
                     const auto form = is_shortest     ? std::chars_format::general
                                       : is_scientific ? std::chars_format::scientific
                                                       : std::chars_format::fixed;
@@ -233,28 +197,6 @@ OP(AsString) {
                                                       .ptr -
                                                   buffer)});
                 }
-            }
-        };
-    });
-}
-
-// Plain decimal numbers. The other spellings are Python's to judge.
-OP(StringToNumber) {
-    return with_type<NUMBERS>(node.output(), [](auto zero) -> Kernel {
-        using T = decltype(zero);
-        return [](Step &k) {
-            T *out = k.make<T>(0, k[0].shape);
-            for (Int i = 0; i < k[0].size; i++) {
-                const Text text = k[0].as<Text>()[i];
-                k.spend(20 + text.size());
-                std::conditional_t<std::is_integral_v<T>, T, double> number = 0;
-                if (text.empty() || text.size() > 1000) return k.leave_to_python();
-                const auto [end, error] =
-                    std::from_chars(text.data(), text.data() + text.size(), number);
-                if (error != std::errc() || end != text.data() + text.size() ||
-                    number - number != 0)
-                    return k.leave_to_python();
-                out[i] = number;
             }
         };
     });

@@ -60,24 +60,56 @@ Ints select(Step &k, const float *boxes, Int variants, const float *scores, Int 
     return chosen;
 }
 
+// Overlap lowers a box's score instead of removing the box. A score is brought up to date only
+// when its box is the best, for it can only have fallen.
+Ints select_softly(Step &k, const float *boxes, std::vector<float> &scores, Limits limits,
+                   float sigma) {
+    require(0 <= limits.overlap && limits.overlap <= 1 && sigma > 0 && std::isfinite(0.5f / sigma));
+    std::vector<std::pair<float, Int>> heap;
+    for (size_t p = 0; p < scores.size(); p++)
+        if (scores[p] > limits.score)
+            require(std::isfinite(scores[p])), heap.emplace_back(scores[p], -p);
+    std::make_heap(heap.begin(), heap.end());
+    std::vector<Box> kept;
+    Ints chosen, compared(scores.size());
+    while (!heap.empty() && Int(chosen.size()) < limits.total) {
+        std::pop_heap(heap.begin(), heap.end());
+        const auto [queued, negated] = heap.back();
+        heap.pop_back();
+        const Box box(boxes + 4 * -negated);
+        float &score = scores[-negated];
+        k.spend(50 + 10 * (kept.size() - compared[-negated]));
+        for (Int &at = compared[-negated]; at < Int(kept.size()); at++)
+            if (const float overlap = kept[at].overlap(box); overlap > 0)
+                score *= std::exp(-0.5f / sigma * overlap * overlap);
+        if (score >= queued)
+            kept.push_back(box), chosen.push_back(-negated);
+        else if (score > limits.score)
+            heap.emplace_back(score, negated), std::push_heap(heap.begin(), heap.end());
+    }
+    return chosen;
+}
+
 }  // namespace
 
 OP(NonMaxSuppressionV5) {
     require(node.input(0) == DType::F32 && node.input(3) == DType::F32);
     return [pads = node.has("pad_to_max_output_size") &&
                    node.integer("pad_to_max_output_size")](Step &k) {
-        if (k.count > 5 && k[5].scalar<float>() != 0) return k.leave_to_python();  // the soft kind
         const Int count = k[1].of_rank(1).size, most = k[2].index();
         const float *boxes = k[0].of_shape({count, 4}).as<float>(), *scores = k[1].as<float>();
         require(most >= 0);
         const Limits limits{most, most, k[3].scalar<float>(),
                             k.count > 4 ? k[4].scalar<float>() : -FLT_MAX};
-        const Ints chosen = select(k, boxes, 1, scores, count, 1, limits);
+        const float sigma = k.count > 5 ? k[5].scalar<float>() : 0;
+        std::vector<float> lowered(scores, scores + (sigma ? count : 0));
+        const Ints chosen = sigma ? select_softly(k, boxes, lowered, limits, sigma)
+                                  : select(k, boxes, 1, scores, count, 1, limits);
         const Shape shape{pads ? most : Int(chosen.size())};
         std::copy(chosen.begin(), chosen.end(), k.make_zeros(0, shape).as<int32_t>());
         if (k.output_count() == 3)
             std::transform(chosen.begin(), chosen.end(), k.make_zeros(1, shape).as<float>(),
-                           [&](Int p) { return scores[p]; });
+                           [&](Int p) { return sigma ? lowered[p] : scores[p]; });
         if (k.output_count() > 1) k.set_index(k.output_count() - 1, chosen.size());
     };
 }

@@ -8,6 +8,7 @@ X = floats(5, 2)
 SORTED, UNSORTED = np.int32([1, 1, 1, 3, 4]), np.int64([3, 0, -1, 3, 1])
 ROWS = np.int32([4, 0, 0, 2, 1])
 NONE = ints(0)
+WITH_NANS = np.float32([[5, np.nan, 1], [np.nan, 1, 2], [-np.inf, 2, np.nan], [np.nan, 0, 0]])
 SPARSE = [f"SparseSegment{kind}" for kind in ("Sum", "Mean", "SqrtN")]
 COUNTS = ints(3, 5, low=0, high=6)
 
@@ -35,6 +36,11 @@ CASES = [
         segment_ids=[0, 1],
         num_segments=3,
         id="infinite",
+    ),
+    *(
+        case(op, data=WITH_NANS, segment_ids=np.int32([0, 0, 0, 2]), id="NaN", **more)
+        for kind in ("Max", "Min")
+        for op, more in [(f"Segment{kind}", {}), (f"UnsortedSegment{kind}", {"num_segments": 3})]
     ),
     case("UnsortedSegmentSum", data=X, segment_ids=np.int32(1), num_segments=2, id="scalar id"),
     case("UnsortedSegmentSum", data=X, segment_ids=ints(5, 2, low=0), num_segments=10, id="matrix"),

@@ -3,6 +3,7 @@ import numpy as np
 from tests.support.oracle import case, strings
 
 FLOATS = ["  1 ", "+.5\n", "1.", "-1e-3", "1e999", "-Infinity", "nan", "16777217"]
+NEAR_TIES = ["16777217.0000000001", "-16777218.9999999999", "16777217", "1.00000005960464477539063"]
 REQUIRED = [np.int32([]), np.float32([]), strings([])]
 OPTIONAL = [np.int64([7]), np.float64(0.5), strings(["none\0"])]
 
@@ -24,6 +25,14 @@ CASES = [
     number(["4294967295"], "uint32"),
     number(["18446744073709551615"], "uint64"),
     number([], "float32"),
+    case(
+        "StringToNumber",
+        string_tensor=strings(NEAR_TIES),
+        out_type="float32",
+        tolerance=0,
+        id="rounded once",
+    ),
+    csv(NEAR_TIES, [np.float32([])], "rounded once", tolerance=0),
     *(number([text], "float32", fails=True) for text in ("", "1_0", "1f", "0x", "1\0", "- 1")),
     *(number([text], "int32", fails=True) for text in ("2147483648", "1.0", "0x1", "1_0")),
     number(["-0"], "uint32", fails=True),
