@@ -36,6 +36,15 @@ CASES = [
     case("RFFT", input=floats(0, 4), fft_length=[4], id="no rows"),
     case("RFFT", input=floats(2, 4), fft_length=np.int32([8]), fails=True, id="short input"),
     case("RFFT", input=floats(2, 4), fft_length=np.int32([-1]), fails=True, id="negative"),
+    *(
+        case(
+            "IRFFT",
+            input=values(11, 70, dtype=np.complex64),
+            fft_length=np.int32([length]),
+            id=f"length {length}",
+        )
+        for length in (2, 4, 64, 128)
+    ),
     case("IRFFT", input=np.complex64([1, 2]), fft_length=np.int32([4]), fails=True, id="short"),
     case("DecodeWav", contents=strings(wav())),
     case("DecodeWav", contents=strings(wav()), desired_channels=3, desired_samples=9, id="more"),
@@ -100,6 +109,14 @@ CASES = [
         beam_width=1,
         top_paths=1,
         id="empty path",
+    ),
+    case(
+        "CTCBeamSearchDecoder",
+        inputs=floats(50, 3, 12, low=-4, high=4),
+        sequence_length=np.int32([50, 31, 3]),
+        beam_width=16,
+        top_paths=3,
+        id="long",
     ),
     case("CTCBeamSearchDecoder", **BEAM, beam_width=2, top_paths=3, fails=True, id="too narrow"),
 ]
