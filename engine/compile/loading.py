@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from engine.compile.devices import choose_gpus
 from engine.compile.initialise import Initialiser, missing_ops, written_resources
 from engine.compile.signatures import compile_signature
-from engine.compile.weight_spill import settle
+from engine.compile.weight_spill import settle, spill_filters
 from engine.errors import (
     EngineError,
     LoadError,
@@ -68,6 +68,7 @@ def load_bundle(bundle: Bundle, options: Options) -> Model:
     # Graphs now hold what they use. The rest, such as an optimiser's slots, can go.
     context.resources.clear()
     if is_recording():  # in a process of its own, where a collection holds up no request
+        spill_filters(graphs)
         release_memory()
 
     state_lock = threading.Lock()

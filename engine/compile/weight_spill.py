@@ -51,6 +51,14 @@ def settle(
     )
 
 
+def spill_filters(graphs: Iterable[Graph]) -> None:
+    """Ahead of their packing, which takes up to five times their size."""
+    nodes = (node for graph in graphs for node in graph.walk() if node.op == "Convolution")
+    filters = {node.inputs[1] for node in nodes if _is_weight(node.inputs[1])}
+    if sum(tensor.value.nbytes for tensor in filters) >= _LEAST_TOTAL_BYTES:
+        _spill(filters)
+
+
 def _uses(plan: Plan) -> Iterator[tuple[str, Tensor]]:
     for step in plan.steps:
         yield from ((step.backend, tensor) for node in step.nodes for tensor in node.inputs)
