@@ -1,6 +1,6 @@
 """Draw the throughput ratios that `compare.py --json` wrote. Usage: chart.py RESULTS.json OUT.png
 
-Needs matplotlib.
+Each bar is against the best of that run's peers. Needs matplotlib.
 """
 
 import json
@@ -10,23 +10,25 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-SERIES = {
-    "REST, against the baseline server": ("vs_baseline", "rest_per_s"),
-    "gRPC, against the baseline server": ("vs_baseline", "grpc_per_s"),
-}
+SERIES = {"gRPC": "grpc_per_s", "REST": "rest_per_s"}
+
+
+def against_the_best_peer(result: dict[str, dict[str, float]], measure: str) -> float:
+    peers = {who for who in result if who.startswith("vs_")} - {"vs_baseline", "vs_ceiling"}
+    return min(result[peer][measure] for peer in peers)
 
 
 def main(results_file: str, out: str) -> None:
     results = json.loads(Path(results_file).read_bytes())
     figure = Figure(figsize=(7, 4.5), layout="constrained")
     axes, places = figure.subplots(), np.arange(len(results))
-    for offset, (label, (who, measure)) in zip((-0.2, 0.2), SERIES.items(), strict=True):
-        ratios = [result[who][measure] for result in results.values()]
+    for offset, (label, measure) in zip((-0.2, 0.2), SERIES.items(), strict=True):
+        ratios = [against_the_best_peer(result, measure) for result in results.values()]
         axes.bar_label(axes.barh(places + offset, ratios, 0.4, label=label), fmt=" %.1f")
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_yticks(places, list(results))
     axes.invert_yaxis()
-    axes.set_xlabel("Requests a second, as a multiple of FastAPI and gRPC on TensorFlow")
+    axes.set_xlabel("Requests a second, as a multiple of TensorFlow Serving's")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="upper right")
     figure.savefig(out, dpi=110)
