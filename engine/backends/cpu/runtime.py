@@ -77,7 +77,7 @@ def create_session(
     library: Library | None,
     in_place: Collection[str] = (),
 ) -> Any:
-    """`weights` are the model's external initializers. The session copies all but `in_place`."""
+    """`weights` are the model's external initializers. Those `in_place` are never copied."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1
@@ -106,5 +106,6 @@ def create_session(
         disabled_optimizers=_DISABLED_REWRITES,
     )
     session._model_bytes = None  # it would keep them, with the weights that are inline
-    session.lent = [values[name] for name in in_place]  # they must outlive it
+    # Once it may read some in place, it does so with every one that it does not pack.
+    session.lent = (arrays, values) if in_place else ()
     return session
