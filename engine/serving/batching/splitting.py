@@ -3,7 +3,7 @@
 from collections import deque
 from statistics import median
 
-_LEAST_PIECE_SECONDS = 1e-3  # several times the hop to a worker and back
+_LEAST_PIECE_SECONDS = 4e-4  # several times the hop to a worker and back
 _LEAST_GAIN = 1.1
 _LEAST_SAMPLES, _KEPT_SAMPLES = 3, 5
 _RETRY_EVERY = 32  # requests

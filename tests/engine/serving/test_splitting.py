@@ -35,8 +35,8 @@ def always(monkeypatch):
     [
         pytest.param(64, lambda pieces: 0.04 / pieces, 8, id="it scales"),
         pytest.param(3, lambda pieces: 0.04 / pieces, 3, id="few rows"),
-        pytest.param(64, lambda pieces: 0.0045 / pieces, 4, id="little work"),
-        pytest.param(64, lambda pieces: 0.0015 / pieces, 1, id="too little work"),
+        pytest.param(64, lambda pieces: 0.0018 / pieces, 4, id="little work"),
+        pytest.param(64, lambda pieces: 0.0006 / pieces, 1, id="too little work"),
         pytest.param(64, lambda pieces: 0.04 * pieces, 1, id="a fixed cost"),
         pytest.param(64, lambda pieces: 0.04 - 1e-5 * pieces, 1, id="next to no gain"),
     ],
