@@ -27,9 +27,6 @@ from native.binding import DOMAIN, Library, best_library
 
 _WINDOWS = ("Convolution", "TransposedConvolution", "ResizeBilinear", "ResizeNearestNeighbor")
 _PRODUCTS = ("Dot", "Recurrent")
-_COLUMN_OPS = {"Add", "Cast", "Concat", "ExpandDims", "Gather", "Less", "Pack", "Reshape", "Select"}
-_COLUMN_OPS |= {"Squeeze", "StridedSlice", "Unpack"}
-_MANY_COLUMNS = 8
 _HEAVY_WEIGHT_BYTES, _HEAVY_STEPS = 16 << 20, 32
 for _module in pkgutil.iter_modules(rules.__path__):
     importlib.import_module(f"{rules.__name__}.{_module.name}")
@@ -59,10 +56,7 @@ class CpuBackend:
         unsized = SizeFormulas(region).unsized
         for node in unsized:
             note(self.name, node, "the values of its inputs decide the size of its output")
-        columns = () if unsized else _embedding_columns(region)
-        for node in columns:
-            note(self.name, node, "many small look-ups are faster on the host back end")
-        return unsized or columns
+        return unsized
 
     def compile(self, region: Graph, fallback: Runner) -> Runner | None:
         is_heavy, library = _is_heavy(region), best_library()
@@ -87,19 +81,6 @@ class CpuBackend:
         for name in in_place:
             weights[name] = self._store.kept(np.ascontiguousarray(weights[name]))
         return made_by(create_session, model, weights, threads, library, in_place)
-
-
-def _embedding_columns(region: Graph) -> Collection[Node]:
-    """The many look-ups at a recommender's start, and the cutting and joining around them."""
-    found: set[Node] = set()
-    inside = set(region.nodes)
-    for node in region.nodes:
-        sources = (tensor.node for tensor in node.inputs)
-        if node.op in _COLUMN_OPS and all(n in found or n not in inside for n in sources):
-            found.add(node)
-    tables = [node.inputs[0] for node in found if node.op == "Gather"]
-    is_many = sum(table.is_constant and table.rank == 2 for table in tables) >= _MANY_COLUMNS
-    return found if is_many else ()
 
 
 def _repacked(graph: OnnxGraph) -> set[int]:
