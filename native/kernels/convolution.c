@@ -15,20 +15,20 @@ static void gather_taps(const Window *w, const float *line, int64_t x, int64_t e
                         int64_t step) {
     const Axis axis = w->x;
     const int64_t channels = w->channels, run = axis.size * channels;
-    // Up to this start, all the taps are inside the image and next to each other.
-    const int64_t last = axis.dilation == 1 ? axis.inputs - axis.size : -1;
     for (; x < end; x++, to += step) {
         int64_t left = input_at(&axis, x, 0);
-        if (left < 0 || left > last) {
+        if (axis.dilation == 1 && run <= LANES) {
+            const int64_t first = MOST(-left, 0), last = LEAST(axis.inputs - left, axis.size);
+            const Vector taps = load_lanes(line + left * channels, first * channels, last * channels);
+            store_at_least(to, taps, run);
+        } else if (axis.dilation == 1 && left >= 0 && left + axis.size <= axis.inputs) {
+            copy(to, line + left * channels, run);
+        } else {
             for (int64_t tap = 0; tap < axis.size; tap++, left += axis.dilation)
                 if (is_inside(&axis, left))
                     copy(to + tap * channels, line + left * channels, channels);
                 else
                     clear(to + tap * channels, channels);
-        } else if (run < LANES) {
-            store(to, load_masked(line + left * channels, run));
-        } else {
-            copy(to, line + left * channels, run);
         }
     }
 }

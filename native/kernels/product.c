@@ -4,6 +4,7 @@
 #define MAX_DEPTH 1024              // a panel this deep stays in the second-level cache
 #define CACHED_WEIGHTS (64 << 10)   // as does a whole right side of this many floats
 #define FETCH_EVERY 8
+#define NARROW_ROWS 4
 #define FEW_ROWS (8 * TILE_ROWS)
 #define MANY_ROWS (36 * TILE_ROWS)
 
@@ -83,7 +84,36 @@ typedef void Tile(const Product *, int64_t, Lookahead *);
 SHAPES(TILE)
 static Tile *const TILES[] = {SHAPES(TILE_NAME)};
 
+// So few columns would leave most lanes idle, so the vectors run along the depth instead.
+static void multiply_narrow(const Product *p) {
+    const Bounds bounds = bounds_of(p->activation);
+    float weights[MAX_DEPTH];
+    for (int64_t column = 0; column < p->columns; column++) {
+        for (int64_t i = 0; i < p->depth; i++) weights[i] = p->right[i * LANES + column];
+        for (int64_t row = 0; row < p->rows; row += NARROW_ROWS) {
+            Vector sums[NARROW_ROWS] = {};
+            const int64_t last = LEAST(NARROW_ROWS, p->rows - row) - 1;
+            for (int64_t i = 0; i < p->depth; i += LANES) {
+                const Vector right = load_some(weights + i, p->depth - i);
+                UNROLLED for (int r = 0; r < NARROW_ROWS; r++) {
+                    const float *left = p->left + (row + LEAST(r, last)) * p->left_step;
+                    sums[r] = multiply_add(load_some(left + i, p->depth - i), right, sums[r]);
+                }
+            }
+            UNROLLED for (int r = 0; r < NARROW_ROWS; r++) {
+                if (r > last) break;
+                const int64_t at = (row + r) * p->out_step + column;
+                float sum = sum_of_lanes(sums[r]);
+                if (p->bias) sum += p->bias[column];
+                if (p->addend) sum += p->addend[at];
+                p->out[at] = p->activation ? clamp(splat(sum), bounds.low, bounds.high)[0] : sum;
+            }
+        }
+    }
+}
+
 static void multiply_panel(const Product *p, int64_t panel_step) {
+    if (p->columns <= LANES / 4 && p->depth >= 16 * p->columns) return multiply_narrow(p);
     int64_t width = padded(p->columns), tiles = divide_up(p->rows, TILE_ROWS);
     int64_t height = p->rows / tiles, taller = p->rows % tiles;
     Lookahead ahead = {(const char *)(p->right + p->depth * width),

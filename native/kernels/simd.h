@@ -47,6 +47,9 @@ INLINE Vector load_masked(const float *from, int count) {
 INLINE void store_masked(float *to, Vector x, int count) {
     _mm512_mask_storeu_ps(to, (1 << count) - 1, x);
 }
+INLINE Vector load_lanes(const float *from, int64_t first, int64_t end) {
+    return _mm512_maskz_loadu_ps(first < end ? (1 << end) - (1 << first) : 0, from);
+}
 #else
 INLINE __m256i first_lanes(int count) {
     return (__m256i)((Integers){0, 1, 2, 3, 4, 5, 6, 7} < count);
@@ -57,6 +60,9 @@ INLINE Vector load_masked(const float *from, int count) {
 INLINE void store_masked(float *to, Vector x, int count) {
     _mm256_maskstore_ps(to, first_lanes(count), x);
 }
+INLINE Vector load_lanes(const float *from, int64_t first, int64_t end) {
+    return _mm256_maskload_ps(from, _mm256_andnot_si256(first_lanes(first), first_lanes(end)));
+}
 #endif
 
 // These touch no more than `count` floats. The other lanes load as zeros.
@@ -65,6 +71,16 @@ INLINE Vector load_some(const float *from, int64_t count) {
 }
 INLINE void store_some(float *to, Vector x, int64_t count) {
     count >= LANES ? store(to, x) : store_masked(to, x, count);
+}
+
+// A narrower store straddles two cache lines less often.
+INLINE void store_at_least(float *to, Vector x, int64_t count) {
+    if (count <= 4)
+        __builtin_memcpy(to, &x, 16);
+    else if (count <= 8)
+        __builtin_memcpy(to, &x, 32);
+    else
+        store(to, x);
 }
 
 INLINE float sum_of_lanes(Vector x) {

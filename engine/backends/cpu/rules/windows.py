@@ -173,13 +173,3 @@ def pool(g: Lowering, node: Node) -> Value:
         g.refuse_if(g.test("IsNaN", g.op("Sub", mean, mean)))
     result = g.op("MaxPool" if node.attrs["kind"] == "Max" else "AveragePool", source, **geometry)
     return channels_back(g, result, window.rank, window.channels_last)
-
-
-@lowers("LRN")
-def local_response_norm(g: Lowering, node: Node) -> Value:
-    attrs, size = node.attrs, 2 * node.attrs["depth_radius"] + 1
-    if rank(node.inputs[0]) != 4 or min(attrs["alpha"], attrs["beta"], size) <= 0:
-        raise Decline
-    source = channels_first(g, node.inputs[0], 4)
-    scaled = {"alpha": attrs["alpha"] * size, "beta": attrs["beta"], "bias": attrs["bias"]}
-    return channels_back(g, g.op("LRN", source, size=size, **scaled), 4)
