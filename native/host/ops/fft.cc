@@ -70,6 +70,15 @@ bool is_supported(Int length) {
     return 2 <= length && length <= MAX_LENGTH && !(length & (length - 1));
 }
 
+// Where an infinity turns into NaN depends on the order of the sums, so NumPy decides.
+bool is_finite(const float *x, Int count) {
+    int others = 0;
+    vectorised([&] {
+        for (Int i = 0; i < count; i++) others |= x[i] - x[i] != 0;
+    });
+    return !others;
+}
+
 Ints with_reversed_bits(Int count) {
     Ints places(count);
     for (Int i = 1; i < count; i++) places[i] = places[i / 2] / 2 + i % 2 * count / 2;
@@ -84,9 +93,10 @@ OP(RFFT) {
     return [](Step &k) {
         const Int length = k[1].of_shape({1}).lone_index(), width = k[0].shape.last(),
                   half = length / 2;
-        if (!is_supported(length) || width < length) return k.leave_to_python();
-        Complex *out = k.make<Complex>(0, k[0].shape.before(k[0].rank() - 1).add(half + 1));
         const float *x = k[0].as<float>();
+        if (!is_supported(length) || width < length || !is_finite(x, k[0].size))
+            return k.leave_to_python();
+        Complex *out = k.make<Complex>(0, k[0].shape.before(k[0].rank() - 1).add(half + 1));
         const Complex *turns = twiddles().data();
         std::vector<Point> points(half);
         const Ints places = with_reversed_bits(half);
@@ -120,9 +130,11 @@ OP(IRFFT) {
     return [](Step &k) {
         const Int length = k[1].of_shape({1}).lone_index(), width = k[0].shape.last(),
                   half = length / 2;
-        if (!is_supported(length) || width <= half) return k.leave_to_python();
-        float *out = k.make<float>(0, k[0].shape.before(k[0].rank() - 1).add(length));
         const Complex *x = k[0].as<Complex>(), *turns = twiddles().data();
+        if (!is_supported(length) || width <= half ||
+            !is_finite(reinterpret_cast<const float *>(x), 2 * k[0].size))
+            return k.leave_to_python();
+        float *out = k.make<float>(0, k[0].shape.before(k[0].rank() - 1).add(length));
         std::vector<Point> points(half);
         const Ints places = with_reversed_bits(half);
         for (Int first = 0, rows = k[0].size / width; first < rows; first += LANES) {
