@@ -69,6 +69,9 @@ static bool gather(const void *source, int64_t first, Product *block) {
 bool convolution(Call *call) {
     Window w;
     if (!start_window(call, &w)) return false;
-    multiply_in_blocks(call, &w.layer, gather, &w);
+    if (is_thin(&w))
+        thin_convolution(&w);
+    else
+        multiply_in_blocks(call, &w.layer, gather, &w);
     return true;
 }

@@ -25,6 +25,9 @@ bool start_window(Call *call, Window *window);
 void gather_patches(const Window *window, int64_t first, Product *block, float *space);
 int64_t patch_step(const Window *window);
 
+bool is_thin(const Window *window);
+void thin_convolution(Window *window);
+
 // Row `y` of a depthwise convolution. Input row `i` is row `i % held` of `image`.
 void depthwise_row(const Window *window, const float *image, int64_t held, int64_t y, float *out);
 

@@ -226,6 +226,26 @@ def test_convolution(window, channels, outputs, activation, declare, data):
     assert "Convolution" in ops and "Add" not in ops
 
 
+@given(
+    st.tuples(st.integers(2, 7), st.sampled_from([2, 3, 5, 21])),
+    st.tuples(st.integers(1, 2), st.integers(1, 3)),
+    st.sampled_from(["SAME", "VALID", [[0, 0], [9, 1], [40, 33], [0, 0]]]),
+    st.tuples(st.integers(1, 2), st.sampled_from([7, 35]), st.sampled_from([52, 70, 421])),
+    st.sampled_from([1, 3, 6]),
+    st.integers(1, 8),
+    ANY_ACTIVATION,
+    st.booleans(),
+)
+def test_convolution_with_few_outputs(size, strides, padding, sizes, channels, outputs, act, skip):
+    kernel, bias = weights(*size, channels, outputs), floats(outputs)
+
+    def layer(x):
+        y = tf.nn.conv2d(x, kernel, strides, padding) + bias
+        return act(y + tf.nn.conv2d(x, -2 * kernel[::-1], strides, padding) if skip else y)
+
+    assert "Convolution" in agree(layer, floats(*sizes, channels))
+
+
 @given(windows(), WIDTHS, ANY_ACTIVATION, DECLARATIONS, st.data())
 def test_depthwise_convolution(window, channels, activation, declare, data):
     assume(not stays_on_the_host(window, declare))

@@ -193,28 +193,52 @@ OP(LayerNorm) {
     });
 }
 
+// Rows are often shorter than a vector, so the loops run over a block of them.
 OP(LRN) {
     const Int radius = node.integer("depth_radius");
     const double bias = node.real("bias"), alpha = node.real("alpha"), beta = node.real("beta");
     require(radius >= 0);
-    const Kernel normalise = by_rows(node, [=](Step &k, auto *x, auto *out, Int length) {
-        using T = std::remove_reference_t<decltype(*out)>;
-        k.spend(length * std::min(radius, length));
-        for (Int i = 0; i < length; i++) out[i] = x[i] * x[i];
-        for (Int apart = 1; apart <= std::min(radius, length - 1); apart++) {
-            for (Int i = apart; i < length; i++) out[i] += x[i - apart] * x[i - apart];
-            for (Int i = apart; i < length; i++) out[i - apart] += x[i] * x[i];
-        }
-        for (Int i = 0; i < length; i++) out[i] = T(bias) + T(alpha) * out[i];
-        if (beta == 0.5)
-            for (Int i = 0; i < length; i++) out[i] = x[i] / std::sqrt(out[i]);
-        else if (beta == 0.75)
-            for (Int i = 0; i < length; i++)
-                out[i] = x[i] / (std::sqrt(out[i]) * std::sqrt(std::sqrt(out[i])));
-        else
-            for (Int i = 0; i < length; i++) out[i] = x[i] * std::pow(out[i], T(-beta));
+    return with_type<FLOATS>(node.input(0), [&](auto zero) -> Kernel {
+        using T = decltype(zero);
+        return [=](Step &k) {
+            const Int length = k[0].of_rank(4).shape.last(), size = k[0].size;
+            const T *all = k[0].as<T>();
+            T *made = k.make<T>(0, k[0].shape);
+            if (!size) return;
+            require(length <= INT32_MAX);
+            const Int block = std::min(size, (1024 / length + 1) * length);
+            const int reach = std::min(radius, length - 1);
+            std::vector<T> squares(block);
+            std::vector<int> channels(block);
+            for (Int i = 0; i < block; i++) channels[i] = i < length ? i : channels[i - length];
+            for (Int at = 0; at < size; at += block) {
+                const Int count = std::min(block, size - at);
+                k.spend(count * (1 + reach));
+                vectorised([&, square = squares.data(), channel = channels.data(), x = all + at,
+                            out = made + at] {
+                    for (Int i = 0; i < count; i++) out[i] = square[i] = x[i] * x[i];
+                    for (int apart = 1; apart <= reach; apart++) {
+                        for (Int i = apart; i < count; i++) {
+                            const T before = square[i - apart];
+                            out[i] += channel[i] >= apart ? before : 0;
+                        }
+                        for (Int i = apart; i < count; i++) {
+                            const T after = square[i];
+                            out[i - apart] += channel[i] >= apart ? after : 0;
+                        }
+                    }
+                    for (Int i = 0; i < count; i++) out[i] = T(bias) + T(alpha) * out[i];
+                    if (beta == 0.5)
+                        for (Int i = 0; i < count; i++) out[i] = x[i] / std::sqrt(out[i]);
+                    else if (beta == 0.75)
+                        for (Int i = 0; i < count; i++)
+                            out[i] = x[i] / (std::sqrt(out[i]) * std::sqrt(std::sqrt(out[i])));
+                    else
+                        for (Int i = 0; i < count; i++) out[i] = x[i] * std::pow(out[i], T(-beta));
+                });
+            }
+        };
     });
-    return [=](Step &k) { k[0].of_rank(4), normalise(k); };
 }
 
 }  // namespace host

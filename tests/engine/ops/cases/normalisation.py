@@ -60,5 +60,6 @@ CASES = [
     case(
         "LRN", input=floats(2, 2, 2, 9), depth_radius=2, bias=2, alpha=0.1, beta=0.75, id="narrow"
     ),
+    case("LRN", input=floats(3, 9, 15, 6), depth_radius=2, beta=0.75, id="several blocks"),
     case("LRN", input=floats(2, 9), fails=True, id="rank"),
 ]
