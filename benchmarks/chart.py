@@ -1,4 +1,4 @@
-"""Draw the throughput ratios that `compare.py --json` wrote. Usage: chart.py RESULTS.json OUT.png
+"""Draw the ratios that `compare.py --json` wrote. Usage: chart.py RESULTS.json OUT.png
 
 Each bar is against the best of that run's peers. Needs matplotlib.
 """
@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-SERIES = {"gRPC": "grpc_per_s", "REST": "rest_per_s"}
+SERIES = {"32 clients": "grpc_per_s", "One client": "grpc_ms"}
 
 
 def against_the_best_peer(result: dict[str, dict[str, float]], measure: str) -> float:
@@ -20,15 +20,15 @@ def against_the_best_peer(result: dict[str, dict[str, float]], measure: str) -> 
 
 def main(results_file: str, out: str) -> None:
     results = json.loads(Path(results_file).read_bytes())
-    figure = Figure(figsize=(7, 4.5), layout="constrained")
+    figure = Figure(figsize=(7, 1 + 0.5 * len(results)), layout="constrained")
     axes, places = figure.subplots(), np.arange(len(results))
     for offset, (label, measure) in zip((-0.2, 0.2), SERIES.items(), strict=True):
         ratios = [against_the_best_peer(result, measure) for result in results.values()]
-        axes.bar_label(axes.barh(places + offset, ratios, 0.4, label=label), fmt=" %.1f")
+        axes.bar_label(axes.barh(places + offset, ratios, 0.4, label=label), fmt=" %.2f")
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_yticks(places, list(results))
     axes.invert_yaxis()
-    axes.set_xlabel("Requests a second, as a multiple of TensorFlow Serving's")
+    axes.set_xlabel("Speed over gRPC, as a multiple of TensorFlow Serving's")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="upper right")
     figure.savefig(out, dpi=110)
