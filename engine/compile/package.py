@@ -55,18 +55,22 @@ class Package:
         return cls([os.open(path, os.O_RDONLY) for path in paths])
 
     def open(self) -> Model:
-        in_memory, on_disk = self.descriptors
-        files = _mapped(in_memory, mmap.MAP_POPULATE), _mapped(on_disk, 0)
+        files = [mmap.mmap(each, 0, mmap.MAP_SHARED, mmap.PROT_READ) for each in self.descriptors]
+        # Faults every page in. MAP_POPULATE would hold the GIL meanwhile.
+        np.frombuffer(files[0], np.uint8)[:: mmap.PAGESIZE].max()
         views = [memoryview(file) for file in files]
         places = pickle.loads(views[0][int.from_bytes(views[0][-8:]) :])
         *buffers, plans = [views[file][start : start + size] for file, start, size in places]
-        model = pickle.loads(plans, buffers=buffers)
+        model = pickle.load(_YieldingReader(plans), buffers=buffers)
         files[1].madvise(mmap.MADV_DONTNEED)  # ONNX Runtime has copied what it read there
         return model
 
 
-def _mapped(descriptor: int, flags: int) -> mmap.mmap:
-    return mmap.mmap(descriptor, 0, mmap.MAP_SHARED | flags, mmap.PROT_READ)
+class _YieldingReader(io.BytesIO):
+    """The unpickler keeps the GIL until it next runs Python code, as here for each frame."""
+
+    def read(self, size: int | None = -1) -> bytes:
+        return super().read(size)
 
 
 class Pickled:
