@@ -4,6 +4,10 @@
 #include <ctime>
 #include <stdexcept>
 
+#ifdef __x86_64__
+#include "../processor.h"
+#endif
+
 namespace host {
 namespace {
 
@@ -68,8 +72,7 @@ bool run_natively(const Instruction &instruction, Call &call, Step &step) {
 
 Hooks hooks;
 #ifdef __x86_64__
-const bool HAS_AVX2 =
-    (__builtin_cpu_init(), __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"));
+const bool HAS_AVX2 = widest_lanes() >= 8;
 #endif
 
 void refuse() { throw Refusal(); }

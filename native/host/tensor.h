@@ -87,31 +87,31 @@ struct Bool {
 };
 
 template <class T>
-constexpr DType DTYPE = DType::Object;
+inline constexpr DType DTYPE = DType::Object;
 template <>
-constexpr DType DTYPE<Bool> = DType::Bool;
+inline constexpr DType DTYPE<Bool> = DType::Bool;
 template <>
-constexpr DType DTYPE<int8_t> = DType::I8;
+inline constexpr DType DTYPE<int8_t> = DType::I8;
 template <>
-constexpr DType DTYPE<int16_t> = DType::I16;
+inline constexpr DType DTYPE<int16_t> = DType::I16;
 template <>
-constexpr DType DTYPE<int32_t> = DType::I32;
+inline constexpr DType DTYPE<int32_t> = DType::I32;
 template <>
-constexpr DType DTYPE<int64_t> = DType::I64;
+inline constexpr DType DTYPE<int64_t> = DType::I64;
 template <>
-constexpr DType DTYPE<uint8_t> = DType::U8;
+inline constexpr DType DTYPE<uint8_t> = DType::U8;
 template <>
-constexpr DType DTYPE<uint32_t> = DType::U32;
+inline constexpr DType DTYPE<uint32_t> = DType::U32;
 template <>
-constexpr DType DTYPE<uint64_t> = DType::U64;
+inline constexpr DType DTYPE<uint64_t> = DType::U64;
 template <>
-constexpr DType DTYPE<float> = DType::F32;
+inline constexpr DType DTYPE<float> = DType::F32;
 template <>
-constexpr DType DTYPE<double> = DType::F64;
+inline constexpr DType DTYPE<double> = DType::F64;
 template <>
-constexpr DType DTYPE<Complex> = DType::C64;
+inline constexpr DType DTYPE<Complex> = DType::C64;
 template <>
-constexpr DType DTYPE<Text> = DType::String;
+inline constexpr DType DTYPE<Text> = DType::String;
 
 // Calls `use` with a value of whichever of these types `dtype` is.
 template <class First, class... Rest, class Use>

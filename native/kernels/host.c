@@ -1,5 +1,6 @@
 // Registers the kernels as custom ops, through the few parts of ONNX Runtime's C interface that
 // that takes.
+#include "../processor.h"
 #include "host.h"
 
 #include <pthread.h>
@@ -215,6 +216,5 @@ EXPORTED const char *savedserve_interface(void) { return interface_text(); }
 
 // 0 if this processor cannot run this build.
 EXPORTED __attribute__((target("no-avx"))) int savedserve_lanes(void) {
-    bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-    return has_avx2 && (LANES == 8 || __builtin_cpu_supports("avx512f")) ? LANES : 0;
+    return widest_lanes() >= LANES ? LANES : 0;
 }
