@@ -1,11 +1,11 @@
 // Registers the kernels as custom ops, through the few parts of ONNX Runtime's C interface that
 // that takes.
-#include "../processor.h"
 #include "host.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "../processor.h"
 #include "simd.h"
 
 #define EXPORTED __attribute__((visibility("default")))

@@ -156,13 +156,13 @@ def _is_cut_in_mid_line(data: bytes, whole: Path) -> bool:
 
 def _walk(directory: Path) -> Iterator[tuple[Path, os.stat_result]]:
     """Follows links, as mounted volumes need, but neither outwards nor in circles."""
-    paths, entered = [directory], set()
+    paths, entered, root = [directory], set(), directory.resolve()
     for path in paths:  # breadth first, so that a folder is known by its shortest path
         with suppress(OSError):  # a copying tool has just renamed it
             found = path.stat()
             yield path, found
-            if stat.S_ISDIR(found.st_mode) and _is_inside(path, directory):
-                if (real := path.resolve()) not in entered:
+            if stat.S_ISDIR(found.st_mode) and (real := path.resolve()).is_relative_to(root):
+                if real not in entered:
                     paths += sorted(path.iterdir(), reverse=True)  # `assets` before `..data`
                 entered.add(real)
 
