@@ -156,7 +156,8 @@ def _is_cut_in_mid_line(data: bytes, whole: Path) -> bool:
 
 def _walk(directory: Path) -> Iterator[tuple[Path, os.stat_result]]:
     """Follows links, as mounted volumes need, but neither outwards nor in circles."""
-    paths, entered, root = [directory], set(), directory.resolve()
+    root = os.path.realpath(directory)  # `resolve` would raise for a link to itself
+    paths, entered = [directory], set()
     for path in paths:  # breadth first, so that a folder is known by its shortest path
         with suppress(OSError):  # a copying tool has just renamed it
             found = path.stat()

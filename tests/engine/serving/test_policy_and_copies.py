@@ -218,3 +218,8 @@ def test_links_are_followed_inside_the_version_only(tmp_path):
     (version / "assets" / "words").write_bytes(bytes(9))
     with pytest.raises(LoadError, match="assets/words is not whole"):
         refuse_unfinished_assets(version, None)
+
+
+def test_a_version_that_links_to_itself_has_no_files(tmp_path):
+    (tmp_path / "1").symlink_to("1")
+    assert fingerprint(tmp_path / "1").files == {}
