@@ -35,7 +35,6 @@ static void split_row(const Window *w, int64_t image, int64_t y, int64_t x, int6
 #define EACH_SUM UNROLLED for (int o = 0; o < outputs; o++) UNROLLED for (int v = 0; v < vectors; v++)
 
 INLINE void thin_row(const Product *p, const float *planes, const int64_t *taps, int outputs) {
-    const Bounds bounds = bounds_of(p->activation);
     const int vectors = VECTORS(outputs), width = vectors * LANES;
     for (int64_t x = 0; x < p->rows; x += width) {
         Vector sums[MAX_OUTPUTS][MAX_VECTORS];
@@ -52,12 +51,11 @@ INLINE void thin_row(const Product *p, const float *planes, const int64_t *taps,
             UNROLLED for (int o = 0; o < outputs; o++) out[i * outputs + o] = planar[o][i];
     }
     const int64_t count = p->rows * outputs;
-    for (int64_t i = 0; (p->addend || p->activation) && i < count; i += LANES) {
-        Vector sum = load_some(p->out + i, count - i);
-        if (p->addend) sum += load_some(p->addend + i, count - i);
-        store_some(p->out + i, p->activation ? clamp(sum, bounds.low, bounds.high) : sum, count - i);
+    for (int64_t i = 0; p->addend && i < count; i += LANES) {
+        const Vector sum = load_some(p->out + i, count - i) + load_some(p->addend + i, count - i);
+        store_some(p->out + i, sum, count - i);
     }
-    activate_curved(p->out, count, p->activation);
+    activate(p->out, count, p->activation);
 }
 
 static void convolve_row(const Product *p, const float *planes, const int64_t *taps) {
