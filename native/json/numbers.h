@@ -74,6 +74,43 @@ inline const char *read_double(const char *at, const char *end, double &value) {
     return next;
 }
 
+// Appends digits to `whole`, which wraps after 19. Returns where they end.
+inline const char *read_digits(const char *at, const char *end, uint64_t &whole) {
+    for (const char *last = skip_digits(at, end); at < last;) {
+        if (last - at < 8) {
+            whole = 10 * whole + (*at++ - '0');
+            continue;
+        }
+        uint64_t bytes;
+        std::memcpy(&bytes, at, 8);
+        bytes &= 0x0f0f0f0f0f0f0f0f;
+        bytes = (bytes * 10 + (bytes >> 8)) & 0x00ff00ff00ff00ff;
+        bytes = (bytes * 100 + (bytes >> 16)) & 0x0000ffff0000ffff;
+        whole = 100'000'000 * whole + uint32_t(bytes * 10'000 + (bytes >> 32)), at += 8;
+    }
+    return at;
+}
+
+// A plain decimal, by a quotient that is within two units in a double's last place. That rounds to
+// the same float as the nearest double does, unless it is next to a tie. Null if in doubt.
+inline const char *read_float_quickly(const char *at, const char *end, float &value) {
+    static constexpr double POWERS[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,  1e8, 1e9,
+                                        1e10, 1e11, 1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18};
+    const bool is_negative = *at == '-';
+    uint64_t whole = 0, bits;
+    const char *first = at + is_negative, *point = read_digits(first, end, whole);
+    at = *point == '.' ? read_digits(point + 1, end, whole) : point;
+    const int64_t decimals = at - point - (at > point), digits = point - first + decimals;
+    if (point == first || digits > 19 || *at == 'e' || *at == 'E' || (is_negative && !whole))
+        return nullptr;
+    const double quotient = whole / POWERS[decimals];
+    std::memcpy(&bits, &quotient, 8);
+    constexpr int64_t TIE = 1 << 28;  // of the bits that a float drops
+    if (std::abs(int64_t(bits % (2 * TIE)) - TIE) <= 4) return nullptr;
+    value = is_negative ? -quotient : quotient;
+    return at;
+}
+
 struct NumberList {
     const char *start, *end;
     std::vector<int64_t> shape;
@@ -119,6 +156,12 @@ template <typename Number>
 const char *read_numbers(const char *at, const char *end, Number *values, int64_t count) {
     for (Number *last = values + count; values < last; values++) {
         while (at < end && (*at <= ' ' || *at == ',' || *at == '[' || *at == ']')) at++;
+        if constexpr (std::is_same_v<Number, float>) {
+            if (const char *next = read_float_quickly(at, end, *values)) {
+                at = next;
+                continue;
+            }
+        }
         if constexpr (std::is_floating_point_v<Number>) {
             double value = 0;  // TensorFlow Serving rounds twice too
             at = read_double(at, end, value);

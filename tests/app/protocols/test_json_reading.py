@@ -179,3 +179,16 @@ def test_damaged_bodies(dtype):
     rng, body = random.Random(dtype), json.dumps({"inputs": ROWS.tolist()}).encode()
     for _ in range(1000):
         agree(damaged(rng, body, TOKENS), dtype)
+
+
+@pytest.mark.parametrize("decimals", range(20))
+def test_decimals_next_to_a_tie_round_through_the_nearest_double(decimals):
+    rng = np.random.default_rng(decimals)
+    low = (rng.normal(size=5000) * 10.0 ** rng.integers(-4, 19 - decimals, 5000)).astype("f")
+    ties = (low.astype(float) + np.nextafter(low, np.float32(np.inf))) / 2
+    near = ties + rng.integers(-8, 9, 5000) * np.spacing(ties)
+    texts = [f"{x:.{decimals}f}" for x in (*near, *low)] + ["0", "-0", "-0.0", "1e2", "-Infinity"]
+    body = f"[{','.join(texts)}]".encode()
+    read = np.empty(len(texts), np.float32)
+    assert json_reader.read_numbers(body, 0, read, "f") is None
+    assert read.tobytes() == np.array(json.loads(body), float).astype(np.float32).tobytes()
