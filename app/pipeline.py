@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Sequence
-from contextlib import nullcontext
 from functools import partial
 from time import monotonic
 from typing import Any, NamedTuple
@@ -20,7 +19,6 @@ from engine.runtime.signature import Tensors
 
 REQUEST_ID = b"x-request-id"
 _FASTER_THAN_JSON = 4  # protobuf is parsed at least that many times as fast, byte for byte
-_NO_TURN = nullcontext()
 
 
 class Outcome(NamedTuple):
@@ -105,7 +103,11 @@ class Pipeline:
     ) -> Any:
         service, form = self.service, endpoint.form
         size = len(body) // _FASTER_THAN_JSON if form.is_binary else len(body)
-        async with self._turns if size >= LARGE_BYTES else _NO_TURN:
+        # No `async with` and no comprehension that awaits: each costs small requests a coroutine.
+        decoded, runs = [], []
+        if has_turn := size >= LARGE_BYTES:
+            await self._turns.acquire()
+        try:
             request = await offload(size, form, context, endpoint.route, body)
             del body
             signatures = request.signatures(service.lease(context, request.target).model)
@@ -113,8 +115,13 @@ class Pipeline:
             if (added := request.added_bytes()) >= SMALL_BYTES:
                 service.buffers.take(context, added)
             size = max(added, request.undecoded_bytes)
-            decoded = [(each, *await offload(size, request.decode, each)) for each in signatures]
-        runs = [Run(*each, await self._run(context, *each)) for each in decoded]
+            for signature in signatures:
+                decoded.append((signature, *await offload(size, request.decode, signature)))
+        finally:
+            if has_turn:
+                self._turns.release()
+        for each in decoded:
+            runs.append(Run(*each, await self._run(context, *each)))
         size = sum([array.nbytes for run in runs for array in run.outputs.values()])
         reply = await offload(size, request.encode, runs)
         if service.request_log.samples(context):
