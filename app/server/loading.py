@@ -23,6 +23,7 @@ from engine.system.cgroups import available_cpus
 
 log = logging.getLogger(__name__)
 _PER_MODEL_BATCHING_FILE = "batching_params.pbtxt"
+_LONG_WAIT_MICROS = 100_000  # a shorter one costs less than a single event loop for all calls
 
 
 class VersionLoader:
@@ -59,7 +60,9 @@ class VersionLoader:
             if wanted and (reason := signature.unbatchable_reason):
                 log.info("Requests to %r, signature %r, run one by one: %s", name, key, reason)
         has_state = any(each.stateful or each.is_seeded for each in model.signatures.values())
-        shared = package if settings.processes > 1 and not has_state else None
+        # With a queue in each process, requests that together fill a batch would sit out the wait.
+        waits_long = parameters and parameters.batch_timeout_micros >= _LONG_WAIT_MICROS
+        shared = package if settings.processes > 1 and not (has_state or waits_long) else None
         return self._servable(name, version, model, parameters, shared)
 
     def replicate(self, name: str, version: int, package: Package) -> Servable:

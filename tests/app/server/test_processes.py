@@ -1,6 +1,7 @@
 """Several processes are one server from outside."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -154,6 +155,21 @@ def test_state_has_one_owner(tmp_path):
         totals = [answer(post(server, "sum:predict", {"inputs": 1})) for _ in range(CALLS)]
         assert [each["outputs"] for each in totals] == list(range(1, CALLS + 1))
         assert metric(server, "savedserve_requests_total") == CALLS
+
+
+def test_requests_meet_in_one_queue_when_the_wait_is_long(tmp_path):
+    module = tf.Module()
+    size = tf.function(lambda x: {"size": tf.zeros_like(x) + tf.size(x)})
+    signature = size.get_concrete_function(tf.TensorSpec([None], tf.int32))
+    tf.saved_model.save(module, str(tmp_path / "m" / "1"), signature)
+    text = "max_batch_size { value: 4 } batch_timeout_micros { value: 5000000 }"
+    flags = ["--enable_batching", f"--batching_parameters_file={write(tmp_path / 'batch', text)}"]
+    flags += ["--model_name=m", f"--model_base_path={tmp_path / 'm'}"]
+    with serve(TWO, *flags) as server, ThreadPoolExecutor(4) as pool:
+        eventually(lambda: workers(server))
+        for _ in range(CALLS // 4):
+            replies = pool.map(lambda x: post(server, "m:predict", {"inputs": [x]}), range(4))
+            assert [answer(reply)["outputs"] for reply in replies] == [[4]] * 4
 
 
 def test_every_process_asks_for_the_key(times, tmp_path):
