@@ -89,7 +89,7 @@ def _stored_op_defs() -> dict[str, Message]:
 
 @cache
 def schema_of(name: str) -> Schema | None:
-    """None for an op that is not part of TensorFlow itself."""
+    """None for an op that is not part of TensorFlow, its Text or its Decision Forests."""
     stored = _stored_op_defs().get(name)
     return None if stored is None else read_schema(stored)
 
