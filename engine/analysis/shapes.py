@@ -13,6 +13,8 @@ from engine.ir.graph import Node
 
 def infer(node: Node) -> None:
     """An op may lack either rule."""
+    if prepare := node.definition.prepare:
+        prepare(node)
     if shapes_of := node.definition.shape:
         with Attempt():
             found = shapes_of(node)

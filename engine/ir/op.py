@@ -44,3 +44,5 @@ class Op:
     sees_mixed: bool = False  # its row rules take Mixed inputs: some do not reach the answer
     schema: str = ""  # the op of TensorFlow whose inputs, outputs and attributes it has
     is_known_by_name: bool = False  # two nodes that differ only in name are two resources
+    # Gets each node at the load, and reads the model that it holds. An error fails the load.
+    prepare: Callable[[Any], object] | None = None

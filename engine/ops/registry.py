@@ -40,6 +40,7 @@ def op(
     rows: Sequence[RowRule] = (),
     sees_mixed: bool = False,
     schema: str | None = None,
+    prepare: Callable[[Any], object] | None = None,
 ) -> Callable[[_Kernel], _Kernel]:
     """`schema` names the op of TensorFlow that has the same arguments, if it is not the one of
     this name. It is empty for an op of our own."""
@@ -58,6 +59,7 @@ def op(
                 sees_mixed,
                 name if schema is None else schema,
                 "node_name" in keywords(kernel),
+                prepare=prepare,
             )
         return kernel
 
