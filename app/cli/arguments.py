@@ -20,6 +20,7 @@ from engine import EngineError, Options
 from engine.serving.sources.storage import numbered
 
 _SETTINGS = ("saved_model_tags", "runtime", "device", "precision", "threads")
+_SWITCHES = ("prefer_tflite_model",)
 
 
 def new_parser(
@@ -42,11 +43,16 @@ def new_parser(
             default=argparse.SUPPRESS,
             help=f"{DECLARED[name].metadata['help']} (default: {DECLARED[name].default})",
         )
+    for name in _SWITCHES:
+        settings.add_argument(
+            f"--{name}", action="store_true", help=DECLARED[name].metadata["help"]
+        )
     return parser
 
 
 def options_of(arguments: argparse.Namespace) -> Options:
-    return engine_options(Settings(**{k: v for k, v in vars(arguments).items() if k in _SETTINGS}))
+    given = {k: v for k, v in vars(arguments).items() if k in _SETTINGS + _SWITCHES}
+    return engine_options(Settings(**given))
 
 
 def not_negative(text: str) -> float:
@@ -76,7 +82,7 @@ def _setting(name: str, text: str) -> Any:
 
 def _version_directory(text: str) -> Path:
     path = Path(text).absolute()
-    names = ("saved_model.pb", "saved_model.pbtxt")
+    names = ("saved_model.pb", "saved_model.pbtxt", "model.tflite")
     try:
         if path.name in names and path.is_file():
             return path.parent
@@ -87,6 +93,6 @@ def _version_directory(text: str) -> Path:
         raise argparse.ArgumentTypeError(f"{text} cannot be read: {error.strerror}") from error
     if not versions:
         raise argparse.ArgumentTypeError(
-            f"{text} holds neither a saved_model.pb nor numbered folders of versions"
+            f"{text} holds no saved_model.pb, model.tflite or numbered folders of versions"
         )
     return path / versions[max(versions)]

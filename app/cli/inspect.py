@@ -7,6 +7,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -21,6 +22,7 @@ from engine import EngineError, Options, Signature, TensorSpec, UnsupportedOps, 
 from engine.compile.breakdown import ops_by_backend
 from engine.compile.sample_inputs import find_recipe
 from engine.compile.warmup import example_inputs, warm_up
+from engine.frontends import tflite
 from engine.frontends.savedmodel.bundle import read_bundle
 from engine.frontends.savedmodel.signatures import endpoints
 from engine.protos import Message
@@ -28,7 +30,12 @@ from engine.runtime.model import DEFAULT_SIGNATURE, NO_SIGNATURES
 
 _Report = dict[str, Any]
 _MAX_PASTED_BYTES = 20_000
-_BACKENDS = {"cpu": "cpu (ONNX Runtime)", "host": "host (native)", "reference": "reference (NumPy)"}
+_BACKENDS = {
+    "cpu": "cpu (ONNX Runtime)",
+    "host": "host (native)",
+    "litert": "litert (TFLite)",
+    "reference": "reference (NumPy)",
+}
 
 
 def main(arguments: list[str]) -> int:
@@ -73,7 +80,7 @@ def _report(directory: Path, options: Options) -> _Report:
             report["warmup_records"] = replay_warmup(model, 1)
     except (EngineError, OSError) as error:
         with suppress(EngineError, OSError, ValueError):
-            stored = read_bundle(directory, options.tags).signature_defs()
+            stored = _stored_signatures(directory, options)
             report["signatures"] = {name: _declared(stored[name]) for name in stored}
         missing = error.ops if isinstance(error, UnsupportedOps) else []
         return report | {"error": str(error), "unsupported_ops": missing}
@@ -82,6 +89,12 @@ def _report(directory: Path, options: Options) -> _Report:
     signatures = {key: _loaded(signature, url) for key, signature in model.signatures.items()}
     disabled = {key: error.ops for key, error in model.disabled.items()}
     return report | {"runs": True, "signatures": signatures, "disabled_signatures": disabled}
+
+
+def _stored_signatures(directory: Path, options: Options) -> Mapping[str, Message]:
+    if not tflite.is_chosen(directory, options.prefer_tflite_model):
+        return read_bundle(directory, options.tags).signature_defs()
+    return import_module("engine.compile.tflite.loading").signature_defs(directory)
 
 
 def _declared(definition: Message) -> _Report:

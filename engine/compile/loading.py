@@ -21,6 +21,7 @@ from engine.errors import (
     Unavailable,
     UnsupportedOps,
 )
+from engine.frontends import tflite
 from engine.frontends.savedmodel.bundle import Bundle, read_bundle
 from engine.frontends.savedmodel.importer import Importer
 from engine.frontends.savedmodel.reciprocal import multiply_by_reciprocals
@@ -39,8 +40,10 @@ from engine.system.memory import release_memory
 
 
 def load(directory: str | os.PathLike[str], options: Options | None = None) -> Model:
-    """Load the folder that holds `saved_model.pb`. Raises LoadError if it cannot be served."""
+    """Load the folder of a SavedModel or a `model.tflite`. Raises LoadError if it is unfit."""
     options = options or Options()
+    if tflite.is_chosen(Path(directory), options.prefer_tflite_model):
+        return import_module("engine.compile.tflite.loading").load(Path(directory), options)
     if options.runtime == "tensorflow":
         return import_module("engine.backends.tensorflow").load(Path(directory), options)
     return load_bundle(read_bundle(Path(directory), options.tags), options)

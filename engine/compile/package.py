@@ -162,7 +162,8 @@ class _Pickler(cloudpickle.Pickler):
         if recipe := self._recipes.get(id(value)):
             return recipe[1:]
         if isinstance(value, Op):
-            return _op_named, (value.name,)
+            is_ours = value.kernel or value in (graph.INPUT, graph.CONSTANT) or value.name in OPS
+            return _op_named if is_ours else Op, (value.name,)  # or one that LiteRT runs
         if name := self._kernels.get(id(value)):
             return _kernel_of, (name,)
         if isinstance(value, Library):

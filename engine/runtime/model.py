@@ -1,6 +1,7 @@
 """A loaded model."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,7 @@ class Model:
             return self.signatures[name]
         except KeyError:
             if name in self.disabled:
-                raise UnsupportedOps(self.disabled[name].ops, name) from None
+                raise copy(self.disabled[name]) from None
             if not self.signatures:
                 raise InvalidInput(NO_SIGNATURES) from None
             raise InvalidInput(

@@ -11,3 +11,5 @@ class Options:
     precision: str = "tf32"  # or "float32" or "float16"; on a GPU only
     per_process_gpu_memory_fraction: float = 0.0  # 0: no cap
     threads: int = 0  # that one call may use on the CPU; 0: all that the process has
+    prefer_tflite_model: bool = False  # over a SavedModel in the same folder
+    num_tflite_pools: int = 0  # the most interpreters of a TFLite model; 0: one for each CPU

@@ -85,6 +85,15 @@ class Settings:
         0.0, "The share of each GPU's memory that may be taken. 0: all.", most=1, clamps=True
     )
     threads: int = setting(0, "CPU threads that one call may use. 0: automatic.", per_model=True)
+    prefer_tflite_model: bool = setting(
+        False, "Serve a version's `model.tflite` even if a SavedModel is beside it.", per_model=True
+    )
+    num_tflite_pools: int = setting(
+        0,
+        "The most interpreters that a TFLite model has in a process. 0: one for each CPU.",
+        per_model=True,
+        clamps=True,
+    )
     enable_model_warmup: bool = setting(
         True, "Replay a version's warm-up records before it serves.", per_model=True
     )
@@ -229,10 +238,8 @@ IGNORED_FLAGS = (
     "grpc_max_threads",
     "mixed_precision",
     "num_tflite_interpreters_per_pool",
-    "num_tflite_pools",
     "num_unload_threads",
     "platform_config_file",
-    "prefer_tflite_model",
     "remove_unused_fields_from_bundle_metagraph",
     "rest_api_num_threads",
     "skip_initialize_tpu",
@@ -241,6 +248,7 @@ IGNORED_FLAGS = (
     "tensorflow_session_config_file",
     "tensorflow_session_parallelism",
     "thread_pool_factory_config_file",
+    "use_tflite_model",
     "xla_cpu_compilation_enabled",
     "xla_gpu_compilation_enabled",
 )

@@ -1,7 +1,8 @@
 """Tells a version that is whole from one that is still being copied.
 
 Variables and warm-up records carry checksums, and the loader finds missing files. What is left for
-this module are the graph and the assets, whose length and checksum are recorded nowhere.
+this module are the graph, a TFLite file and the assets, whose length and checksum are recorded
+nowhere.
 """
 
 import os
@@ -23,7 +24,7 @@ _QUIET_SECONDS_IN_DOUBT = 10.0
 _BLOCK = 4096  # tools copy in multiples of this
 _CLOCK_SKEW_SECONDS = 60.0  # between this machine and a file server
 _ASSETS, _GRAPH, _VARIABLES = "assets/", "saved_model.pb", "variables/"
-_EXTRAS = "assets.extra"
+_EXTRAS, _TFLITE = "assets.extra", "model.tflite"
 # Bytes that are no text, or a run of zeros too short to be a chunk that has yet to arrive.
 _BINARY = re.compile(rb"[\x01-\x08\x0e-\x1f]|(?<!\0)\0{1,4095}(?!\0)")
 _CONTROLS, _NUL_RUN = bytes([*range(0x01, 0x09), *range(0x0E, 0x20)]), bytes(4)
@@ -54,19 +55,26 @@ class Fingerprint:
     def extras(self) -> dict[str, FileState]:
         return self._under(f"{_EXTRAS}/")
 
+    @property
+    def is_unchecked(self) -> bool:
+        """Whether it has a file that could load although it is not whole."""
+        return bool(self.assets) or _TFLITE in self.files
+
     def quiet_seconds(self, *, urgent: bool) -> float:
         """How much longer the files must stay as they are. It is urgent if nothing serves yet."""
         age = self.age_seconds()
         if self.has_holes and age < _QUIET_SECONDS_WITH_HOLES:
             return _QUIET_SECONDS_WITH_HOLES - age
         if urgent:
-            return max(_QUIET_SECONDS - age, 0) if self.assets else 0
+            return max(_QUIET_SECONDS - age, 0) if self.is_unchecked else 0
         if self.is_doubtful and age < _QUIET_SECONDS_IN_DOUBT - _QUIET_SECONDS:
             return _QUIET_SECONDS_IN_DOUBT - age
         return _QUIET_SECONDS if age < _CLOCK_SKEW_SECONDS else 0
 
     def resumes(self, earlier: "Fingerprint") -> bool:
         """Whether assets or extras have been written since, as by a copy that had only stalled."""
+        if _TFLITE in earlier.files and self._completes(earlier):
+            return True
         now, before = self.assets | self.extras, earlier.assets | earlier.extras
         return (
             self._under(_GRAPH, _VARIABLES) == earlier._under(_GRAPH, _VARIABLES)
@@ -74,11 +82,19 @@ class Fingerprint:
             and now != before
         )
 
+    def _completes(self, earlier: "Fingerprint") -> bool:
+        """A SavedModel has come after its TFLite file, or that file's zeros have been filled."""
+        if not earlier._under(_GRAPH) and self._under(_GRAPH):
+            return True
+        before, now = earlier.files[_TFLITE], self.files.get(_TFLITE)
+        was_suspect = earlier.is_doubtful or earlier.has_holes
+        return was_suspect and now is not None and now.size == before.size and now != before
+
     def overwrites(self, earlier: "Fingerprint") -> bool:
         """Whether a file was written since. A new owner or mode is no such change."""
         return any(
             name in self.files and self.files[name][::2] != file[::2]
-            for name, file in earlier._under(_GRAPH, _VARIABLES, _ASSETS).items()
+            for name, file in earlier._under(_GRAPH, _VARIABLES, _ASSETS, _TFLITE).items()
         )
 
     def _under(self, *prefixes: str) -> dict[str, FileState]:
@@ -90,9 +106,9 @@ def fingerprint(directory: Path) -> Fingerprint:
     for path, found in _walk(directory):
         name = path.relative_to(directory).as_posix()
         files[name] = FileState(found.st_size, found.st_ctime_ns, found.st_mtime_ns)
-        if name.startswith((_GRAPH, _ASSETS)) and stat.S_ISREG(found.st_mode):
+        if name.startswith((_GRAPH, _ASSETS, _TFLITE)) and stat.S_ISREG(found.st_mode):
             with suppress(OSError), path.open("rb") as file:
-                is_doubtful |= name.startswith(_ASSETS) and _ends_abruptly(file, found.st_size)
+                is_doubtful |= not name.startswith(_GRAPH) and _ends_abruptly(file, found.st_size)
                 has_holes |= os.lseek(file.fileno(), 0, os.SEEK_HOLE) < found.st_size
     return Fingerprint(files, has_holes, is_doubtful)
 
@@ -120,7 +136,8 @@ def refuse_unfinished_assets(directory: Path, served: Path | None) -> None:
     files = [path for path, found in _walk(directory) if stat.S_ISREG(found.st_mode)]
     assets = [path for path in files if path.is_relative_to(directory / _ASSETS)]
     extras = [path for path in files if path.is_relative_to(directory / _EXTRAS)]
-    refuse_open_files({str(path.resolve()) for path in assets + extras})
+    models = [path for path in files if path == directory / _TFLITE]
+    refuse_open_files({str(path.resolve()) for path in assets + extras + models})
     for path in filter(lambda path: _is_inside(path, directory), assets):
         data = path.read_bytes()
         if is_unfinished_text(data):

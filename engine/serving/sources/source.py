@@ -180,7 +180,7 @@ class VersionSource:
     def _may_resume(self, origin: Candidate) -> bool:
         """Objects appear whole, but files grow."""
         recent = time.monotonic() < origin.load_at + _RESUME_SECONDS
-        return recent and not is_remote(self.base_path) and bool(origin.files.assets)
+        return recent and not is_remote(self.base_path) and origin.files.is_unchecked
 
     async def _examine(self, storage: Storage, folder: str) -> Fingerprint:
         served = self._origins[max(self._origins)] if self._origins else None

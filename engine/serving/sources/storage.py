@@ -12,7 +12,7 @@ from engine.errors import InvalidInput
 from engine.serving.sources.copies import Fingerprint, fingerprint, is_start_of
 
 _VERSION_NAME = re.compile(r" *\+?0*[0-9]{1,19} *")
-_GRAPH_FILES = frozenset({"saved_model.pb", "saved_model.pbtxt"})
+_GRAPH_FILES = frozenset({"saved_model.pb", "saved_model.pbtxt", "model.tflite"})
 _SHOWN_NAMES = 5
 _BUCKET_URI = re.compile(r"(s3|gs)://[\w.-]+(/(?!\.\.?(/|$))[^/\x00-\x1f\x7f]+)*")
 

@@ -108,7 +108,7 @@ def test_a_name_cannot_control_the_terminal(savedserve, tmp_path):
     ("arguments", "message"),
     [
         (["absent"], "absent cannot be read"),
-        (["docs"], "neither a saved_model.pb nor numbered folders"),
+        (["docs"], "no saved_model.pb, model.tflite or numbered folders"),
         ([DIGITS, "--device=abacus"], "device must be"),
     ],
 )

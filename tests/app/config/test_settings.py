@@ -28,7 +28,7 @@ per_process_gpu_memory_fraction=0 tensorflow_session_config_file= platform_confi
 thread_pool_factory_config_file= mixed_precision= flush_filesystem_caches=true
 remove_unused_fields_from_bundle_metagraph=true enable_profiler=true prefer_tflite_model=false
 xla_cpu_compilation_enabled=false xla_gpu_compilation_enabled=false skip_initialize_tpu=false
-num_tflite_pools=2 num_tflite_interpreters_per_pool=1"""
+num_tflite_pools=0 num_tflite_interpreters_per_pool=1"""
 
 
 def from_file(tmp_path, text, *flags, **environment):
@@ -68,7 +68,7 @@ def test_other_unknown_names_do_not(caplog):
     links = ["SERVICE_HOST", "SERVICE_PORT", "SERVICE_PORT_HTTP", "PORT_8500_TCP_PORT", "OWNER"]
     variables = {f"SAVEDSERVE_{name}": "1" for name in links}
     variables["SAVEDSERVE_REST_PORT"] = "tcp://10.0.0.1:8501"
-    flags = ["--use_tflite_model=SECRET", "--grpc_max_thread=1"]
+    flags = ["--colour_scheme=SECRET", "--grpc_max_thread=1"]
     assert read_settings(flags, variables) == Settings()
     assert len(caplog.messages) == 2 and "SECRET" not in caplog.text
 

@@ -1,0 +1,30 @@
+"""LiteRT's failures as errors of ours."""
+
+from engine.errors import EngineError, InvalidInput, LoadError, ResourceExhausted
+
+
+class ShapesRefused(InvalidInput):
+    """An op does not take the shapes that follow from the inputs'."""
+
+
+class Crashed(InvalidInput):
+    """The interpreter's process ended in mid-call."""
+
+
+def error_for(stage: str, cause: str) -> EngineError:
+    cause = " ".join(cause.replace(".Node number", ". Node number").split())
+    if stage == "model":
+        is_newer = "Didn't find op" in cause
+        return LoadError(f"LiteRT refuses it: {cause}", "UNIMPLEMENTED" if is_newer else None)
+    if stage == "limit":
+        return InvalidInput(cause)
+    if stage == "memory":
+        return ResourceExhausted(
+            "The TFLite model needs more memory for these inputs than is left, or than "
+            "max_tensor_bytes allows. Send less at once."
+        )
+    if stage == "shapes":
+        return ShapesRefused(f"The TFLite model does not take inputs of these shapes: {cause}")
+    if stage == "run":
+        return InvalidInput(f"The TFLite model failed on these inputs: {cause}")
+    return EngineError(f"LiteRT could not be started: {cause}")

@@ -1,0 +1,1 @@
+"""From a `model.tflite` to callable signatures. It is imported only for such a model."""
