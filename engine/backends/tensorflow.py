@@ -26,7 +26,8 @@ from engine.runtime.model import Model
 from engine.runtime.options import Options
 from engine.runtime.signature import Signature, TensorSpec
 
-_ADD_ONS = ("tensorflow_text", "tensorflow_decision_forests")  # importing one registers its ops
+# Importing one registers its ops. The second for forests goes with older TensorFlows.
+_FORESTS, _TEXT = ("ydf_tf", "tensorflow_decision_forests"), ("tensorflow_text",)
 _ERRORS: dict[str, type[EngineError]] = {
     "InvalidArgumentError": InvalidInput,
     "OutOfRangeError": errors.OutOfRange,
@@ -83,8 +84,9 @@ def _register_ops(bundle: Bundle) -> None:
         return sorted(op for op in used if registry.get(op) is None)
 
     faults = ""
-    for package in _ADD_ONS:
-        if unknown() and find_spec(package):
+    for package in (*_FORESTS, *_TEXT):
+        is_needed = any(op.startswith("SimpleML") == (package in _FORESTS) for op in unknown())
+        if is_needed and find_spec(package):
             try:
                 import_module(package)
             except Exception as error:  # most often, it was built for another TensorFlow
@@ -92,7 +94,8 @@ def _register_ops(bundle: Bundle) -> None:
     if unknown():
         raise LoadError(
             f"{bundle.file} needs ops that TensorFlow lacks: {', '.join(unknown())}. Those of "
-            f"{' and '.join(_ADD_ONS)} are found once that package is installed.{faults}"
+            "TensorFlow Text are found once tensorflow-text is installed, and those of decision "
+            f"forests once ydf-tf is.{faults}"
         )
 
 

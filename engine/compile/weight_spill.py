@@ -43,6 +43,7 @@ def settle(
             HOUSEKEEPING.submit(_spill, idle)
         constants -= idle
     values = [*({id(tensor.value): tensor.value for tensor in constants} | store.resident).values()]
+    values += [array for value in values for array in getattr(value, "arrays", ())]  # a forest's
     return Artifact(
         [value for value in values if isinstance(value, np.ndarray)],
         [value for value in values if isinstance(value, Table)],

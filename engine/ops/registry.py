@@ -76,6 +76,7 @@ def _modules() -> Iterator[str]:
     """Most models need the first few families alone, and are spared importing the others."""
     root = Path(__file__).parent
     families = [found.name for found in pkgutil.iter_modules([str(root)]) if found.ispkg]
+    families.sort(key=lambda family: family in ("cudnn", "datasets", "forests"))  # the rarest
     for family in dict.fromkeys(["core", "state", "control", "lists", *families]):
         for module in pkgutil.iter_modules([str(root / family)]):
             yield f"{__package__}.{family}.{module.name}"

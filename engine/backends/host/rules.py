@@ -132,6 +132,13 @@ def _uniform(node: Node, context: Context) -> tuple[str, Attrs]:
     return node.op, {"reserve": reserve}
 
 
+@_lowers("SimpleMLInferenceLeafIndexOpWithHandle", "SimpleMLInferenceOpWithHandle")
+def _forest(node: Node, _: Context) -> tuple[str, Attrs]:
+    from engine.ops.forests.kernels import native_form
+
+    return native_form(node)
+
+
 @_lowers("Restack")
 def _restack(node: Node, _: Context) -> tuple[str, Attrs]:
     length = node.attrs["length"]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from engine.dtypes import STRING, DType
+from engine.dtypes import RESOURCE, STRING, DType
 from engine.errors import InvalidInput
 from engine.ir.graph import Node, Tensor, make_constant
 from engine.ir.op import Effect, Op
@@ -180,6 +180,22 @@ def _batch_norm(t: _Translator) -> list[Tensor]:
 def _depth_and_space(t: _Translator) -> list[Tensor]:
     axis = 3 if has_channels_last(t.attrs["data_format"]) else 1
     return t.add(t.op, t.inputs, block_size=t.attrs["block_size"], axis=axis)
+
+
+def _named_forest(t: _Translator) -> Tensor:
+    name = {"container": "simple_ml_model_serving", "shared_name": t.attrs["model_identifier"]}
+    return t.add("SimpleMLCreateModelResource", [], [RESOURCE], **name)[0]
+
+
+@_translates("SimpleMLLoadModelFromPathWithHandle", "SimpleMLLoadModelFromPath")
+def _load_forest(t: _Translator) -> list[Tensor]:
+    return t.add(f"{t.op}WithHandle", [_named_forest(t), *t.inputs], keeps_first=True)
+
+
+@_translates("SimpleMLInferenceOpWithHandle", "SimpleMLInferenceOp")
+def _run_forest(t: _Translator) -> list[Tensor]:
+    width = t.attrs["dense_output_dim"]
+    return t.add(f"{t.op}WithHandle", [*t.inputs, _named_forest(t)], dense_output_dim=width)
 
 
 @_translates("Gather", "Gather")

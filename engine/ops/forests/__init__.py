@@ -1,0 +1,1 @@
+"""Decision forests of YDF and TensorFlow Decision Forests."""
