@@ -139,6 +139,11 @@ struct Node {
     Tensor array(const char *name) const;
     void *object(const char *name) const;
     std::vector<const Program *> programs(const char *name) const;
+    // One in another package's library, by its address.
+    template <class Type>
+    Type *function(const char *name) const {
+        return require(integer(name)), reinterpret_cast<Type *>(integer(name));
+    }
 };
 
 // Runs a branch, or a loop's body or condition. The inputs are used up.

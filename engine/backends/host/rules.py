@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 from engine.backends.host.library import Address, native_ops, prepare
+from engine.backends.host.regex import regex_attributes
 from engine.backends.host.tables import packed
 from engine.dtypes import Array
 from engine.ir.decline import Attempt, require
@@ -20,12 +21,24 @@ _Rule = Callable[[Node, Context], tuple[str, Attrs]]  # the native op, and its a
 _RULES: dict[str, _Rule] = {}
 _LAST_CASED = 0x1F000
 _SIGMA = "\u03a3"  # it has another small form at the end of a word
-_VIEW = "St17basic_string_viewIcSt11char_traitsIcEE"
-_RE2 = {
-    "make_options": "_ZN3re23RE27OptionsC1ENS0_13CannedOptionsE",
-    "make": f"_ZN3re23RE2C1E{_VIEW}RKNS0_7OptionsE",
-    "destroy": "_ZN3re23RE2D1Ev",
-    "match": f"_ZNK3re23RE25MatchE{_VIEW}mmNS0_6AnchorEPS4_i",
+# By op: the function in tokenisers.py that lowers it.
+_TOKENISERS = {
+    "CaseFoldUTF8": "normalise",
+    "FastBertNormalize": "normalise_by_trie",
+    "FastWordpieceTokenizeWithOffsets": "wordpiece_by_trie",
+    "NormalizeUTF8": "normalise",
+    "RegexSplitWithOffsets": "split_at_matches",
+    "SentencepieceTokenizeOp": "encode_pieces",
+    "SentencepieceTokenizeWithOffsetsOp": "encode_pieces",
+    "TFText>FastSentencepieceDetokenize": "join_pieces",
+    "TFText>FastSentencepieceTokenize": "encode_pieces_simply",
+    "TFText>FastWordpieceDetokenize": "join_wordpieces",
+    "WordpieceTokenizeWithOffsets": "wordpiece_by_table",
+}
+_RENAMED = {  # C++ allows no ">" in a name
+    "TFText>NgramsStringJoin": "JoinRaggedNgrams",
+    "TFText>RoundRobinTrim": "TrimInTurn",
+    "TFText>WhitespaceTokenizeWithOffsetsV2": "SplitAtSpaces",
 }
 
 
@@ -68,8 +81,7 @@ def _regex(node: Node, *names: str) -> tuple[Any, Attrs]:
     given = [string_scalar(constant(tensor), "It") for tensor in node.inputs[1:]]
     texts = dict(zip(names, given or [as_bytes(node.attrs[n]) for n in names], strict=True))
     regex = compiled(texts["pattern"])
-    functions = {name: Address("re2._re2", symbol) for name, symbol in _RE2.items()}
-    return regex, {**node.attrs, **texts, **functions, "size": regex.programsize}
+    return regex, {**node.attrs, **texts, **regex_attributes(regex)}
 
 
 @_lowers("StaticRegexFullMatch", "RegexFullMatch")
@@ -143,3 +155,15 @@ def _forest(node: Node, _: Context) -> tuple[str, Attrs]:
 def _restack(node: Node, _: Context) -> tuple[str, Attrs]:
     length = node.attrs["length"]
     return node.op, {**node.attrs, "lengths": None if length is None else [length]}
+
+
+@_lowers(*_TOKENISERS)
+def _tokenise(node: Node, _: Context) -> tuple[str, Attrs]:
+    from engine.backends.host import tokenisers
+
+    return getattr(tokenisers, _TOKENISERS[node.op])(node)
+
+
+@_lowers(*_RENAMED)
+def _rename(node: Node, _: Context) -> tuple[str, Attrs]:
+    return _RENAMED[node.op], node.attrs

@@ -90,8 +90,8 @@ def mutable_table(
     return _shared(table, container, bool(shared_name) or use_node_name_sharing, context)
 
 
-def table_of(node: Node) -> Table:
-    table = node.inputs[0].value
+def table_of(node: Node, position: int = 0) -> Table:
+    table = node.inputs[position].value
     if not isinstance(table, Table):
         raise Decline
     return table

@@ -11,6 +11,7 @@ from engine.limits import check_deadline
 from engine.ops.registry import op
 from engine.ops.rules.kinds import UNARY
 from engine.ops.text.tensors import as_bytes, check_text_size, each, quoted, string_scalar
+from engine.ops.text.unicode_classes import as_in_tensorflow
 
 # One character, or a run of them: a class in brackets, a class such as \s, or a literal.
 _CHARACTER_CLASS = re.compile(
@@ -26,10 +27,22 @@ def compiled(pattern: bytes) -> Any:
     options = re2.Options()
     options.log_errors = False
     try:
-        return re2.compile(pattern, options)
+        regex, same = re2.compile(pattern, options), as_in_tensorflow(pattern)
+        return regex if same == pattern else re2.compile(same, options)
     except re2.error as error:
         reason = error.args[0].decode(errors="replace")
         raise InvalidInput(f"{quoted(pattern)} is no valid RE2 pattern: {reason!r}.") from error
+
+
+def is_one_group(regex: Any) -> bool:
+    """Whether its first group is the whole of it."""
+    if not re.fullmatch(rb"\([^?].*\)", regex.pattern, re.DOTALL):
+        return False
+    try:
+        compiled(regex.pattern[1:-1])  # not so for "(a)|(b)"
+    except InvalidInput:
+        return False
+    return True
 
 
 def _template(rewrite: bytes) -> tuple[list[bytes | int], bool]:

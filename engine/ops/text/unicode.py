@@ -52,7 +52,7 @@ def _mark_malformed(error: UnicodeError) -> tuple[str, int]:
 codecs.register_error(_MARK_MALFORMED, _mark_malformed)
 
 
-def _codec(encoding: str) -> str:
+def codec_named(encoding: str) -> str:
     try:
         "".encode(encoding)  # refuses codecs that are not for text
     except LookupError as error:
@@ -60,7 +60,7 @@ def _codec(encoding: str) -> str:
     return codecs.lookup(encoding).name
 
 
-def _decode(data: bytes, codec: str) -> str:
+def decode(data: bytes, codec: str) -> str:
     if codec in _BYTE_ORDER_MARKS and not data.startswith(_BYTE_ORDER_MARKS[codec]):
         codec += "-be"  # Python would assume this machine's order
     return data.decode(codec, _MARK_MALFORMED)
@@ -73,7 +73,7 @@ def _is_surrogate(points: Array) -> Array:
 def _code_points(strings: Array, codec: str, strict: bool) -> tuple[Array, Array]:
     """The code points of all the strings, and the row splits."""
     check_text_size(4 * total_length(strings))
-    texts = [_decode(data, codec) for data in items(strings)]
+    texts = [decode(data, codec) for data in items(strings)]
     points = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), np.int32)
     splits = row_splits(np.fromiter(map(len, texts), np.int64))
     if strict and (malformed := _is_surrogate(points)).any():
@@ -138,7 +138,7 @@ def unicode_decode(
     replacement_char: int,
     replace_control_characters: bool,
 ) -> tuple[Array, Array]:
-    points, splits = _code_points(strings, _codec(input_encoding), errors == "strict")
+    points, splits = _code_points(strings, codec_named(input_encoding), errors == "strict")
     bad = _unwanted(points, replace_control_characters)
     return _mended(points, splits, bad, errors, replacement_char)[::-1]
 
@@ -152,7 +152,7 @@ def unicode_decode_with_offsets(
     replacement_char: int,
     replace_control_characters: bool,
 ) -> tuple[Array, Array, Array]:
-    codec = _codec(input_encoding)
+    codec = codec_named(input_encoding)
     points, splits = _code_points(strings, codec, errors == "strict")
     offsets = _byte_offsets(strings, points, splits, codec)
     bad = _unwanted(points, replace_control_characters)
@@ -170,7 +170,7 @@ def unicode_transcode(
     replacement_char: int,
     replace_control_characters: bool,
 ) -> Array:
-    points, splits = _code_points(strings, _codec(input_encoding), errors == "strict")
+    points, splits = _code_points(strings, codec_named(input_encoding), errors == "strict")
     bad = _unwanted(points, replace_control_characters)
     if errors == "strict" and bad.any():
         raise InvalidInput(f"The text has the control character U+{points[bad][0]:04X}.")

@@ -1,5 +1,5 @@
 // Regular expressions, on the RE2 inside Python's package of it, which has no headers.
-#include "../text.h"
+#include "../tokenising.h"
 
 namespace host {
 namespace {
@@ -12,13 +12,12 @@ struct View {
 
 class Regex {
   public:
-    explicit Regex(const Node &node)
-        : destroy_(function<void(void *)>(node, "destroy")),
-          match_(function<Match>(node, "match")) {
-        const std::string pattern = node.text("pattern");
+    explicit Regex(const Node &node, const char *name = "pattern")
+        : destroy_(node.function<void(void *)>("destroy")), match_(node.function<Match>("match")) {
+        const std::string pattern = node.text(name);
         alignas(16) char options[ROOM];
-        function<void(void *, int)>(node, "make_options")(options, QUIET);
-        function<void(void *, View, const void *)>(node, "make")(
+        node.function<void(void *, int)>("make_options")(options, QUIET);
+        node.function<void(void *, View, const void *)>("make")(
             object_, {pattern.size(), pattern.data()}, options);
     }
     Regex(const Regex &) = delete;
@@ -34,10 +33,6 @@ class Regex {
     static constexpr int QUIET = 3, UNANCHORED = 0, ANCHOR_BOTH = 2;
     static constexpr size_t ROOM = 2048;  // over ten times the size of either object
 
-    template <class Type>
-    static Type *function(const Node &node, const char *name) {
-        return require(node.integer(name)), reinterpret_cast<Type *>(node.integer(name));
-    }
     bool match(Text text, size_t start, int anchor, View *groups, int count) const {
         return match_(object_, {text.size(), text.data()}, start, text.size(), anchor, groups,
                       count);
@@ -130,6 +125,39 @@ OP(ReplaceClass) {
                 add(rest);
             });
         });
+}
+
+// The delimiter is one group of the pattern. Each search sees the rest as a whole text.
+OP(SplitAtMatches) {
+    const auto delimiter = std::make_shared<const Regex>(node),
+               kept = node.text("kept").empty() ? nullptr
+                                                : std::make_shared<const Regex>(node, "kept");
+    const int group = node.integer("group") != 0;
+    return [=](Step &k) {
+        Tokens tokens(k);
+        tokens.add_rows(k[0], [&](Text text) {
+            text = text.substr(0, text.find('\0'));
+            const auto add = [&](size_t start, size_t end) {
+                tokens.add(text.substr(start, end - start), 0, start, end);
+            };
+            size_t at = 0;
+            View found[2];
+            while (true) {
+                k.spend(200 + 4 * (text.size() - at));
+                const Text rest = at < text.size() ? text.substr(at) : "";
+                if (!delimiter->find(rest, 0, found, group + 1)) break;
+                const size_t taken = found[0].data + found[0].size - rest.data();
+                require(taken && found[group].data);
+                const size_t start = at + (found[group].data - rest.data()),
+                             end = start + found[group].size;
+                if (start > at) add(at, start);
+                if (kept && kept->matches(text.substr(start, end - start))) add(start, end);
+                at += taken;
+            }
+            if (at < text.size()) add(at, text.size());
+        });
+        tokens.set_texts(0), tokens.set_offsets(1), k.set_indices(3, tokens.splits);
+    };
 }
 
 }  // namespace

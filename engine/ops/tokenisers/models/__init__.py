@@ -1,0 +1,1 @@
+"""Reads and checks the models that tokenisers carry. Nothing in one is trusted."""
