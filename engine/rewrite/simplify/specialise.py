@@ -14,6 +14,7 @@ from engine.ops.control.control_flow import chosen_case, is_true
 from engine.ops.lists.shape_rules import Facts, facts_of, list_shape
 from engine.rewrite.builder import Builder, Environment, replay
 from engine.rewrite.simplify.counted_loops import as_for_loop
+from engine.rewrite.simplify.dataset_functions import specialise_functions
 
 
 def specialise(graph: Graph, arguments: Sequence[Tensor], environment: Environment) -> Graph:
@@ -29,6 +30,8 @@ def _simplify(node: Node, builder: Builder) -> Sequence[Tensor] | Tensor | None:
         return _conditional(node, builder)
     if node.op in ("While", "For"):
         return _loop(node, builder)
+    if "Dataset" in node.op and node.subgraphs():
+        return specialise_functions(node, builder, specialise)
     if node.op == "EnsureShape" and node.inputs[0].shape == node.attrs["shape"] == ():
         return node.inputs[0]  # a TF1 predicate, which may be a constant or a loop's condition
     if node.op == "Check" and node.inputs[0].rank == node.attrs["rank"]:

@@ -15,7 +15,7 @@ def drop_unused(graph: Graph) -> Graph:
     nodes = []
     for node in reversed(graph.nodes):
         if node.must_run or not used.isdisjoint(node.outputs):
-            if node.subgraphs():
+            if node.op in ("If", "Case", "While", "For"):
                 wanted = [tensor.index for tensor in node.outputs if tensor in used]
                 narrow = _narrow_loop if node.op in ("While", "For") else _narrow_branches
                 narrowed[node] = narrow(node, wanted)

@@ -91,6 +91,9 @@ READERS = {
     "ReadFile": lambda path: case("ReadFile", filename=path_of(path)),
     "ReadFile of a constant": lambda path: case("ReadFile", filename=const(path_of(path))),
     "vocabulary": lambda path: program(vocabulary, path_of(path)),
+    "lines": lambda path: program(
+        lambda name: tf.data.TextLineDataset(name).get_single_element(), path_of(path)
+    ),
     "descriptors": lambda path: case(
         "DecodeProtoV2",
         bytes=strings([b""]),

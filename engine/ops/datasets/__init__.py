@@ -1,0 +1,1 @@
+"""`tf.data` pipelines that are built and used up within one call."""
