@@ -10,6 +10,7 @@ from engine.rewrite.fuse.layer_norm import fuse_layer_norm
 from engine.rewrite.fuse.recurrent import fuse_recurrent
 from engine.rewrite.simplify.affine import fold_affine
 from engine.rewrite.simplify.batch_norm import expand_batch_norm
+from engine.rewrite.simplify.cudnn import lower_cudnn
 from engine.rewrite.simplify.einsum import einsum_to_matmul
 from engine.rewrite.simplify.lists import skip_list
 from engine.rewrite.simplify.no_ops import drop_idle_dropout, drop_no_ops, skip_sparse_reshape
@@ -22,7 +23,7 @@ from engine.rewrite.simplify.unused import drop_unused
 # The rules of one stage share a walk over the graph; the first that applies to a node wins.
 _STAGES: Sequence[Sequence[Rule]] = (
     (expand_batch_norm, einsum_to_matmul, fuse_gelu, fuse_layer_norm),
-    (drop_idle_dropout, fuse_recurrent, skip_list, drop_no_ops, count_in_integers),
+    (drop_idle_dropout, lower_cudnn, fuse_recurrent, skip_list, drop_no_ops, count_in_integers),
     (fold_affine, fold_padding, skip_sparse_reshape, skip_unique, fuse_embedding_bag),
 )
 

@@ -45,4 +45,5 @@ def test_the_first_dense_table_which_tensorflow_can_no_longer_run():
 
 def test_every_op_has_a_case():
     tested = {op for param in CASES for op in param.values[0].ops} | {"MutableDenseHashTable"}
+    tested |= {op for op in supported_ops() if op.startswith("CudnnRNN")}  # see test_cudnn.py
     assert supported_ops().keys() - tested == set()

@@ -1,0 +1,1 @@
+"""cuDNN's recurrent layers, which exports from a machine with a GPU hold."""
