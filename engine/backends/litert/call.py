@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from engine.backends.litert.worker.session import Entry
-from engine.backends.litert.worker.wire import Shape
+from engine.backends.litert.worker.wire import Shapes
 from engine.dtypes import Array
 from engine.errors import InvalidInput
 from engine.runtime.placement import Placement
@@ -14,9 +14,9 @@ NAME = "litert"
 
 
 class Interpreters(Protocol):
-    def check(self, entry: Entry, shapes: Sequence[Shape]) -> None: ...
+    def check(self, entry: Entry, shapes: Shapes) -> None: ...
 
-    def run(self, entry: Entry, inputs: Sequence[Array]) -> tuple[list[Array], str]: ...
+    def run(self, entry: Entry, inputs: Sequence[Array]) -> tuple[Sequence[Array], str]: ...
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Call:
             outputs, fallback = self.interpreters.run(self.entry, inputs)
         except InvalidInput as error:
             for label, meaning in self.guards.items():
-                if label in str(error):
+                if f"{label} failed to invoke" in str(error):
                     raise InvalidInput(f"{meaning}.") from error
             raise
         if fallback:

@@ -26,5 +26,7 @@ def error_for(stage: str, cause: str) -> EngineError:
     if stage == "shapes":
         return ShapesRefused(f"The TFLite model does not take inputs of these shapes: {cause}")
     if stage == "run":
+        if cause.startswith("Node number"):  # as when an op could not get its memory
+            cause += " A size may be out of range, or larger than max_tensor_bytes allows."
         return InvalidInput(f"The TFLite model failed on these inputs: {cause}")
     return EngineError(f"LiteRT could not be started: {cause}")

@@ -16,11 +16,8 @@ import time
 import weakref
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from engine import limits
 from engine.backends.litert.failures import Crashed, error_for
@@ -39,6 +36,7 @@ _GRACE_SECONDS, _STATEFUL_GRACE_SECONDS = 0.25, 5.0
 _KEPT_SHARED_BYTES, _MAX_SHARED_BYTES = 32 << 20, 64 << 30
 _BASE_BYTES = 1 << 30  # of address space: Python, and the stacks of threads
 _WEIGHT_COPIES, _TENSOR_COPIES = 16, 4  # weights are unpacked and packed again, in two interpreters
+_SEND_FLAGS = int(socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
 _PASSED_ON = ("LD_LIBRARY_PATH", "PYTHONDONTWRITEBYTECODE", "PYTHONHOME", "PYTHONPYCACHEPREFIX")
 _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",  # the filter on system calls holds only for later threads
@@ -56,14 +54,14 @@ class Worker:
             self._spawn(max(min(2 * limits.max_tensor_bytes, _MAX_SHARED_BYTES), len(model)))
         except OSError as error:
             raise Unavailable(f"No process can be started for LiteRT: {error}") from error
-        self._memory[: len(model)] = model
+        self._shared.memory[: len(model)] = model
         try:
-            answer = self._ask((primer, len(model)), _START_SECONDS)
+            _, unconfined = self._ask(pickle.dumps((primer, len(model))), _START_SECONDS)
         except Crashed as error:
             raise Unavailable("LiteRT's process ended as it started.") from error
-        self._memory.madvise(mmap.MADV_REMOVE)
-        if answer["unconfined"]:
-            _warn_unconfined(answer["unconfined"])
+        self._shared.memory.madvise(mmap.MADV_REMOVE)
+        if unconfined:
+            _warn_unconfined(unconfined)
 
     def _spawn(self, shared_bytes: int) -> None:
         with ExitStack() as theirs, ExitStack() as ours:
@@ -75,7 +73,7 @@ class Worker:
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, timeout)
             theirs.callback(os.close, shared := os.memfd_create("savedserve-tensors"))
             os.ftruncate(shared, shared_bytes + (1 << 20))  # only what is written takes memory
-            self._memory = mmap.mmap(shared, 0)
+            self._shared = wire.Shared(mmap.mmap(shared, 0))
             lifeline, held = os.pipe()
             theirs.callback(os.close, lifeline)
             ours.callback(os.close, held)
@@ -97,34 +95,36 @@ class Worker:
 
     @property
     def is_alive(self) -> bool:
-        return self._process.poll() is None
+        """One that was killed while idle is noticed, unless it was in use a moment ago."""
+        is_recent = time.monotonic() < self._budget_at
+        return self.stop.alive and (is_recent or self._process.poll() is None)
 
-    def check(self, entry: Entry, shapes: Sequence[wire.Shape], seconds: float) -> None:
+    def check(self, entry: Entry, shapes: wire.Shapes, seconds: float) -> None:
         self._limit_memory()
-        self._ask((entry.subgraph, tuple(shapes), 0, limits.max_tensor_bytes), seconds)
+        self._ask(_encoded(entry.subgraph, shapes, 0, limits.max_tensor_bytes), seconds)
 
-    def run(self, entry: Entry, inputs: Sequence[Array], threads: int) -> tuple[list[Array], str]:
+    def run(
+        self, entry: Entry, inputs: Sequence[Array], threads: int
+    ) -> tuple[Sequence[Array], str]:
         """The outputs, and why XNNPACK left them to the builtin kernels, if it did."""
         self._limit_memory()
-        used = _KEPT_SHARED_BYTES
+        shapes, limit = tuple([array.shape for array in inputs]), limits.max_tensor_bytes
         try:
-            used = wire.write(self._memory, inputs)
-            shapes = tuple(array.shape for array in inputs)
-            answer = self._ask((entry.subgraph, shapes, threads, limits.max_tensor_bytes))
-            try:
-                dtypes = list(map(np.dtype, entry.output_types))
-                for shape, dtype in zip(answer["shapes"], dtypes, strict=True):
-                    limits.check_allocation(shape, dtype)
-                views, size = wire.read(self._memory, dtypes, answer["shapes"])
-                used = max(used, size)
-                return [view.copy() for view in views], str(answer["left"])
-            except (ValueError, TypeError, KeyError, OverflowError) as error:
-                raise self._lost() from error
+            used = self._shared.write(entry.input_types, shapes, inputs)
         except wire.TooLarge:
             raise InvalidInput("The inputs are larger than max_tensor_bytes allows.") from None
+        try:
+            shapes, remark = self._ask(_encoded(entry.subgraph, shapes, threads, limit))
+            views, size = self._shared.read(entry.output_types, shapes)
+            used = max(used, size)
+            for view in views if size > min(limit, memory.LARGE_BYTES) else ():
+                limits.check_allocation(view.shape, view.dtype)
+            return [view.copy() for view in views], remark
+        except (wire.TooLarge, ValueError) as error:
+            raise self._lost() from error
         finally:
-            if used >= _KEPT_SHARED_BYTES:
-                self._memory.madvise(mmap.MADV_REMOVE)
+            if used > _KEPT_SHARED_BYTES:
+                self._shared.memory.madvise(mmap.MADV_REMOVE)
 
     def _limit_memory(self) -> None:
         """For the tensors whose sizes depend on values, which nothing can check beforehand."""
@@ -139,29 +139,29 @@ class Worker:
             soft = most if hard == resource.RLIM_INFINITY else min(most, hard)
             resource.prlimit(pid, resource.RLIMIT_DATA, (soft, hard))
 
-    def _ask(self, request: object, seconds: float = math.inf) -> dict[str, Any]:
+    def _ask(self, request: bytes, seconds: float = math.inf) -> tuple[wire.Shapes, str]:
         """With a time of its own, it does not heed the caller's deadline."""
         try:
-            self._line.send(pickle.dumps(request), socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
-            answer = dict(json.loads(self._receive(seconds)))
-        except (OSError, ValueError, TypeError, RecursionError) as error:
+            self._line.send(request, _SEND_FLAGS)
+            shapes, remark, failed_stage = _decoded(self._receive(seconds))
+        except (OSError, ValueError, TypeError, ArithmeticError, RecursionError) as error:
             raise self._lost() from error
         except BaseException:  # its answer must not reach the next caller
             self.stop()
             raise
-        if "stage" in answer:
-            raise error_for(str(answer["stage"]), str(answer.get("cause")))
-        return answer
+        if failed_stage:
+            raise error_for(failed_stage, remark)
+        return shapes, remark
 
     def _receive(self, seconds: float) -> bytes:
-        end = time.monotonic() + seconds
-        error: EngineError = DeadlineExceeded(f"LiteRT took more than {seconds:g} s to prepare it.")
+        end, error = time.monotonic() + seconds, None
         while True:
             try:
                 return self._line.recv(wire.MAX_MESSAGE_BYTES)
             except BlockingIOError:
                 if time.monotonic() > end:
-                    raise error from None
+                    late = f"LiteRT took more than {seconds:g} s to prepare it."
+                    raise error or DeadlineExceeded(late) from None
             try:
                 if end == math.inf:
                     limits.check_deadline()
@@ -181,6 +181,17 @@ class Worker:
             f"The TFLite model crashed its interpreter on these inputs ({how}). A size or an "
             "index may be out of range, or a tensor larger than max_tensor_bytes allows."
         )
+
+
+@lru_cache(wire.REMEMBERED)
+def _encoded(*request: object) -> bytes:
+    return pickle.dumps(request)
+
+
+@lru_cache(wire.REMEMBERED)
+def _decoded(answer: bytes) -> tuple[wire.Shapes, str, str]:
+    shapes, remark, failed_stage = json.loads(answer)
+    return tuple(tuple(map(int, shape)) for shape in shapes), str(remark), str(failed_stage)
 
 
 def _stop(process: "subprocess.Popen[bytes]", descriptors: ExitStack, owner: int) -> None:

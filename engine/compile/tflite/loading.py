@@ -24,9 +24,10 @@ from engine.errors import (
     UnsupportedOps,
 )
 from engine.frontends.tflite import FILE_NAME, checks, preprocessing
-from engine.frontends.tflite.editing import Edit, edited, smallest_model
+from engine.frontends.tflite.editing import Edit, edited
 from engine.frontends.tflite.guards import add_guards
 from engine.frontends.tflite.model import Damaged, LiteModel, Subgraph
+from engine.frontends.tflite.primer import primer
 from engine.frontends.tflite.reader import read_model
 from engine.frontends.tflite.signatures import LiteSignature, signatures_of
 from engine.protos import Message
@@ -145,7 +146,7 @@ def _interpreters(content: bytes, program: Program, options: Options) -> Interpr
     if options.runtime == "tensorflow":
         return InProcess(content, program, options.threads)
     shared = np.frombuffer(content, np.uint8)
-    return Pool(shared, program, smallest_model(), options.num_tflite_pools, options.threads)
+    return Pool(shared, program, primer(), options.num_tflite_pools, options.threads)
 
 
 def _try(interpreters: Interpreters, entry: Entry, subgraph: Subgraph, is_cut: bool) -> None:
@@ -155,7 +156,7 @@ def _try(interpreters: Interpreters, entry: Entry, subgraph: Subgraph, is_cut: b
         t.declared is not None and None not in t.declared[1:] for t in inputs
     )
     try:
-        interpreters.check(entry, [tensor.shape for tensor in inputs])
+        interpreters.check(entry, tuple(tensor.shape for tensor in inputs))
         if sum(math.prod(tensor.shape) for tensor in inputs) <= _MAX_TRIED_ELEMENTS:
             with rehearsal(_TRIAL_SECONDS), suppress(DeadlineExceeded):
                 try:

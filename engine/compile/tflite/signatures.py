@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -60,10 +61,6 @@ def compile_signature(
     options: Options,
 ) -> Signature:
     subgraph, entry = model.subgraphs[stored.subgraph], call.entry
-    if not {*stored.inputs.values()} <= {*subgraph.inputs} or not {*stored.outputs.values()} <= {
-        *subgraph.outputs
-    }:
-        raise Damaged(f"signature {name!r} names a tensor that is no input or output")
     environment = Environment(Context(directory))
     if leading:
         first = _preprocessing(name, stored, model, leading, entry.inputs, environment, options)
@@ -71,15 +68,15 @@ def compile_signature(
         start, feeds, floats = first.plan, first.execute, first.float_features
     else:
         start, floats = _selection(stored, subgraph, entry.inputs), frozenset()
-        feeds = lambda inputs, *_: start(*inputs)  # noqa: E731
-    results = Node(Op(NAME), name, (), {}, map(np.dtype, entry.output_types)).outputs
+        feeds = partial(_select, start)
+    whole = Node(Op(NAME), name, (), {}, map(np.dtype, entry.output_types))
     ours = set(map(id, leading))
     nodes = [
         Node(Op(operator.op), graph.name_of(operator), (), {}, ())
         for graph, operator in model.reached(stored.subgraph, initialisers=False)
         if id(operator) not in ours
     ]
-    step = Step(call, start.outputs, results, NAME, nodes or [results[0].node])
+    step = Step(call, start.outputs, whole.outputs, NAME, nodes or [whole])
     fetches = [entry.outputs.index(index) for index in stored.outputs.values()]
     inputs, outputs = (
         {alias: _spec(subgraph.tensors[index]) for alias, index in named.items()}
@@ -102,7 +99,7 @@ def compile_signature(
         unbatchable_reason=reason,
         has_row_outputs=has_rows or reason is None,
         cost_follows_shapes=False,  # it waits for another process, which the event loop must not
-        plan=Plan(start.inputs, [*start.steps, step], [results[i] for i in fetches]),
+        plan=Plan(start.inputs, [*start.steps, step], [whole.outputs[i] for i in fetches]),
         execute=_Executor(feeds, call, fetches),
         float_features=floats,
         placement=call.placement,
@@ -112,6 +109,10 @@ def compile_signature(
 def _spec(tensor: TensorInfo) -> TensorSpec:
     assert tensor.dtype is not None
     return TensorSpec(tensor.dtype, tensor.declared)
+
+
+def _select(plan: Plan, inputs: Sequence[Array], *_: object) -> Sequence[Array]:
+    return plan(*inputs)
 
 
 def _selection(stored: LiteSignature, subgraph: Subgraph, wanted: Sequence[int]) -> Plan:

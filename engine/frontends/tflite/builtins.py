@@ -85,7 +85,6 @@ for _name in (*_RENAMED, *_ALIKE.split()):
     _same(_name, _RENAMED.get(_name, _name.title().replace("_", "")))
 for _name in ("MEAN", "SUM", "REDUCE_ALL", "REDUCE_ANY", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"):
     _same(_name, _name.removeprefix("REDUCE_").title(), keep_dims="keepDims")
-_same("BATCH_MATMUL", "BatchMatMulV2", adj_x="adjX", adj_y="adjY")
 _same("CUMSUM", "Cumsum", exclusive="exclusive", reverse="reverse")
 _same("DEPTH_TO_SPACE", "DepthToSpace", block_size="blockSize")
 _same("ONE_HOT", "OneHot", axis="axis")
@@ -160,10 +159,21 @@ def _read_variable(site: Site) -> _Outputs:
     return [site.scope.weight(site.results[0])]
 
 
+@_rule("BATCH_MATMUL")
+def _batch_matmul(site: Site) -> _Outputs:
+    left, right = (site.scope.subgraph.tensors[index] for index in site.operator.inputs)
+    if site.option("adjX") and right.is_quantised and not left.is_quantised:
+        return site.add_like(Rules(), site.inputs)  # a scale may be taken across its rows
+    adjoints: dict[str, Any] = {"adj_x": site.option("adjX"), "adj_y": site.option("adjY")}
+    return site.add("BatchMatMulV2", site.inputs, **adjoints)
+
+
 @_rule("FULLY_CONNECTED")
 def _fully_connected(site: Site) -> _Outputs:
     """Unless it keeps its input's axes, it reads the input as rows as long as the weights'."""
     data, *others = site.inputs
+    if site.option("quantSpec"):  # a scheme of its own
+        return site.add_like(Rules(), site.inputs)
     if not site.option("keepNumDims"):
         _, depth = site.scope.subgraph.tensors[site.operator.inputs[1]].declared or ()
         if depth is None:

@@ -32,15 +32,15 @@ def _check_data(tensor: TensorInfo) -> None:
 def _check_order(subgraph: Subgraph) -> None:
     """A tensor that is read before it is written would hold an earlier call's values."""
     tensors = subgraph.tensors
-    pending = {index for operator in subgraph.operators for index in operator.outputs}
-    written = set(subgraph.inputs)
+    written = {*subgraph.inputs, *(index for index, tensor in enumerate(tensors) if tensor.data)}
+    pending = {index for operator in subgraph.operators for index in operator.outputs} - written
     for operator in subgraph.operators:
         for index in operator.inputs:
             if index != ABSENT and index in pending and not tensors[index].is_variable:
                 place = subgraph.place(operator)
                 raise Damaged(f"{place} reads {tensors[index].name!r} before it is computed")
         for index in operator.outputs:
-            if index in written or tensors[index].data:
+            if index in written:
                 raise Damaged(f"{subgraph.place(operator)} overwrites {tensors[index].name!r}")
             written.add(index)
             pending.remove(index)

@@ -22,9 +22,10 @@ _MAX_BYTES = (1 << 31) - (1 << 26)
 
 @dataclass(frozen=True)
 class NewOperator:
-    op: str  # a builtin that needs no options
+    op: str  # a builtin
     inputs: tuple[int, ...]
     output: int
+    options: Any = None  # of one of the schema's classes
 
 
 @dataclass
@@ -57,17 +58,6 @@ def edited(model: LiteModel, edits: Sequence[Edit]) -> bytes:
         raise LoadError("It is over 2 GB, and has ops that need a change to it.", "UNIMPLEMENTED")
     writer = _Writer(model, edits, shift=0)
     return (_Writer(model, edits, writer.shift) if writer.has_offsets else writer).content
-
-
-def smallest_model() -> bytes:
-    """It adds a number to itself."""
-    tensor = schema.TensorT(shape=[1])
-    operator = schema.OperatorT(inputs=[0, 0], outputs=[1])
-    graph = schema.SubGraphT(tensors=[tensor] * 2, inputs=[0], outputs=[1], operators=[operator])
-    root = schema.ModelT(3, [schema.OperatorCodeT()], [graph], buffers=[schema.BufferT()])
-    builder = flatbuffers.Builder()
-    builder.Finish(root.Pack(builder), b"TFL3")
-    return bytes(builder.Output())
 
 
 class _Writer:
@@ -152,4 +142,7 @@ class _Writer:
             self._new_codes[operator.op] = len(self._codes)
             self._codes.append(code.Pack(self._builder))
         stored = schema.OperatorT(self._new_codes[operator.op], operator.inputs, [operator.output])
+        if operator.options:
+            kind = getattr(schema.BuiltinOptions, type(operator.options).__name__.removesuffix("T"))
+            stored.builtinOptionsType, stored.builtinOptions = kind, operator.options
         return stored.Pack(self._builder)

@@ -29,7 +29,7 @@ def has_kernel(subgraph: Subgraph, operator: Operator) -> bool:
         return False
     tensors = [subgraph.tensors[index] for index in (*operator.inputs, *operator.outputs)]
     return not any("func" in kind for kind in schema.attr_types.values()) and all(
-        tensor.dtype is not None and not tensor.is_quantised for tensor in tensors
+        tensor.is_plain for tensor in tensors
     )
 
 

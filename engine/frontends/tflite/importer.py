@@ -14,7 +14,7 @@ from engine.dtypes import RESOURCE, STRING, DType
 from engine.frontends.savedmodel.core_ops import add_in_core_ops, library_op, missing_op
 from engine.frontends.tflite.checks import RANDOM_OPS
 from engine.frontends.tflite.flex import flex_node, is_flex
-from engine.frontends.tflite.model import ABSENT, LiteModel, Operator, TensorInfo
+from engine.frontends.tflite.model import ABSENT, Damaged, LiteModel, Operator, TensorInfo
 from engine.ir import dims
 from engine.ir.graph import Graph, Node, Tensor, make_constant, make_input
 from engine.ir.op import Effect, Op
@@ -47,12 +47,17 @@ class Site:
         assert schema
         definition, attrs = library_op(op) or missing_op(op, False), {**schema.defaults, **attrs}
         node = Node(definition, self.name, inputs, attrs, dtypes or self.dtypes, source=op)
+        counts = [sum(arg.count(attrs) for arg in args) for args in (schema.inputs, schema.outputs)]
+        if counts != [len(node.inputs), len(node.outputs)]:
+            raise Damaged(f"{node.place} has the wrong number of inputs or outputs")
         return add_in_core_ops(node, self.scope.nodes)
 
     def add_like(
         self, rules: Rules, inputs: Sequence[Tensor], effect: Effect = Effect.NONE
     ) -> Sequence[Tensor]:
         """An op that has rules but no kernel, so that nothing takes its values for known."""
+        if rules.shape and not (inputs and len(self.dtypes) == 1):
+            raise Damaged(f"{self.operator.op} has the wrong number of inputs or outputs")
         definition = Op(self.operator.op, None, effect, rules.shape, rows=rules.rows)
         attrs = {"position": self.operator.position}  # so that no two are merged
         self.scope.nodes.append(node := Node(definition, self.name, inputs, attrs, self.dtypes))

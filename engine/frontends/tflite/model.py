@@ -34,6 +34,11 @@ class TensorInfo:
     def is_constant(self) -> bool:
         return bool(self.data) or (0 in self.shape and self.declared == self.shape)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether an array of its dtype says all there is to say of it."""
+        return self.dtype is not None and not (self.is_quantised or self.is_sparse)
+
     def value(self) -> Array:
         count = math.prod(self.shape)
         if self.dtype is None or self.is_sparse:

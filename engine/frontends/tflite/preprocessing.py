@@ -32,13 +32,14 @@ def refusal(ops: Iterable[str], signature: str | None = None) -> UnsupportedOps:
 def leading_ops(subgraph: Subgraph) -> list[Operator]:
     """The Flex ops that depend on nothing that LiteRT computes, and the reshapes before them."""
     tensors, candidates = subgraph.tensors, []
-    at_hand = {*subgraph.inputs, *(i for i, tensor in enumerate(tensors) if tensor.is_constant)}
-    at_hand = {i for i in at_hand if tensors[i].dtype is not None and not tensors[i].is_quantised}
+    available = {*subgraph.inputs, *(i for i, tensor in enumerate(tensors) if tensor.is_constant)}
+    available = {index for index in available if tensors[index].is_plain}
     for operator in subgraph.operators:
-        can_run = has_kernel(subgraph, operator) if is_flex(operator) else operator.op in RESHAPES
-        if can_run and at_hand.issuperset(operator.inputs):
+        is_reshape = operator.op in RESHAPES and not operator.is_custom
+        can_run = has_kernel(subgraph, operator) if is_flex(operator) else is_reshape
+        if can_run and available.issuperset(operator.inputs):
             candidates.append(operator)
-            at_hand.update(operator.outputs)
+            available.update(operator.outputs)
     leading, needed = [], set[int]()
     for operator in reversed(candidates):
         if is_flex(operator) or needed.intersection(operator.outputs):

@@ -203,7 +203,8 @@ class _Reader:
                 (stored.Outputs, stored.OutputsLength()),
             )
         )
-        _check_indices([*inputs.values(), *outputs.values()], len(subgraph.tensors), "tensor")
+        if {*inputs.values()} - {*subgraph.inputs} or {*outputs.values()} - {*subgraph.outputs}:
+            raise Damaged("a signature names a tensor that is no input or output")
         return NativeSignature(stored._tab.Pos, stored.SubgraphIndex(), inputs, outputs)
 
 

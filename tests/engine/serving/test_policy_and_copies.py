@@ -135,6 +135,27 @@ def test_a_stalled_copy_resumes(later, expected):
 
 
 @pytest.mark.parametrize(
+    ("first", "name", "second", "expected"),
+    [
+        pytest.param(b"whole", "saved_model.pb", b"graph", True, id="a SavedModel follows"),
+        pytest.param(b"head" + bytes(5000), "model.tflite", b"x" * 5004, True, id="zeros fill"),
+        pytest.param(b"whole", "model.tflite", b"other", False, id="a loaded version stays"),
+    ],
+)
+def test_a_tflite_copy_resumes(tmp_path, first, name, second, expected):
+    (tmp_path / "model.tflite").write_bytes(first)
+    os.utime(tmp_path / "model.tflite", (0, 0))
+    earlier = fingerprint(tmp_path)
+    (tmp_path / name).write_bytes(second)
+    assert fingerprint(tmp_path).resumes(earlier) == expected
+
+
+def test_a_tflite_file_that_is_being_written_is_held_back(tmp_path):
+    with (tmp_path / "model.tflite").open("wb"), pytest.raises(LoadError, match="not whole"):
+        refuse_unfinished_assets(tmp_path, None)
+
+
+@pytest.mark.parametrize(
     ("found", "urgent", "expected"),
     [
         pytest.param({"age": 0.1}, True, 0, id="start-up does not wait"),

@@ -13,11 +13,9 @@ import pickle
 import resource
 import signal
 from contextlib import suppress
+from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from . import sandbox, wire
 from .session import Entry, Failure, Program, Session
@@ -33,11 +31,11 @@ def main(line: int, shared: int, lifeline: int) -> None:
     try:
         session, unconfined = _start(line, memory)
     except Exception as error:
-        _send(line, {"stage": "start", "cause": repr(error)})
+        os.write(line, _encoded((), repr(error), "start"))
         return
-    _send(line, {"unconfined": unconfined})
+    os.write(line, _encoded((), unconfined))
     gc.freeze()
-    usual = 0
+    tensors, usual = wire.Shared(memory), 0
     while True:
         try:
             request = os.read(line, wire.MAX_MESSAGE_BYTES)
@@ -48,7 +46,7 @@ def main(line: int, shared: int, lifeline: int) -> None:
             continue
         if not request:
             return
-        _send(line, _answer(session, memory, *pickle.loads(request)))
+        os.write(line, _answer(session, tensors, request))
         usual = usual or _resident(statm)
 
 
@@ -69,7 +67,7 @@ def _start(line: int, memory: mmap.mmap) -> tuple[Session, str]:
     library = import_module("ai_edge_litert.interpreter")
     primer, size = pickle.loads(os.read(line, wire.MAX_MESSAGE_BYTES))
     content, entries, *traits = pickle.loads(memoryview(memory)[:size])
-    # LiteRT reads files about the processor when it first runs a model.
+    # LiteRT reads the files that it needs, once, when it first prepares a model.
     library.Interpreter(model_content=primer).allocate_tensors()
     unconfined = ""
     try:
@@ -80,33 +78,33 @@ def _start(line: int, memory: mmap.mmap) -> tuple[Session, str]:
     return Session(library, content, program), unconfined
 
 
-def _answer(
-    session: Session,
-    memory: mmap.mmap,
-    subgraph: int,
-    shapes: tuple[wire.Shape, ...],
-    threads: int,
-    limit: int,
-) -> dict[str, Any]:
+def _answer(session: Session, shared: wire.Shared, request: bytes) -> bytes:
     """With no threads, it only checks the shapes."""
+    subgraph, shapes, threads, limit = _decoded(request)
+    entry = session.program.entries[subgraph]
     try:
         if not threads:
             session.check(subgraph, shapes, limit)
-            return {}
-        dtypes = list(map(np.dtype, session.program.entries[subgraph].input_types))
-        outputs = session.run(subgraph, wire.read(memory, dtypes, shapes)[0], threads, limit)
-        wire.write(memory, outputs)
-        return {"shapes": [each.shape for each in outputs], "left": session.left_delegate[:200]}
+            return _encoded()
+        inputs, _ = shared.read(entry.input_types, shapes)
+        outputs = session.run(subgraph, inputs, shapes, threads, limit)
+        shapes = tuple([each.shape for each in outputs])
+        shared.write(entry.output_types, shapes, outputs)
+        return _encoded(shapes, session.left_delegate[:_MAX_CAUSE])
     except Failure as failure:
-        return {"stage": failure.args[0], "cause": failure.args[1][:_MAX_CAUSE]}
+        return _encoded((), failure.args[1][:_MAX_CAUSE], failure.args[0])
     except wire.TooLarge:
-        return {"stage": "limit", "cause": "The outputs are larger than max_tensor_bytes allows."}
+        return _encoded((), "The outputs are larger than max_tensor_bytes allows.", "limit")
     except MemoryError:
-        return {"stage": "memory", "cause": ""}
+        return _encoded((), "", "memory")
 
 
-def _send(line: int, answer: dict[str, Any]) -> None:
-    os.write(line, json.dumps(answer).encode())
+_decoded = lru_cache(wire.REMEMBERED)(pickle.loads)
+
+
+@lru_cache(wire.REMEMBERED)
+def _encoded(shapes: wire.Shapes = (), remark: str = "", failed_stage: str = "") -> bytes:
+    return json.dumps([shapes, remark, failed_stage]).encode()
 
 
 def _resident(statm: int) -> int:

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .wire import Shape
+from .wire import Shapes
 
+_Arrays = Sequence[NDArray[Any]]
 _REFUSALS = (RuntimeError, ValueError)
 _CHECKED_SHAPES = 1024
 _M_PERTURB = -6
@@ -50,9 +51,9 @@ class _Interpreter:
                 model_content=content, num_threads=threads, experimental_op_resolver_type=kind
             )
         self.native = self._owner._interpreter
-        self._shapes: dict[int, Sequence[Shape]] = {}
+        self._shapes: dict[int, Shapes] = {}
 
-    def prepare(self, entry: Entry, shapes: Sequence[Shape]) -> None:
+    def prepare(self, entry: Entry, shapes: Shapes) -> None:
         if self._shapes.get(entry.subgraph) != shapes:
             self._shapes.pop(entry.subgraph, None)
             with _stage("shapes"):
@@ -62,9 +63,9 @@ class _Interpreter:
                 self.native.AllocateTensors(entry.subgraph)
             self._shapes[entry.subgraph] = shapes
 
-    def run(self, entry: Entry, inputs: Sequence[NDArray[Any]], resets: bool) -> list[NDArray[Any]]:
+    def run(self, entry: Entry, inputs: _Arrays, shapes: Shapes, resets: bool) -> _Arrays:
         native, subgraph = self.native, entry.subgraph
-        self.prepare(entry, tuple(array.shape for array in inputs))
+        self.prepare(entry, shapes)
         try:
             if resets:
                 native.ResetVariableTensors()
@@ -115,27 +116,30 @@ class Session:
     def _new(self, threads: int = 1, delegates: bool = False) -> _Interpreter:
         return _Interpreter(self._library, self._content, threads, delegates)
 
-    def _check(self, subgraph: int, shapes: Sequence[Shape], limit: int) -> None:
-        """The builtin kernels check their operands' shapes, and XNNPACK's do so only in part."""
+    def _check(self, subgraph: int, shapes: Shapes, limit: int) -> bool:
+        """The builtin kernels check their operands' shapes, and XNNPACK's do so only in part.
+
+        Returns whether such a call needs a new interpreter.
+        """
         checker = self._new()
         try:
             checker.prepare(self.program.entries[subgraph], shapes)
         finally:
             checker.check_sizes(subgraph, limit)
+        is_unclearable = subgraph > 0 and self.program.has_layer_state  # LiteRT resets the first
+        return not self.program.keeps_state and (is_unclearable or any(0 in s for s in shapes))
 
     def run(
-        self, subgraph: int, inputs: Sequence[NDArray[Any]], threads: int, limit: int
-    ) -> list[NDArray[Any]]:
+        self, subgraph: int, inputs: _Arrays, shapes: Shapes, threads: int, limit: int
+    ) -> _Arrays:
         program, self.left_delegate = self.program, ""
-        self.check(subgraph, tuple(array.shape for array in inputs), limit)
-        is_unclearable = subgraph and program.has_layer_state  # LiteRT resets only the first
-        if not program.keeps_state and (is_unclearable or not all(each.size for each in inputs)):
-            return self._run_afresh(subgraph, inputs)
+        if self.check(subgraph, shapes, limit):
+            return self._run_afresh(subgraph, inputs, shapes)
         if threads not in self._interpreters:
             self._interpreters[threads] = self._new(threads, delegates=True)
         entry, resets = program.entries[subgraph], program.has_layer_state and not subgraph
         try:
-            return self._interpreters[threads].run(entry, inputs, resets)
+            return self._interpreters[threads].run(entry, inputs, shapes, resets)
         except Failure as failure:
             stage, cause = failure.args
             if program.keeps_state:
@@ -146,13 +150,13 @@ class Session:
                 del self._interpreters[threads]
             if not is_delegates:
                 raise
-        outputs, self.left_delegate = self._run_afresh(subgraph, inputs), cause
+        outputs, self.left_delegate = self._run_afresh(subgraph, inputs, shapes), cause
         return outputs
 
-    def _run_afresh(self, subgraph: int, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+    def _run_afresh(self, subgraph: int, inputs: _Arrays, shapes: Shapes) -> _Arrays:
         """In zeroed memory: a kernel with no input may leave its output as it finds it."""
         with _zeroed_allocations():
-            return self._new().run(self.program.entries[subgraph], inputs, resets=False)
+            return self._new().run(self.program.entries[subgraph], inputs, shapes, resets=False)
 
     def forget(self) -> None:
         """An interpreter keeps the memory of its largest call."""
