@@ -15,6 +15,7 @@ import numpy as np
 from engine import dtypes, errors, limits
 from engine.dtypes import STRING, Array
 from engine.errors import EngineError, InvalidInput, LoadError, ResourceExhausted
+from engine.frontends.savedmodel import hub
 from engine.frontends.savedmodel.bundle import Bundle, read_bundle
 from engine.frontends.savedmodel.core_ops import library_op
 from engine.frontends.savedmodel.frames import node_name, tensor_name
@@ -47,7 +48,10 @@ def load(directory: Path, options: Options) -> Model:
     session = tf.compat.v1.Session(graph=tf.Graph(), config=_config(tf, options))
     try:
         with session.graph.as_default():
-            tf.compat.v1.saved_model.load(session, list(options.tags), str(bundle.directory))
+            if hub.is_module(directory):
+                _load_module(tf, session, bundle)
+            else:
+                tf.compat.v1.saved_model.load(session, list(options.tags), str(bundle.directory))
         signatures = {
             name: _signature(name, definition, session, bundle.meta_graph.graph_def)
             for name, definition in bundle.signature_defs().items()
@@ -61,6 +65,18 @@ def load(directory: Path, options: Options) -> Model:
         raise LoadError(message, None if kind is EngineError else kind.code) from error
     stored = bundle.meta_graph.signature_def
     return Model(bundle.directory, signatures, {n: stored[n].SerializeToString() for n in stored})
+
+
+def _load_module(tf: Any, session: Any, bundle: Bundle) -> None:
+    """The loader for sessions would leave its tables empty, and its assets without paths."""
+    graph_def = tf.compat.v1.GraphDef.FromString(bundle.meta_graph.graph_def.SerializeToString())
+    tf.import_graph_def(graph_def, name="")
+    if (saver := bundle.meta_graph.saver_def).restore_op_name:
+        session.run(
+            saver.restore_op_name, {saver.filename_tensor_name: str(bundle.checkpoint_prefix)}
+        )
+    if init_op := bundle.init_op():
+        session.run(init_op)
 
 
 def _import_tensorflow() -> Any:

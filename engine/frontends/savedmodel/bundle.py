@@ -9,6 +9,7 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
 from engine.errors import LoadError
+from engine.frontends.savedmodel import hub
 from engine.protos import POOL, Message, message_class
 from engine.protos.varint import read_varint
 
@@ -74,7 +75,9 @@ class Bundle:
 def read_bundle(directory: Path, tags: Iterable[str]) -> Bundle:
     file, saved_model = _read_saved_model(directory.absolute())
     offered = [set(graph.meta_info_def.tags) for graph in saved_model.meta_graphs]
-    wanted = set(tags)
+    wanted, is_module = set(tags), hub.is_module(directory)
+    if is_module and wanted == {"serve"} and wanted not in offered:
+        wanted = set()  # a module's graph for inference has no tags
     if not offered:
         raise LoadError(f"{file} is empty or truncated: it holds no graph.", "NOT_FOUND")
     if wanted not in offered:
@@ -82,7 +85,13 @@ def read_bundle(directory: Path, tags: Iterable[str]) -> Bundle:
             f"{file} has no graph tagged {sorted(wanted)}, only {[sorted(t) for t in offered]}.",
             "NOT_FOUND",
         )
-    return Bundle(file, saved_model.meta_graphs[offered.index(wanted)])
+    bundle = Bundle(file, saved_model.meta_graphs[offered.index(wanted)])
+    if is_module:
+        try:
+            hub.complete(bundle.meta_graph, bundle.assets())
+        except (DecodeError, LoadError) as error:
+            raise LoadError(f"{file} is a corrupt Hub module: {error}") from error
+    return bundle
 
 
 def _read_saved_model(directory: Path) -> tuple[Path, Message]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from engine import limits
 from engine.dtypes import STRING, Array
-from engine.errors import EngineError, InvalidInput, Unimplemented
+from engine.errors import EngineError, InvalidInput
 from engine.ir.op import Effect
 from engine.ops.arguments import scalar
 from engine.ops.core.plumbing import fits
@@ -37,29 +37,33 @@ class Dataset:
         return map(lambda element: check_shapes(element, self.shapes), self)  # noqa: C417 (see _Pass)
 
 
+class CannotResume(InvalidInput):
+    """An error that `ignore_errors` must let through."""
+
+
 class _Pass:
     """Keeps to the deadline. `map` and `filter` can go on after an error, but a generator ends."""
 
     def __init__(self, elements: Iterator[Element]) -> None:
-        self._elements, self._is_broken = elements, False
+        self._elements, self._ended_by = elements, ""
 
     def __iter__(self) -> "_Pass":
         return self
 
     def __next__(self) -> Element:
         limits.check_deadline()
-        if self._is_broken:
-            raise Unimplemented(
-                "This dataset cannot go on after an error. Put ignore_errors straight after the "
-                "map or filter that may fail."
+        if self._ended_by:
+            raise CannotResume(
+                f"{self._ended_by} This dataset cannot go on after an error: put ignore_errors "
+                "straight after the map or filter that may fail."
             )
         try:
             return next(self._elements)
-        except EngineError:
-            self._is_broken = isinstance(self._elements, GeneratorType)
+        except EngineError as error:
+            self._ended_by = str(error) if isinstance(self._elements, GeneratorType) else ""
             raise
         except RecursionError:
-            raise InvalidInput("The datasets are nested too deeply.") from None
+            raise CannotResume("The datasets are nested too deeply.") from None
 
 
 def as_variant(dataset: Dataset) -> Array:

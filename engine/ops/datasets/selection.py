@@ -15,6 +15,7 @@ from engine.ops.arguments import scalar
 from engine.ops.datasets.dataset import (
     INFINITE,
     UNKNOWN,
+    CannotResume,
     Dataset,
     Element,
     Holdings,
@@ -27,6 +28,10 @@ from engine.ops.random.philox import Philox
 from engine.ops.registry import op
 
 _BLOCKS_AT_ONCE = 64
+
+
+class _WrongCardinality(InvalidInput):
+    code = FailedPrecondition.code
 
 
 @dataset_op(
@@ -148,6 +153,8 @@ def ignore_errors(source: Dataset) -> Dataset:
             try:
                 yield from elements
                 return
+            except CannotResume:
+                raise
             except (InvalidInput, FailedPrecondition):
                 continue
 
@@ -166,7 +173,7 @@ def assert_cardinality(source: Dataset, cardinality: Array) -> Dataset:
             yield element
         if count != expected:
             found = f"at least {count}" if count > expected >= 0 else count
-            raise FailedPrecondition(
+            raise _WrongCardinality(
                 f"The dataset should have {expected} elements, but has {found}."
             )
 
