@@ -2,9 +2,9 @@
 
 import argparse
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from app.cli.arguments import exit_code, new_parser, not_negative, options_of
@@ -12,8 +12,10 @@ from app.cli.comparison import Answer, Tolerance, compare
 from app.cli.samples import REQUESTS_HELP, Sample, recorded_samples
 from app.cli.terminal import counted, milliseconds, say, table, with_progress
 from app.cli.timing import time_calls
-from engine import EngineError, InvalidInput, Model, load
+from engine import EngineError, InvalidInput, Model, Options, load
+from engine.compile.quantiser_replay import QuantiserReplay, has_quantisers
 from engine.compile.sample_inputs import find_recipe
+from engine.frontends import tflite
 
 _MADE_UP_ROWS = (1, 1, 2, 3, 8)
 _FAULTS_SHOWN = 3
@@ -27,6 +29,7 @@ class _Result:
     largest: float = 0.0
     faults: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
+    tipped: int = 0  # answers that differ only because rounding tipped a quantiser's step
 
 
 def main(arguments: list[str]) -> int:
@@ -73,8 +76,9 @@ def _verify(arguments: argparse.Namespace) -> bool:
             results[name].skipped.append(str(error))
     if any(signature.stateful for signature in theirs.signatures.values()):
         theirs = load_theirs()  # trying inputs on it may have changed its state
+    replay = cache(partial(_replay, arguments.directory, options, tolerance))
     for sample in with_progress(samples, "Comparing"):
-        _check(sample, ours, theirs, tolerance, results[sample.signature])
+        _check(sample, ours, theirs, replay, tolerance, results[sample.signature])
 
     rows = [
         _row(name, results[name], ours, theirs, arguments.seconds)
@@ -99,8 +103,20 @@ def _answer(model: Model, sample: Sample) -> Answer:
         return error
 
 
+def _replay(directory: Path, options: Options, tolerance: Tolerance) -> QuantiserReplay | None:
+    if tflite.is_chosen(directory, options.prefer_tflite_model):
+        return None
+    is_quantised = has_quantisers(directory, options)
+    return QuantiserReplay(directory, options, tolerance.relative) if is_quantised else None
+
+
 def _check(
-    sample: Sample, ours: Model, theirs: Model, tolerance: Tolerance, result: _Result
+    sample: Sample,
+    ours: Model,
+    theirs: Model,
+    replay: Callable[[], QuantiserReplay | None],
+    tolerance: Tolerance,
+    result: _Result,
 ) -> None:
     wanted = _answer(theirs, sample)
     answer = _answer(ours, sample)
@@ -117,6 +133,10 @@ def _check(
         result.skipped.append(f"TensorFlow's own answer to {which} changes from run to run.")
         return
     result.largest = max(result.largest, difference.largest)
+    if difference.fault and may_repeat and isinstance(wanted, dict) and (again := replay()):
+        replayed = again.answer(sample.signature, sample.inputs, sample.outputs)
+        if not compare(answer, replayed, tolerance).fault:
+            difference, result.tipped = replace(difference, fault=""), result.tipped + 1
     if difference.fault:
         result.faults.append(f"In {which}, {difference.fault}")
     if difference.values:
@@ -153,6 +173,12 @@ def _conclude(results: dict[str, _Result], tolerance: Tolerance) -> bool:
                 say("", f"{name}, {heading}:", *(f"  {note}" for note in notes[:_FAULTS_SHOWN]))
             if len(notes) > _FAULTS_SHOWN:
                 say(f"  ... and {len(notes) - _FAULTS_SHOWN} more.")
+        if result.tipped:
+            say(
+                "",
+                f"{name}: rounding tipped a quantiser in {counted(result.tipped, 'answer')}.",
+                "  TensorFlow agrees once its quantisers' inputs are rounded as ours are.",
+            )
     compared = sum(len(result.answered) for result in results.values())
     within = f"rtol={tolerance.relative:g}"
     within += "" if tolerance.absolute is None else f" and atol={tolerance.absolute:g}"

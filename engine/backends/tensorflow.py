@@ -4,7 +4,7 @@ import logging
 import math
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -42,14 +42,18 @@ _ERRORS: dict[str, type[EngineError]] = {
 
 
 def load(directory: Path, options: Options) -> Model:
-    bundle = read_bundle(directory, options.tags)
+    return load_bundle(read_bundle(directory, options.tags), options, hub.is_module(directory))
+
+
+def load_bundle(bundle: Bundle, options: Options, is_edited: bool) -> Model:
+    """`is_edited`: its graph is no longer the one in its file."""
     tf = _import_tensorflow()
     _register_ops(bundle)
     session = tf.compat.v1.Session(graph=tf.Graph(), config=_config(tf, options))
     try:
         with session.graph.as_default():
-            if hub.is_module(directory):
-                _load_module(tf, session, bundle)
+            if is_edited:
+                _load_edited(tf, session, bundle)
             else:
                 tf.compat.v1.saved_model.load(session, list(options.tags), str(bundle.directory))
         signatures = {
@@ -67,16 +71,24 @@ def load(directory: Path, options: Options) -> Model:
     return Model(bundle.directory, signatures, {n: stored[n].SerializeToString() for n in stored})
 
 
-def _load_module(tf: Any, session: Any, bundle: Bundle) -> None:
-    """The loader for sessions would leave its tables empty, and its assets without paths."""
+def _load_edited(tf: Any, session: Any, bundle: Bundle) -> None:
     graph_def = tf.compat.v1.GraphDef.FromString(bundle.meta_graph.graph_def.SerializeToString())
     tf.import_graph_def(graph_def, name="")
-    if (saver := bundle.meta_graph.saver_def).restore_op_name:
-        session.run(
-            saver.restore_op_name, {saver.filename_tensor_name: str(bundle.checkpoint_prefix)}
-        )
+    assets = {name: str(path) for name, path in bundle.assets().items()}
+    saver, prefix = bundle.meta_graph.saver_def, bundle.checkpoint_prefix
+    if saver.restore_op_name and Path(f"{prefix}.index").exists():
+        session.run(saver.restore_op_name, {**assets, saver.filename_tensor_name: str(prefix)})
     if init_op := bundle.init_op():
-        session.run(init_op)
+        session.run(node_name(init_op), assets)
+
+
+class Callback:
+    """Lets a PyFunc node with this `token` call the function, for as long as this object lives."""
+
+    def __init__(self, function: Callable[..., Sequence[Array]]) -> None:
+        tf = _import_tensorflow()
+        with tf.Graph().as_default() as self._graph:
+            self.token: bytes = tf.compat.v1.py_func(function, [], []).get_attr("token")
 
 
 def _import_tensorflow() -> Any:

@@ -1,8 +1,9 @@
 """Prepares a node's kernel to be called."""
 
 import logging
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,20 @@ from engine.ops.registry import keywords
 from engine.ops.schemas import Schema, schema_of
 
 log = logging.getLogger(__name__)
+
+
+class Watcher(NamedTuple):
+    """Is shown the inputs of some ops, in a model that is loaded while it is set."""
+
+    ops: Collection[str]
+    see: Callable[[str, Sequence[Any]], None]
+
+
+watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+
+
+def watcher_of(node: Node) -> Watcher | None:
+    return found if (found := watcher.get()) and node.op in found.ops else None
 
 
 def _input_groups(schema: Schema | None, attrs: Attrs) -> list[int | slice] | None:
@@ -67,4 +82,11 @@ def bind(node: Node, context: Context | None = None) -> Runner:
                 f"Internal error ({type(error).__name__}); the server's log has details. ({where})"
             ) from error
 
-    return run
+    if not (watching := watcher_of(node)):
+        return run
+
+    def watched(*inputs: Any) -> Sequence[Any]:
+        watching.see(node.op, inputs)
+        return run(*inputs)
+
+    return watched

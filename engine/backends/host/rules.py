@@ -13,6 +13,7 @@ from engine.ir.explanation import note
 from engine.ir.facts import constant
 from engine.ir.graph import Node
 from engine.ir.op import Attrs, Effect
+from engine.ops.binding import watcher_of
 from engine.ops.context import Context
 from engine.ops.text.tensors import as_bytes, string_scalar
 
@@ -48,6 +49,7 @@ def lowered_ops() -> set[str]:
 
 def kernel_for(node: Node, context: Context) -> Any:
     with Attempt() as attempt:
+        require(not watcher_of(node), "its inputs are being watched")
         require(node.op in _RULES or node.op in native_ops(), "it has no kernel for this op")
         op, attrs = _RULES[node.op](node, context) if node.op in _RULES else (node.op, node.attrs)
         kernel = prepare(op, attrs, [tensor.dtype for tensor in node.inputs], node.dtypes)

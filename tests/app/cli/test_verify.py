@@ -1,3 +1,4 @@
+import functools
 import json
 import re
 import sys
@@ -5,13 +6,15 @@ from subprocess import CompletedProcess
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from app import cli
 from app.cli.comparison import Tolerance, compare
 from engine import InvalidInput, load
 from engine.compile.sample_inputs import find_recipe
+from engine.ops.registry import get_op
 from tests.support import command_models as models
-from tests.support.oracle import strings
+from tests.support.oracle import floats, replace_kernel, strings
 from tests.support.serving import DIGITS
 
 
@@ -77,6 +80,49 @@ def test_a_difference_fails(verify, base_path):
     assert table_of(done)["serving_default"][-1] == "DIFFERENT"
     assert re.search(r"output 'output_0' differs in \d+ of 64 values: at \[0, \d+\]", done.stdout)
     assert "FAILED" in done.stdout
+
+
+@pytest.fixture(scope="module")
+def quantised(tmp_path_factory):
+    """So many values, and steps so fine, that some must tip if any sum rounds otherwise."""
+    module, folder = tf.Module(), tmp_path_factory.mktemp("quantised")
+    module.kernels = [tf.Variable(floats(300, 300, seed=seed) / 15) for seed in range(3)]
+
+    @tf.function
+    def layer(x, kernel):
+        kernel = tf.quantization.quantize_and_dequantize_v2(
+            kernel * tf.math.rsqrt(2 + kernel), -1, 1, num_bits=14, range_given=True
+        )
+        return tf.quantization.fake_quant_with_min_max_vars(tf.tanh(x @ kernel) * 3, -3, 3, 14)
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 40, 300])])
+    def answer(x):
+        return functools.reduce(layer, module.kernels, x)
+
+    tf.saved_model.save(module, str(folder), answer)
+    return folder
+
+
+def test_a_step_that_rounding_tips_is_no_difference(verify, quantised):
+    done = verify(quantised, "--seconds=0")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "rounding tipped a quantiser" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("op", "fault"),
+    [
+        pytest.param("Tanh", lambda y: y * np.float32(1.0003), id="a layer that is slightly off"),
+        pytest.param(
+            "FakeQuantWithMinMaxVars", lambda y: y + (y > 2) * np.float32(6 / 2**14), id="a step"
+        ),
+    ],
+)
+def test_a_fault_of_a_step_or_two_is_one(verify, quantised, monkeypatch, op, fault):
+    kernel = get_op(op).kernel
+    replace_kernel(monkeypatch, op, functools.wraps(kernel)(lambda *x, **k: fault(kernel(*x, **k))))
+    done = verify(quantised, "--seconds=0", "--device=reference")
+    assert table_of(done)["serving_default"][-1] == "DIFFERENT"
 
 
 def test_nothing_to_compare_fails(verify, base_path):
