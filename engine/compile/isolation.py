@@ -33,7 +33,7 @@ from engine.runtime.options import Options
 from engine.system.cgroups import available_cpus
 from engine.system.memory import release_memory
 from engine.system.priority import give_way_to_requests
-from engine.system.processes import die_with_parent, python_command
+from engine.system.processes import die_with_parent, end_helpers, python_command
 from native.binding import best_library
 
 _IDLE_SECONDS = 5.0  # after which the nursery ends, so that it takes no memory
@@ -191,8 +191,10 @@ def _compile(line: int) -> NoReturn:
             logging.disable(logging.INFO)  # the server's own warm-up will say the same
             release_memory()
             warm_up(model)
+            end_helpers()
             package = pickled.move_out()
         except Exception as error:
+            end_helpers()
             if not isinstance(error, EngineError):
                 error.add_note(traceback.format_exc())
             server.send(error)

@@ -3,8 +3,11 @@
 import ctypes
 import signal
 import sys
+from subprocess import Popen
+from weakref import WeakSet
 
 _PR_SET_PDEATHSIG = 1
+helpers: "WeakSet[Popen[bytes]]" = WeakSet()  # the processes that loaded models have started
 
 
 def python_command(module: str, descriptor: int) -> list[str]:
@@ -17,3 +20,10 @@ def python_command(module: str, descriptor: int) -> list[str]:
 
 def die_with_parent() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def end_helpers() -> None:
+    """Before this process ends. In a container, no other might collect their exit status."""
+    for helper in list(helpers):
+        helper.kill()
+        helper.wait()

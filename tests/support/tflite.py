@@ -2,9 +2,11 @@
 
 import tempfile
 import warnings
+from contextlib import suppress
 
 import flatbuffers
 import numpy as np
+import psutil
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
@@ -70,6 +72,12 @@ def load(folder, content, **options):
 def call(model, *inputs):
     signature = model.signature()
     return [*signature(dict(zip(signature.inputs, inputs, strict=True))).values()]
+
+
+def is_worker(process):
+    with suppress(psutil.NoSuchProcess):
+        return "worker.main" in str(process.cmdline())
+    return False
 
 
 def unpack(content):

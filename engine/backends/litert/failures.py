@@ -18,7 +18,7 @@ def error_for(stage: str, cause: str) -> EngineError:
         return LoadError(f"LiteRT refuses it: {cause}", "UNIMPLEMENTED" if is_newer else None)
     if stage == "limit":
         return InvalidInput(cause)
-    if stage == "memory":
+    if stage == "memory" or not cause:  # LiteRT says nothing if an arena cannot be had
         return ResourceExhausted(
             "The TFLite model needs more memory for these inputs than is left, or than "
             "max_tensor_bytes allows. Send less at once."

@@ -6,11 +6,13 @@ import math
 import os
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from engine import limits
 from engine.backends.litert.process import Worker
+from engine.backends.litert.threading_choice import ThreadingChoice
 from engine.backends.litert.worker.session import Entry, Program
 from engine.backends.litert.worker.wire import Shapes
 from engine.dtypes import Array
@@ -20,7 +22,6 @@ log = logging.getLogger(__name__)
 
 _WAIT_SECONDS, _PREPARE_SECONDS = 0.02, 60.0
 _QUIET_SECONDS = 0.05
-_LEAST_SHARED_SECONDS = 5e-4  # threads slow a shorter call down
 _MOST_THREADS = 8
 
 
@@ -41,7 +42,7 @@ class Pool:
         self._size = 1 if program.keeps_state else size or available_cpus()
         automatic = 1 if program.keeps_state else min(available_cpus(), _MOST_THREADS)
         self._threads = threads or automatic
-        self._seconds: dict[int, float] = {}  # that each subgraph last took
+        self._choices = defaultdict[tuple[int, int], ThreadingChoice](ThreadingChoice)
         self._reset()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -63,21 +64,25 @@ class Pool:
             self._release(slot)
 
     def run(self, entry: Entry, inputs: Sequence[Array]) -> tuple[Sequence[Array], str]:
-        """A lone, long call gets several threads, in the first worker: they cost it an
+        """A lone call may get several threads, in the first worker: they cost it an
         interpreter of their own. Under load, each call has one."""
         slot, worker = self._lease()
         started = time.monotonic()
         if _Traffic.workers:
             _Traffic.last_overlap = started
         _Traffic.workers.add(worker)
-        is_alone = not slot and started > _Traffic.last_overlap + _QUIET_SECONDS
-        is_long = self._seconds.get(entry.subgraph, 0) > _LEAST_SHARED_SECONDS
-        threads = self._threads if self._keeps_state or (is_alone and is_long) else 1
         try:
-            return worker.run(entry, inputs, threads)
+            is_alone = not slot and started > _Traffic.last_overlap + _QUIET_SECONDS
+            if self._keeps_state or self._threads == 1:
+                return worker.run(entry, inputs, self._threads)
+            if not is_alone:
+                return worker.run(entry, inputs, 1)
+            choice = self._choices[entry.subgraph, sum(each.size for each in inputs).bit_length()]
+            answer = worker.run(entry, inputs, self._threads if choice.shares else 1)
+            choice.record(time.monotonic() - started)
+            return answer
         finally:
             _Traffic.workers.discard(worker)
-            self._seconds[entry.subgraph] = time.monotonic() - started
             self._release(slot)
 
     def _lease(self) -> tuple[int, Worker]:

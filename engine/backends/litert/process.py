@@ -26,6 +26,7 @@ from engine.backends.litert.worker.session import Entry, Program
 from engine.dtypes import Array
 from engine.errors import Cancelled, DeadlineExceeded, EngineError, InvalidInput, Unavailable
 from engine.system import memory
+from engine.system.processes import helpers
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,7 @@ class Worker:
         self._weights, self._budget_at = content.nbytes, 0.0
         self._grace = _STATEFUL_GRACE_SECONDS if program.keeps_state else _GRACE_SECONDS
         entries = list(map(tuple, program.entries.values()))
-        model = pickle.dumps((content.tobytes(), entries, *program[1:]))
+        model = pickle.dumps((content.tobytes(), entries, program.keeps_state))
         try:
             self._spawn(max(min(2 * limits.max_tensor_bytes, _MAX_SHARED_BYTES), len(model)))
         except OSError as error:
@@ -91,6 +92,7 @@ class Worker:
                 env=environment | _ENVIRONMENT,
                 process_group=0,
             )
+            helpers.add(self._process)
             self.stop = weakref.finalize(self, _stop, self._process, ours.pop_all(), os.getpid())
 
     @property

@@ -26,7 +26,7 @@ from engine.errors import (
 from engine.frontends.tflite import FILE_NAME, checks, preprocessing
 from engine.frontends.tflite.editing import Edit, edited
 from engine.frontends.tflite.guards import add_guards
-from engine.frontends.tflite.model import Damaged, LiteModel, Subgraph
+from engine.frontends.tflite.model import Damaged, LiteModel, Operator, Subgraph
 from engine.frontends.tflite.primer import primer
 from engine.frontends.tflite.reader import read_model
 from engine.frontends.tflite.signatures import LiteSignature, signatures_of
@@ -85,9 +85,8 @@ def _load(model: LiteModel, directory: Path, options: Options) -> Model:
     content = edited(model, edits)
     stateful = any(checks.writes_state(model, n) for n in starts)
     program = Program(
-        {n: _entry(n, edits[n]) for n in starts},
+        {n: _entry(model, n, edits[n]) for n in starts},
         keeps_state=stateful or any(checks.is_seeded(model, n) for n in starts),
-        has_layer_state=any(t.is_variable for each in model.subgraphs for t in each.tensors),
     )
     interpreters = _interpreters(content, program, options)
     for number, entry in program.entries.items():
@@ -124,7 +123,7 @@ def _disabled(
     return {name: preprocessing.refusal(ops, name) for name, ops in needs.items()}
 
 
-def _entry(number: int, edit: Edit) -> Entry:
+def _entry(model: LiteModel, number: int, edit: Edit) -> Entry:
     subgraph = edit.original
 
     def types(indices: tuple[int, ...]) -> tuple[str, ...]:
@@ -139,7 +138,23 @@ def _entry(number: int, edit: Edit) -> Entry:
     types(subgraph.inputs)
     inputs, outputs = tuple(edit.inputs), subgraph.outputs
     cleared = [i for op in subgraph.operators if op.op == _PARTLY_FILLING_OP for i in op.outputs]
-    return Entry(number, inputs, types(inputs), outputs, types(outputs), tuple(cleared))
+    computed = [i for op in subgraph.operators if not _unpacks(subgraph, op) for i in op.outputs]
+    return Entry(
+        number,
+        inputs,
+        types(inputs),
+        outputs,
+        types(outputs),
+        tuple(cleared),
+        (*inputs, *computed),
+        checks.stateful_layers(model, number),
+    )
+
+
+def _unpacks(subgraph: Subgraph, operator: Operator) -> bool:
+    """Whether it only gives weights their full size."""
+    is_of_weights = all(subgraph.tensors[index].data for index in operator.inputs)
+    return is_of_weights and operator.op in ("DENSIFY", "DEQUANTIZE")
 
 
 def _interpreters(content: bytes, program: Program, options: Options) -> Interpreters:

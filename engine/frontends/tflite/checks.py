@@ -73,6 +73,12 @@ def writes_state(model: LiteModel, start: int) -> bool:
     return False
 
 
+def stateful_layers(model: LiteModel, start: int) -> frozenset[int]:
+    """The subgraphs within a call in which a fused recurrent layer keeps its state."""
+    numbers = {start, *(callee for _, each in model.reached(start) for callee in each.calls)}
+    return frozenset(n for n in numbers if any(t.is_variable for t in model.subgraphs[n].tensors))
+
+
 def is_seeded(model: LiteModel, start: int) -> bool:
     return any(
         operator.op in RANDOM_OPS and any(operator.options.values())

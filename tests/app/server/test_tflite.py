@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import psutil
 import pytest
 import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef, TensorInfo
@@ -44,8 +45,7 @@ def publish(folder, content, **warmup_inputs):
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
-    for name in ("double", "rolling"):
-        publish(folder / name / "1", tflite.doubling().finish(), x=[1.0])
+    publish(folder / "double/1", tflite.doubling().finish(), x=[1.0])
     publish(folder / "examples/1", regressor())
     publish(folder / "loop/1", tflite.counting_down().finish())
     return folder
@@ -53,7 +53,7 @@ def models(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(models):
-    flags = ["--processes=2", "--file_system_poll_wait_seconds=0.1"]
+    flags = ["--processes=2", "--num_tflite_pools=1", "--file_system_poll_wait_seconds=0.1"]
     with serve(f"--model_repository={models}", *flags) as started:
         yield started
 
@@ -81,13 +81,17 @@ def test_classify_and_regress(server):
     )
 
 
-def test_an_endless_call_is_given_up(server):
-    with clients.fails("DEADLINE_EXCEEDED"):
-        clients.prediction(server).Predict(clients.predict_request("loop", x=-1.0), timeout=0.2)
-    assert answer(post(server, "loop:predict", {"inputs": 3.0})) == {"outputs": 0}
+def workers(server):
+    family = psutil.Process(server.process.pid).children(recursive=True)
+    return {each for each in family if tflite.is_worker(each)}
 
 
 def test_a_rollout(server, models):
+    before = workers(server)
+    publish(models / "rolling/1", tflite.doubling().finish())
+    eventually(lambda: serving(server, "rolling") == {1})
+    first = workers(server) - before
+    assert first
     tripling = tflite.doubling(3).finish()
     publish(models / "rolling/2", tripling, other=[1.0])
     fails(server, 2, "other", "rolling")
@@ -97,6 +101,13 @@ def test_a_rollout(server, models):
     tflite.store(models / "rolling/3", tripling)
     eventually(lambda: serving(server, "rolling") == {3})
     assert answer(post(server, "rolling:predict")) == {"predictions": [3]}
+    eventually(lambda: not any(map(psutil.Process.is_running, first)))
+
+
+def test_an_endless_call_is_given_up(server):
+    with clients.fails("DEADLINE_EXCEEDED"):
+        clients.prediction(server).Predict(clients.predict_request("loop", x=-1.0), timeout=0.2)
+    assert answer(post(server, "loop:predict", {"inputs": 3.0})) == {"outputs": 0}
 
 
 def test_inspect(models, capsys):

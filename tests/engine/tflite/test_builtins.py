@@ -191,8 +191,13 @@ def test_strings_and_tables(stateful, signature, x, expected):
     assert stateful.predict({"x": x}, signature)["y"].tolist() == expected
 
 
-def test_a_fused_lstm_starts_every_call_from_zero(tmp_path):
+@pytest.mark.parametrize("in_a_branch", [False, True])
+def test_a_fused_lstm_starts_every_call_from_zero(tmp_path, in_a_branch):
     writer = tflite.Writer()
+    if in_a_branch:
+        given = [writer.constant([True], "bool"), writer.input("x", [1, None, 2])]
+        writer.add("IF", given, [writer.output("y", [1, None, 3])], tflite.schema.IfOptionsT(1, 1))
+        writer.begin()
     gates = [weights(3, 2)] * 4 + [weights(3, 3)] * 4 + [None] * 3 + [weights(3)] * 4 + [None] * 2
     inputs = [writer.input("x", [1, None, 2])]
     inputs += [-1 if each is None else writer.constant(each) for each in gates]

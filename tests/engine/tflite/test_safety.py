@@ -25,9 +25,7 @@ from tests.support.tflite import schema
 
 
 def workers(parent=None):
-    return {
-        each for each in psutil.Process(parent).children() if "worker.main" in str(each.cmdline())
-    }
+    return {each for each in psutil.Process(parent).children() if tflite.is_worker(each)}
 
 
 def has_ended(process):
@@ -244,6 +242,10 @@ def test_the_limit_on_tensors(tmp_path, monkeypatch):
     outer = tflite.load(tmp_path, one_op("ADD", ([None, 1], "float32"), VECTOR).finish())
     with pytest.raises(InvalidInput, match=r"\[600, 600\] needs 1440000 bytes"):
         tflite.call(outer, np.ones((600, 1), "f"), np.ones(600, "f"))
+    writer = tflite.Writer()
+    table, ids = writer.constant(np.arange(300_000)), writer.input("x", *INDICES)
+    writer.add("GATHER", [table, ids], [writer.output("y", [None])])
+    assert tflite.call(tflite.load(tmp_path, writer.finish()), [7])[0] == 7, "weights are exempt"
     filled = tflite.load(tmp_path, one_op("FILL", ([1], "int32"), ([], "float32")).finish())
     for size in (300_000, 1 << 20, (1 << 31) - 1):
         with pytest.raises(EngineError, match="max_tensor_bytes"):

@@ -132,9 +132,9 @@ def test_flex_ops_at_the_start_are_served_and_later_ones_named(tmp_path):
         model.signature("late")
 
 
-@pytest.mark.parametrize("op", ["Mystery", "FlexReadFile", "FlexWriteFile", "FlexPyFunc"])
+@pytest.mark.parametrize("op", ["Mystery", "FlexWriteFile", "FlexPyFunc"])
 def test_an_op_that_is_not_served_is_named(tmp_path, op):
     writer = tflite.Writer()
     writer.add(op, [writer.input("x", (), "string")], [writer.output("y", (), "string")])
-    with pytest.raises(LoadError, match=op):
+    with pytest.raises(UnsupportedOps, match=op):
         tflite.load(tmp_path, writer.finish())

@@ -66,7 +66,7 @@ def _bind_to_server(lifeline: int) -> None:
 def _start(line: int, memory: mmap.mmap) -> tuple[Session, str]:
     library = import_module("ai_edge_litert.interpreter")
     primer, size = pickle.loads(os.read(line, wire.MAX_MESSAGE_BYTES))
-    content, entries, *traits = pickle.loads(memoryview(memory)[:size])
+    content, entries, keeps_state = pickle.loads(memoryview(memory)[:size])
     # LiteRT reads the files that it needs, once, when it first prepares a model.
     library.Interpreter(model_content=primer).allocate_tensors()
     unconfined = ""
@@ -74,7 +74,7 @@ def _start(line: int, memory: mmap.mmap) -> tuple[Session, str]:
         sandbox.confine()
     except OSError as error:
         unconfined = str(error)
-    program = Program({entry[0]: Entry(*entry) for entry in entries}, *traits)
+    program = Program({entry[0]: Entry(*entry) for entry in entries}, keeps_state)
     return Session(library, content, program), unconfined
 
 

@@ -34,12 +34,13 @@ class Entry(NamedTuple):
     outputs: tuple[int, ...]
     output_types: tuple[str, ...]
     cleared: tuple[int, ...]  # tensors that their op may fill only in part
+    limited: tuple[int, ...]  # tensors that are not weights
+    stateful_layers: frozenset[int]  # the subgraphs that it reaches which have any
 
 
 class Program(NamedTuple):
     entries: dict[int, Entry]  # by subgraph
     keeps_state: bool  # so one interpreter must answer every call
-    has_layer_state: bool
 
 
 class _Interpreter:
@@ -63,11 +64,11 @@ class _Interpreter:
                 self.native.AllocateTensors(entry.subgraph)
             self._shapes[entry.subgraph] = shapes
 
-    def run(self, entry: Entry, inputs: _Arrays, shapes: Shapes, resets: bool) -> _Arrays:
+    def run(self, entry: Entry, inputs: _Arrays, shapes: Shapes) -> _Arrays:
         native, subgraph = self.native, entry.subgraph
         self.prepare(entry, shapes)
         try:
-            if resets:
+            if 0 in entry.stateful_layers:
                 native.ResetVariableTensors()
             for index in entry.cleared:
                 with suppress(ValueError):  # it has no memory yet
@@ -92,9 +93,10 @@ class _Interpreter:
             return np.empty(shape, dtype)
         return np.asarray(value, dtype)
 
-    def check_sizes(self, subgraph: int, limit: int) -> None:
-        for index in range(self.native.NumTensors(subgraph)):
-            with suppress(ValueError):  # a spare slot, or a type that NumPy lacks
+    def check_sizes(self, entry: Entry, limit: int) -> None:
+        subgraph = entry.subgraph
+        for index in entry.limited:
+            with suppress(ValueError):  # a type that NumPy lacks
                 shape = self.native.TensorSize(index, subgraph).tolist()
                 size = math.prod(shape) * np.dtype(self.native.TensorType(index, subgraph)).itemsize
                 if size > limit:
@@ -121,12 +123,12 @@ class Session:
 
         Returns whether such a call needs a new interpreter.
         """
-        checker = self._new()
+        checker, entry = self._new(), self.program.entries[subgraph]
         try:
-            checker.prepare(self.program.entries[subgraph], shapes)
+            checker.prepare(entry, shapes)
         finally:
-            checker.check_sizes(subgraph, limit)
-        is_unclearable = subgraph > 0 and self.program.has_layer_state  # LiteRT resets the first
+            checker.check_sizes(entry, limit)
+        is_unclearable = any(entry.stateful_layers)  # LiteRT resets subgraph 0 alone
         return not self.program.keeps_state and (is_unclearable or any(0 in s for s in shapes))
 
     def run(
@@ -137,9 +139,8 @@ class Session:
             return self._run_afresh(subgraph, inputs, shapes)
         if threads not in self._interpreters:
             self._interpreters[threads] = self._new(threads, delegates=True)
-        entry, resets = program.entries[subgraph], program.has_layer_state and not subgraph
         try:
-            return self._interpreters[threads].run(entry, inputs, shapes, resets)
+            return self._interpreters[threads].run(program.entries[subgraph], inputs, shapes)
         except Failure as failure:
             stage, cause = failure.args
             if program.keeps_state:
@@ -156,7 +157,7 @@ class Session:
     def _run_afresh(self, subgraph: int, inputs: _Arrays, shapes: Shapes) -> _Arrays:
         """In zeroed memory: a kernel with no input may leave its output as it finds it."""
         with _zeroed_allocations():
-            return self._new().run(self.program.entries[subgraph], inputs, shapes, resets=False)
+            return self._new().run(self.program.entries[subgraph], inputs, shapes)
 
     def forget(self) -> None:
         """An interpreter keeps the memory of its largest call."""
