@@ -87,13 +87,21 @@ def written_resources(graphs: Sequence[Graph], context: Context) -> set[Any] | N
     graphs = [specialise(graph, graph.inputs, Environment(context)) for graph in graphs]
     written = set()
     for node in (node for graph in graphs for node in graph.walk()):
-        if Effect.WRITES in node.effect and not node.subgraphs():
+        if Effect.WRITES in node.effect and not node.subgraphs() and not _writes_back(node):
             for handle in (tensor for tensor in node.inputs if tensor.dtype == RESOURCE):
                 # TF1's writers return their variable, which is in the set by then.
                 if not handle.is_constant and handle.node.effect is not Effect.WRITES:
                     return None
                 written.add(handle.value)
     return written & _observed(graphs, written)
+
+
+def _writes_back(node: Node) -> bool:
+    """Keras on JAX assigns each statistic the value that it has just read from it."""
+    if node.op != "AssignVariableOp":
+        return False
+    handle, read = node.inputs[0], node.inputs[1].node
+    return handle.is_constant and read.op == "ReadVariableOp" and read.inputs[0] is handle
 
 
 def _observed(graphs: Sequence[Graph], written: set[Any]) -> set[Any]:

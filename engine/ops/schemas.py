@@ -60,12 +60,13 @@ class Schema:
     defaults: Attrs
     stateful: bool
 
-    def decode_attrs(self, stored: Mapping[str, Message]) -> dict[str, Any]:
-        """Every attribute of the op, as Python values. Lists become tuples."""
+    def decode_attrs(self, stored: Mapping[str, Message], raw: str = "") -> dict[str, Any]:
+        """Every attribute of the op, as Python values. Lists become tuples; `raw` stays bytes."""
         return {
             name: decode_attr(stored[name], kind) if name in stored else self.defaults[name]
             for name, kind in self.attr_types.items()
-        }
+            if name != raw
+        } | ({raw: stored[raw].s} if raw else {})
 
 
 def decode_attr(value: Message, kind: str) -> Any:

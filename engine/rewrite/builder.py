@@ -60,9 +60,8 @@ class Builder:
 
     def call(self, op: str, *inputs: Tensor, dtype: DType | None = None, **attrs: Any) -> Tensor:
         """Add an op with one output, whose dtype is by default its first input's."""
-        schema = schema_of(get_op(op).schema)
-        attrs = {**schema.defaults, **attrs} if schema else attrs
-        return self.add(op, inputs, attrs, [inputs[0].dtype if dtype is None else dtype])[0]
+        result = inputs[0].dtype if dtype is None else dtype
+        return self.add(op, inputs, with_defaults(op, attrs), [result])[0]
 
     def again(self, node: Node, *inputs: Tensor, **attrs: Any) -> Tensor:
         """Add the op of `node`, which has one output, on other inputs."""
@@ -122,6 +121,11 @@ class Builder:
             return None  # it may sit in a branch that never runs; if it runs, it fails then
         pairs = zip(values, node.dtypes, strict=True)
         return [self._made(node.name, value, dtype) for value, dtype in pairs]
+
+
+def with_defaults(op: str, attrs: Attrs) -> Attrs:
+    schema = schema_of(get_op(op).schema)
+    return {**schema.defaults, **attrs} if schema else attrs
 
 
 def _grows(node: Node) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 
 from engine.backends.cpu.lowering import FLOAT32, Lowering
 from engine.backends.cpu.onnx_graph import Value
+from engine.backends.cpu.rules.reductions import refuse_nan
 from engine.backends.cpu.rules.windows import (
     channels_back,
     channels_first,
@@ -69,6 +70,9 @@ def by_heads(g: Lowering, attention: Attention, kernel: AttentionKernel) -> Valu
     heads, bias = known(shape(queries)[1]), None
     for term in map(g.available, attention.biases):
         bias = term if bias is None else g.op("Add", bias, term)
+    if mask := attention.mask:
+        zero, floor = (g.constant(number, FLOAT32) for number in (0, attention.floor))
+        bias = g.where(g.available(mask), bias or zero, floor)
 
     def by_step(tensor: Tensor, steps: int = 2) -> Value:
         """As `[batch, steps, heads * depth]`, which usually undoes the model's own transpose."""
@@ -82,4 +86,7 @@ def by_heads(g: Lowering, attention: Attention, kernel: AttentionKernel) -> Valu
     batches = tuple(shape(tensor)[0] for tensor in (queries, keys, values, attention.weights))
     g.require_shapes(lambda sizes: len(set(sizes)) == 1, batches)  # the kernel does not broadcast
     split = g.ints([0, 0, heads, known(shape(values)[3])])
-    return g.transpose(g.op("Reshape", kernel(inputs, bias, heads), split), [0, 2, 1, 3])
+    result = kernel(inputs, bias, heads)
+    if mask:  # a NaN under it would have been replaced
+        refuse_nan(g, result)
+    return g.transpose(g.op("Reshape", result, split), [0, 2, 1, 3])

@@ -169,3 +169,13 @@ def _tokenise(node: Node, _: Context) -> tuple[str, Attrs]:
 @_lowers(*_RENAMED)
 def _rename(node: Node, _: Context) -> tuple[str, Attrs]:
     return _RENAMED[node.op], node.attrs
+
+
+@_lowers("ShapeAssertion")
+def _assertion(_node: Node, _: Context) -> tuple[str, Attrs]:
+    return "Assert", {}
+
+
+@_lowers("AfterChecks")
+def _after_checks(_node: Node, _: Context) -> tuple[str, Attrs]:
+    return "Print", {}  # which only passes its input on

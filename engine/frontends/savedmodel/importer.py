@@ -2,7 +2,8 @@
 loops and conds as While and If."""
 
 from collections.abc import Mapping, MutableMapping, Sequence
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from engine import dtypes
 from engine.dtypes import RESOURCE, VARIANT, DType
@@ -14,11 +15,15 @@ from engine.frontends.savedmodel.frames import Layout, in_order, node_name, tens
 from engine.frontends.savedmodel.scope import Scope, Value
 from engine.frontends.savedmodel.tf1_flow import add_structured
 from engine.ir.graph import EVERY_OUTPUT, Graph, Node, Tensor, make_constant, make_input
-from engine.ir.op import Effect
+from engine.ir.op import Effect, Op
 from engine.ops.core.plumbing import IDENTITIES
 from engine.ops.schemas import Schema, read_schema, schema_of
 from engine.protos import Message
 
+if TYPE_CHECKING:
+    from engine.frontends.stablehlo.call_module import Modules
+
+XLA_CALL = "XlaCallModule"
 # With the name of their output. A BatchFunction is a call that TensorFlow may batch.
 _CALLS = {
     "PartitionedCall": "output",
@@ -37,6 +42,12 @@ class Importer:
         self.nodes = {node.name: node for node in graph_def.node}
         self.functions = {f.signature.name: f for f in graph_def.library.function}
         self.constants: dict[tuple[str, str], Tensor] = {}  # decoded once for all signatures
+
+    @cached_property
+    def modules(self) -> "Modules":
+        from engine.frontends.stablehlo.call_module import Modules  # most bundles have none
+
+        return Modules()
 
     def schema(self, op: str) -> Schema | None:
         """A bundle describes the ops that it uses, custom ones too."""
@@ -73,9 +84,9 @@ class Importer:
         return graph
 
 
-def _attrs(stored: Message, definition: Schema) -> dict[str, Any]:
+def _attrs(stored: Message, definition: Schema, raw: str = "") -> dict[str, Any]:
     try:
-        return definition.decode_attrs(stored.attr)
+        return definition.decode_attrs(stored.attr, raw)
     except KeyError as error:
         raise LoadError(f"{stored.op} at {stored.name!r} lacks attribute {error}") from error
 
@@ -135,6 +146,8 @@ class _ImportScope(Scope):
             function = stored.attr["f"].func.name
             results = self._call(function, name, given, self.nodes, serves)
             self.record(name, [(_CALLS[op], results)])
+        elif op == XLA_CALL:
+            self.record(name, [("output", list(map(Value, self._module(stored, given, serves))))])
         elif op in _PASS_THROUGH:
             self.record(name, [("output" if op != "DeepCopy" else "y", given)])
         elif definition := self.importer.schema(op):
@@ -150,6 +163,17 @@ class _ImportScope(Scope):
             value = _attrs(stored, schema_of("Const"))["value"]  # type: ignore[arg-type]
             self.importer.constants[key] = make_constant(stored.name, value, value.dtype)
         return self.importer.constants[key]
+
+    def _module(self, stored: Message, given: list[Value], serves: int) -> Sequence[Tensor]:
+        attrs = _attrs(stored, schema_of(XLA_CALL), raw="module")  # type: ignore[arg-type]
+
+        def call_back(index: int, inputs: Sequence[Tensor], nodes: list[Node]) -> list[Tensor]:
+            function, arguments = attrs["function_list"][index], list(map(Value, inputs))
+            return [v.tensor for v in self._call(function, stored.name, arguments, nodes, serves)]
+
+        inputs = list(map(self.read, given))
+        node = Node(Op(XLA_CALL), stored.name, inputs, attrs, attrs["Tout"], serves)
+        return self.importer.modules.lower(node, self.nodes, call_back)
 
     def _add_defined(
         self, stored: Message, definition: Schema, given: list[Value], serves: int

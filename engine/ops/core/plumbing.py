@@ -35,6 +35,7 @@ IDENTITIES = frozenset(
         "RefIdentity",
         "Snapshot",
         "StopGradient",
+        "XlaSharding",
     }
 )
 

@@ -50,9 +50,12 @@ def _pooled_shape(images: Array, windows: Windows) -> tuple[int, ...]:
 
 @op("Pool", schema="", shape=windowed_shape, rows=[per_image_rows])
 def pool(images: Array, *, kind: str, window: tuple[int, ...], sliding: Sliding) -> Array:
-    """The "Max" or the "Mean" of each window. The padding is part of neither."""
+    """The "Max", "Maximum" or "Mean" of each window, of which the padding is no part.
+
+    Max is TensorFlow's, which passes over NaN and is at least the lowest finite number.
+    """
     images = sliding.read(images)
-    summarise = _largest if kind == "Max" else _mean
+    summarise = {"Max": _largest, "Maximum": _maximum, "Mean": _mean}[kind]
     return in_layout(summarise(images, sliding.windows(images.shape, window)), sliding.layout)
 
 
@@ -63,6 +66,13 @@ def _largest(images: Array, windows: Windows) -> Array:
     result = filled(_pooled_shape(images, windows), lowest, images.dtype)
     for _, cells in windows.taps(padded(images, windows.all_margins, lowest)):
         np.fmax(result, cells, out=result)  # NaN is never the largest
+    return result
+
+
+def _maximum(images: Array, windows: Windows) -> Array:
+    result = filled(_pooled_shape(images, windows), -np.inf, images.dtype)
+    for _, cells in windows.taps(padded(images, windows.all_margins, -np.inf)):
+        np.maximum(result, cells, out=result)
     return result
 
 

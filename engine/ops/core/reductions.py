@@ -125,7 +125,7 @@ def arg_min(x: Array, dimension: Array, *, output_type: DType) -> Array:
     return x.argmin(_arg_axis(x, dimension, output_type))
 
 
-def _scan(combine: np.ufunc, x: Array, axis: Array, exclusive: bool, reverse: bool) -> Array:
+def scan(combine: np.ufunc, x: Array, axis: Array, exclusive: bool, reverse: bool) -> Array:
     along = positive_axis(int_scalar(axis, "The axis"), x.ndim)
     x = widen(x)
     result = np.empty(x.shape, x.dtype)
@@ -138,21 +138,21 @@ def _scan(combine: np.ufunc, x: Array, axis: Array, exclusive: bool, reverse: bo
     return result
 
 
-def _scan_rows(node: Node, states: list[State], _: RowAnalysis) -> State:
+def scan_rows(node: Node, states: list[State], _: RowAnalysis) -> State:
     require(rows_of(states).axis != axis_index(integer(node.inputs[1]), rank(node.inputs[0])))
     return states[0]
 
 
-@op("Cumsum", shape=same_shape, rows=[_scan_rows, running_total_rows])
+@op("Cumsum", shape=same_shape, rows=[scan_rows, running_total_rows])
 def cumsum(x: Array, axis: Array, *, exclusive: bool, reverse: bool) -> Array:
-    return _scan(np.add, x, axis, exclusive, reverse)
+    return scan(np.add, x, axis, exclusive, reverse)
 
 
-@op("Cumprod", shape=same_shape, rows=[_scan_rows])
+@op("Cumprod", shape=same_shape, rows=[scan_rows])
 def cumprod(x: Array, axis: Array, *, exclusive: bool, reverse: bool) -> Array:
-    return _scan(np.multiply, x, axis, exclusive, reverse)
+    return scan(np.multiply, x, axis, exclusive, reverse)
 
 
-@op("CumulativeLogsumexp", shape=same_shape, rows=[_scan_rows])
+@op("CumulativeLogsumexp", shape=same_shape, rows=[scan_rows])
 def cumulative_logsumexp(x: Array, axis: Array, *, exclusive: bool, reverse: bool) -> Array:
-    return _scan(np.logaddexp, x, axis, exclusive, reverse)
+    return scan(np.logaddexp, x, axis, exclusive, reverse)

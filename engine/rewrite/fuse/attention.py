@@ -1,6 +1,7 @@
 """Recognises scaled dot-product attention."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +13,10 @@ from engine.rewrite.pattern import Any, Constant, Is, Match, Through, fusion
 _PRODUCT = Is("Dot", Any("queries"), Any("keys")).named("product")
 _FACTOR = Constant("factor")
 _SCALED = (_PRODUCT | _PRODUCT * _FACTOR | Is("Div", _PRODUCT, _FACTOR)).named("scaled")
-_WEIGHTS = Is("Softmax", Through("sums", {"Add"}, _SCALED)).named("weights")
+_SCORES = Through("sums", {"Add"}, _SCALED).named("scores")
+_MASKED = Is("Select", Any("mask"), _SCORES, Constant("floor")).named("masked")
+_WEIGHTS = Is("Softmax", _SCORES | _MASKED).named("weights")
+_FAR_BELOW_SCORES, _FAR_BELOW_BIASES = -1e9, -1e30
 
 
 @fusion("attention", Is("Dot", _WEIGHTS, Any("values"), transposes=(False, False)))
@@ -30,4 +34,11 @@ def attention(m: Match, scope: Scope) -> Attention:
         require(m.factor.shape == () and 0 < m.factor.value < math.inf, "its scale is unusual")
         scale = float(m.factor.value) ** (1 if m.scaled.node.op == "Mul" else -1)
     biases = [total.node.inputs[total.node.inputs[0] is scores] for scores, total in m.sums]
-    return Attention(*tensors[:3], not flips_keys, tuple(biases), scale, m.weights)
+    found = Attention(*tensors[:3], not flips_keys, tuple(biases), scale, m.weights)
+    if "mask" not in m:
+        return found
+    scope.require_inside(m.scores, m.masked)
+    most = _FAR_BELOW_BIASES if biases else _FAR_BELOW_SCORES
+    is_floor = m.floor.shape == () and m.floor.value <= most
+    require(is_floor and shape(m.masked) == shape(m.scores), "its mask is unusual")
+    return replace(found, mask=m.mask, floor=min(float(m.floor.value), _FAR_BELOW_BIASES))

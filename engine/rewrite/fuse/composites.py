@@ -49,7 +49,8 @@ class Layer:
 class Attention:
     """`softmax(queries @ keys.T * scale + sum(biases)) @ values`.
 
-    Each is `[batch, heads, steps, depth]`.
+    Each is `[batch, heads, steps, depth]`. Where `mask` is false, `floor` replaces the biases. It
+    is so far below any score that their sum rounds to it.
     """
 
     queries: Tensor
@@ -59,6 +60,8 @@ class Attention:
     biases: tuple[Tensor, ...]
     scale: float
     weights: Tensor  # the softmax's result
+    mask: Tensor | None = None
+    floor: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from engine.rewrite.builder import Builder
 
 
 def fold_padding(node: Node, builder: Builder) -> Tensor | None:
-    if node.op != "Convolution" and (node.op, node.attrs.get("kind")) != ("Pool", "Max"):
+    if node.op != "Convolution" and (node.op != "Pool" or node.attrs["kind"] == "Mean"):
         return None
     padded, sliding = node.inputs[0].node, node.attrs["sliding"]
     if padded.op != "Pad" or sliding.pads != ((0, 0), (0, 0)):

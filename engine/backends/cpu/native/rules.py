@@ -148,7 +148,8 @@ class NativeRules:
     def _pool(self, node: Node) -> Value:
         require(self._takes_windows)
         window = {"activation": self._code("Affine"), **window_settings(node, self._writer.library)}
-        settings = {"window": window, "is_mean": node.attrs["kind"] == "Mean"}
+        kind = node.attrs["kind"]
+        settings = {"window": window, "is_mean": kind == "Mean", "keeps_nan": kind == "Maximum"}
         return self._writer.op("Pool", settings, node.inputs, [shape(node.outputs[0])])[0]
 
     def _activation(self, kind: str, x: Tensor, result: Tensor) -> Value:

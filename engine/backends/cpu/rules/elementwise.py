@@ -9,7 +9,9 @@ import numpy as np
 from engine.backends.cpu.lowering import FLOAT16, FLOAT32, INT32, INT64, Lowering, lowers
 from engine.backends.cpu.onnx_graph import Value
 from engine.backends.cpu.rules.reductions import refuse_nan
-from engine.ir.decline import Decline
+from engine.ir.decline import Decline, require
+from engine.dtypes import BFLOAT16
+from engine.backends.cpu.runtime import ELEMENT_TYPES
 from engine.ir.facts import axis_index, constant, rank, shape
 from engine.ir.graph import Node, Tensor
 
@@ -34,6 +36,7 @@ _TAIL_FIT = (
     0.0354264226, -0.156170302, 0.204578243, -0.0520546164, 0.127703059, 0.10017243, 0.120712712,
     0.119631969,
 )  # fmt: skip
+_BFLOAT16_NUMBER = 16  # in ONNX
 _MAX_COMPARED_EDGES = 32  # past that, the host's binary search is faster
 _TESTS = {
     "Equal": "Equal",
@@ -69,6 +72,13 @@ def cast(g: Lowering, node: Node) -> Value:
     if node.attrs["Truncate"] or (target == FLOAT16 and source.itemsize > 4):
         raise Decline
     return g.cast(node.inputs[0], target)
+
+
+@lowers("RoundTo")
+def round_to(g: Lowering, node: Node) -> Value:
+    require(node.attrs["narrow"] == BFLOAT16 and node.dtypes[0] == FLOAT32)
+    narrow = g.op("Cast", node.inputs[0], dtype=FLOAT32, to=_BFLOAT16_NUMBER)
+    return g.op("Cast", narrow, to=ELEMENT_TYPES[FLOAT32][0])
 
 
 @lowers("AddN")

@@ -167,9 +167,9 @@ def pool(g: Lowering, node: Node) -> Value:
     ):
         raise Decline
     source = channels_first(g, image, window.rank, window.channels_last)
-    if node.attrs["kind"] == "Max" and image.dtype.kind == "f":
+    if node.attrs["kind"] != "Mean" and image.dtype.kind == "f":
         # After a NaN, its kernel forgets the values before. A mean finds one in any layout.
         mean = g.op("GlobalAveragePool", source)
         g.refuse_if(g.test("IsNaN", g.op("Sub", mean, mean)))
-    result = g.op("MaxPool" if node.attrs["kind"] == "Max" else "AveragePool", source, **geometry)
+    result = g.op("AveragePool" if node.attrs["kind"] == "Mean" else "MaxPool", source, **geometry)
     return channels_back(g, result, window.rank, window.channels_last)

@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from engine.backends.cuda import dnn
 from engine.backends.cuda.rules.arrays import padded
+from engine.backends.cuda.rules.elementwise import MAXIMUM
 from engine.backends.cuda.rules.products import factor_dtype, multiply, sum_dtype
 from engine.backends.cuda.rules.reductions import total
 from engine.backends.cuda.trace import Operand, Trace, rule
@@ -179,6 +180,9 @@ def pool(t: Trace, node: Node, images: Operand) -> Value:
         lowest = finite_extremes(x.dtype)[0]
         cells = widened(_patches(t, x, windows, scalar(lowest, x.dtype)))
         pooled = folded(_LARGER, cells, lowest)
+    elif node.attrs["kind"] == "Maximum":
+        cells = widened(_patches(t, x, windows, scalar(-np.inf, x.dtype)))
+        pooled = folded(MAXIMUM, cells, -np.inf)
     else:
         cells = widened(_patches(t, x, windows))
         count = scalar(math.prod(windows.window), cells.dtype)

@@ -2,6 +2,11 @@
 
 import numpy as np
 
+from engine.analysis.rows import RowAnalysis
+from engine.analysis.states import SHARED, Rows, State, expect
+from engine.ir.decline import require
+from engine.ir.facts import shape
+from engine.ir.graph import Node
 from engine.dtypes import Array
 from engine.errors import InvalidInput
 from engine.ops.registry import op
@@ -24,7 +29,14 @@ def dynamic_slice(x: Array, starts: Array, sizes: Array) -> Array:
     return x[_window(x.shape, starts, tuple(sizes.ravel().tolist()))]
 
 
-@op("XlaDynamicUpdateSlice", shape=same_shape)
+def _update_rows(node: Node, states: list[State], _: RowAnalysis) -> State:
+    rows = expect(states[0], Rows)
+    require(states[1:] == [rows, SHARED])
+    require(shape(node.inputs[0])[rows.axis] == shape(node.inputs[1])[rows.axis])
+    return rows
+
+
+@op("XlaDynamicUpdateSlice", shape=same_shape, rows=[_update_rows])
 def dynamic_update_slice(x: Array, update: Array, starts: Array) -> Array:
     result = x.copy()
     result[_window(x.shape, starts, update.shape)] = update

@@ -1,0 +1,1 @@
+"""Reads the StableHLO that JAX exports, and lowers it to core ops."""

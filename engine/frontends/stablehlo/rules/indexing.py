@@ -1,0 +1,115 @@
+"""Gather and scatter."""
+
+
+import numpy as np
+
+from engine.frontends.stablehlo.lowering import Lowering, lowers
+from engine.frontends.stablehlo.module import Operation, Unsupported
+from engine.frontends.stablehlo.rules.elementwise import narrowed
+from engine.frontends.stablehlo.rules.reductions import combination
+from engine.frontends.stablehlo.rules.slicing import clamped_index
+from engine.frontends.stablehlo.values import Value
+from engine.ir import dims
+from engine.ir.dims import Dim
+from engine.ir.graph import Tensor
+from engine.ops.xla.scatter import ScatterAxes
+
+
+def _vectors_last(indices: Value, axis: int) -> Value:
+    """With each index as a vector along the last axis."""
+    if axis == indices.rank:
+        return indices.moved(range(axis), (*indices.shape, 1))
+    order = [*(a for a in range(indices.rank) if a != axis), axis]
+    return indices.moved(np.argsort(order).tolist(), [indices.shape[a] for a in order])
+
+
+def _past_vectors(op: Operation, name: str) -> list[int]:
+    return [axis - (axis > op.attrs["index_vector_dim"]) for axis in op.ints(name)]
+
+
+@lowers("gather", "dynamic_gather")
+def gather(g: Lowering, op: Operation, table: Value, indices: Value, *given: Value) -> Value:
+    sizes: list[Dim] = g.sizes(given[0]) if given else [*op.ints("slice_sizes")]
+    indices = _vectors_last(indices, op.attrs["index_vector_dim"])
+    paired, offsets = op.ints("operand_batching_dims"), op.ints("offset_dims")
+    gone = {*op.ints("collapsed_slice_dims"), *paired}
+    # Where the axes of the indices, and those of the table, go in the result.
+    picks = [axis for axis in range(indices.rank - 1 + len(offsets)) if axis not in offsets]
+    places = dict(zip((a for a in range(table.rank) if a not in gone), offsets, strict=True))
+    found = dict(zip(picks, indices.shape, strict=False)) | {p: sizes[a] for a, p in places.items()}
+    shape = tuple(found[axis] for axis in range(len(found)))
+    partners = [picks[axis] for axis in _past_vectors(op, "start_indices_batching_dims")]
+    places |= dict(zip(paired, partners, strict=True))
+
+    positions = {}
+    for component, axis in enumerate(op.ints("start_index_map")):
+        if (room := dims.subtract(table.shape[axis], sizes[axis])) != 0:
+            start = g.cut(indices, indices.rank - 1, component, 1).without([indices.rank - 1])
+            position = clamped_index(g, start, room).moved(picks, shape)
+            if sizes[axis] != 1:
+                position = g.pointwise("Add", position, g.iota(shape, places[axis]))
+            positions[axis] = position
+    kept = [table.shape[a] if a in positions or a in paired else n for a, n in enumerate(sizes)]
+    table = g.sliced(table, [0] * table.rank, kept)
+    if not positions:
+        return table.moved(places, shape)
+
+    indexed = sorted(positions)
+    flat = positions[indexed[0]]
+    for axis in indexed[1:]:
+        scaled = g.pointwise("Mul", flat, Value.of(g.size(table.shape[axis])))
+        flat = g.pointwise("Add", scaled, positions[axis])
+    others = [axis for axis in range(table.rank) if axis not in (*indexed, *paired)]
+    before = paired or [axis for axis in others if axis < indexed[0]]
+    after = [axis for axis in others if axis not in before]
+    rows = g.dense(table, [*before, *indexed, *after])
+    if len(indexed) > 1:
+        groups = [*([axis] for axis in before), indexed, *([axis] for axis in after)]
+        merged = [dims.product(table.shape[axis] for axis in group) for group in groups]
+        rows = g.call("Reshape", rows, g.vector(merged))
+    needed = {*flat.stored_axes, *(axis for axis in picks if shape[axis] == 1)}
+    chosen = sorted(needed - set(partners))
+    numbers = g.dense(flat, partners + chosen)
+    made = g.call("Gather", rows, numbers, g.constant(len(before)), batch_dims=len(paired))
+    return g.value(made, [*map(places.get, before), *chosen, *map(places.get, after)], shape)
+
+
+@lowers("scatter")
+def scatter(g: Lowering, op: Operation, *operands: Value) -> Value:
+    (region,) = op.regions
+    replaces = len(operands) == 3 and region.returned[0] is region.parameters[1]
+    kind = "replace" if replaces else combination(region)
+    if kind not in ("replace", "add", "subtract", "multiply", "maximum", "minimum", "and", "or"):
+        raise Unsupported("a scatter that combines by a function of its own")
+    target, indices, updates = operands
+    indices = _vectors_last(indices, op.attrs["index_vector_dim"])
+    axes = ScatterAxes(
+        tuple(op.ints("update_window_dims")),
+        tuple(op.ints("inserted_window_dims")),
+        tuple(op.ints("scatter_dims_to_operand_dims")),
+        tuple(op.ints("input_batching_dims")),
+        tuple(_past_vectors(op, "scatter_indices_batching_dims")),
+    )
+    if kind == "add" and _adds_rows(axes, target, updates) and target.tensor.dtype.kind == "f":
+        ids = indices.without([indices.rank - 1])
+        return narrowed(g, op, g.pointwise("Add", target, _segment_sums(g, target, ids, updates)))
+    made = g.call("Scatter", *map(g.dense, (target, indices, updates)), axes=axes, kind=kind)
+    return narrowed(g, op, g.value(made, range(target.rank), target.shape))
+
+
+def _adds_rows(axes: ScatterAxes, target: Value, updates: Value) -> bool:
+    first = updates.rank - len(axes.window)
+    is_plain = axes == ScatterAxes(tuple(range(first, updates.rank)), (0,), (0,), (), ())
+    return is_plain and updates.shape[first:] == target.shape[1:]
+
+
+def _segment_sums(g: Lowering, target: Value, ids: Value, updates: Value) -> Value:
+    """The core op drops negative ids, and XLA those past the end too."""
+
+    def dropping(given: Tensor, inside: Tensor) -> Tensor:
+        return g.call("Select", g.call("Equal", given, g.cast(inside, given.dtype)), inside, -1)
+
+    count = target.shape[0]
+    segments = g.pointwise(dropping, ids, clamped_index(g, ids, dims.subtract(count, 1)))
+    made = g.call("UnsortedSegmentSum", g.dense(updates), g.dense(segments), g.size(count))
+    return g.value(made, range(target.rank), target.shape)

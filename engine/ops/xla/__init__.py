@@ -1,0 +1,1 @@
+"""What StableHLO needs beside the core ops."""
