@@ -32,7 +32,7 @@ INTERFACE(
     typedef struct { int64_t size, stride, dilation, before, after; } AxisSettings;
     typedef struct { int64_t activation, channels, outputs; AxisSettings y, x; } WindowSettings;
     typedef WindowSettings ConvolutionSettings, DepthwiseSettings, WinogradSettings;
-    typedef struct { WindowSettings window; int64_t is_mean, keeps_nan; } PoolSettings;
+    typedef struct { WindowSettings window; int64_t is_mean, reaches_minus_infinity; } PoolSettings;
     typedef struct { WindowSettings first, middle, last; } BottleneckSettings;
 
     // Places in ONNX Runtime's table of functions, which only ever grows at its end. Its wheels

@@ -113,7 +113,8 @@ def test_the_slots_that_only_a_running_kernel_can_call(library, threads, monkeyp
 def test_settings_go_by_name_in_the_order_that_c_declares(library):
     axis = {"after": 5, "before": 4, "dilation": 3, "stride": 2, "size": 1}
     window = {"x": axis, "y": axis | {"size": 9}, "outputs": 8, "channels": 7, "activation": 6}
-    expected = [6, 7, 8, 9, 2, 3, 4, 5, 1, 2, 3, 4, 5, 1]
-    assert library.packed("Pool", {"is_mean": True, "window": window}) == expected
+    expected = [6, 7, 8, 9, 2, 3, 4, 5, 1, 2, 3, 4, 5, 1, 0]
+    settings = {"reaches_minus_infinity": False, "is_mean": True, "window": window}
+    assert library.packed("Pool", settings) == expected
     with pytest.raises(TypeError, match="is_mean"):
         library.packed("Pool", {"is_max": True, "window": window})

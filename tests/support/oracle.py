@@ -231,7 +231,7 @@ def check(case, variants=VARIANTS):
         for position, (got, want) in enumerate(zip(results, wanted, strict=True)):
             assert_same(got, want, case.tolerance, f"{name}, output {position}")
         if signature.unbatchable_reason is None:
-            _check_rows(signature, inputs, wanted, case.tolerance)
+            check_rows(signature, inputs, wanted, case.tolerance)
     return refused
 
 
@@ -243,7 +243,7 @@ def _check_fallbacks(case, signature, arrays, variant):
     assert counts.keys() <= allowed, f"{variant} fell back: {dict(counts)}"
 
 
-def _check_rows(signature, inputs, wanted, tolerance):
+def check_rows(signature, inputs, wanted, tolerance):
     counts = {len(array) for array in inputs.values()}
     for row in range(min(counts.pop(), 3) if len(counts) == 1 else 0):
         alone = signature({alias: array[row : row + 1] for alias, array in inputs.items()})

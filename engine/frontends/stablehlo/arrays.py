@@ -61,12 +61,16 @@ class ArrayScope(SizedScope):
             return self.arranged(value, layout)
         tensor = self.arranged(value, layout if stored else ())
         count = dims.product(sizes)
-        if tensor.symbolic_value is not None and isinstance(count, int) and count <= facts.MAX_CONTENT:
+        if (
+            tensor.symbolic_value is not None
+            and isinstance(count, int)
+            and count <= facts.MAX_CONTENT
+        ):
             items = np.broadcast_to(tensor.symbolic_value, tuple(map(facts.known, sizes)))
             return self.of_sizes(items, tensor.dtype)
         if not stored:
-            return self.call("Fill", self.vector(sizes), tensor, dtype=tensor.dtype)
-        return self.call("BroadcastTo", tensor, self.vector(sizes))
+            return self.call("Fill", self.extents(sizes), tensor, dtype=tensor.dtype)
+        return self.call("BroadcastTo", tensor, self.extents(sizes))
 
     def sizes(self, value: Value) -> list[Dim]:
         """The elements of a small integer value."""
@@ -98,7 +102,7 @@ class ArrayScope(SizedScope):
             return Value(value.tensor, value.layout, tuple(shape))
         if [value.shape[axis] for axis in old] == [shape[axis] for axis in new]:
             return value.moved(dict(zip(old, new, strict=True)), shape)
-        made = self.call("Reshape", self.dense(value), self.vector(shape))
+        made = self.call("Reshape", self.dense(value), self.extents(shape))
         return self.value(made, range(len(shape)), shape)
 
     def sliced(
@@ -114,12 +118,16 @@ class ArrayScope(SizedScope):
         if any(isinstance(item, dims.Size) for span in spans for item in span):
             lengths = [-1 if size is None else size for _, size in spans]
             firsts = self.vector([start for start, _ in spans])
-            tensor = self.call("Slice", tensor, firsts, self.vector(lengths))
+            tensor = self.call("Slice", tensor, firsts, self.extents(lengths))
             spans = [(0, None)] * len(spans)
         strides = [step for _, _, step, _ in stored]
         if any(size is not None for _, size in spans) or set(strides) - {1}:
             whole = sum(1 << place for place, (_, size) in enumerate(spans) if size is None)
-            bounds = [[a for a, _ in spans], [dims.add(a, n or 0) for a, n in spans], strides]
+            bounds: list[Any] = [
+                [a for a, _ in spans],
+                [dims.add(a, n or 0) for a, n in spans],
+                strides,
+            ]
             tensor = self.call(
                 "StridedSlice", tensor, *map(self.vector, bounds), begin_mask=whole, end_mask=whole
             )
@@ -161,7 +169,9 @@ class ArrayScope(SizedScope):
             made = self.call("Pad", self.dense(value, order), table, self.dense(fill))
             grown = [dims.total([n, *pair]) for n, pair in zip(value.shape, added, strict=True)]
             value = self.value(made, order, grown)
-        starts = [dims.subtract(kept[0], pair[0]) for kept, pair in zip(added, margins, strict=True)]
+        starts = [
+            dims.subtract(kept[0], pair[0]) for kept, pair in zip(added, margins, strict=True)
+        ]
         return self.sliced(value, starts, shape)
 
     def _spread(self, value: Value, fill: Value, axis: int, gap: Dim) -> Value:

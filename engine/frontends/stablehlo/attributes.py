@@ -132,8 +132,10 @@ def _array(tensor_type: Any, data: memoryview) -> Array:
     count = math.prod(shape)
     if dtype == np.bool_:
         stored = np.frombuffer(data, np.uint8)
-        is_packed = len(stored) == -(-count // 8) != count and data != b"\xff"
-        items = (np.unpackbits(stored, count=count, bitorder="little") if is_packed else stored) != 0
+        is_packed = len(stored) == -(-count // 8) != count and stored.tobytes() != b"\xff"
+        items = (
+            np.unpackbits(stored, count=count, bitorder="little") if is_packed else stored
+        ) != 0
     else:
         items = np.frombuffer(data, dtype).copy()  # aligned, and free of the module's bytes
     return np.broadcast_to(items[0], shape) if len(items) == 1 else items.reshape(shape)

@@ -71,7 +71,7 @@ def _size(region: Region, module: Module, known: dict[Region, int]) -> int:
     if region not in known:
         known[region] = 0  # recursion is refused when it is met
         called = (op.attrs.get("callee") or op.attrs.get("decomposition") for op in region.ops)
-        inner = [module[name] for name in called if name in module]
+        inner = [module[name] for name in called if name and name in module]
         inner += [each for op in region.ops for each in op.regions]
         known[region] = len(region.ops) + sum(_size(each, module, known) for each in inner)
     return known[region]
@@ -84,7 +84,9 @@ def _arguments(g: Lowering, main: Region, node: Node) -> list[Value]:
     tokens = sum(parameter.type == TOKEN for parameter in parameters)
     leading += [g.token()] * (tokens or node.attrs["has_token_input_output"])
     if len(leading) + len(node.inputs) != len(parameters):
-        raise ValueError(f"it takes {len(parameters) - len(leading)} inputs, not {len(node.inputs)}")
+        raise ValueError(
+            f"it takes {len(parameters) - len(leading)} inputs, not {len(node.inputs)}"
+        )
     pairs = zip(node.inputs, parameters[len(leading) :], strict=True)
     return leading + [_argument(g, tensor, parameter.type) for tensor, parameter in pairs]
 

@@ -64,4 +64,3 @@ class Cursor:
             alignment = max(self.number(), 1)
             self._skip(-self.position % alignment)
         return kind & ~_ALIGNED, self.take(length)
-

@@ -88,7 +88,8 @@ def never_negative(m: Match, _: Scope) -> Tensor:
     return m.x
 
 
-_SHIFTED = Is("Sub", _X, Is("Reduce", _X, _AXES, kind="Max")).named("shifted")
+_NUMBERS = Is("Select", Is("IsNan", _X), -np.inf, _X)
+_SHIFTED = Is("Sub", _X, Is("Reduce", _NUMBERS, _AXES, kind="Max")).named("shifted")
 _POWERS = Is("Exp", _SHIFTED).named("powers")
 _TOTAL = Is("Reduce", _POWERS, _AXES, kind="Sum").named("total")
 

@@ -51,7 +51,11 @@ def repeat(g: Lowering, count: Dim, state: Sequence[Value], step: Step) -> list[
     results = list(g.add("For", [*bounds, *inputs], {"body": graph, "T": dtypes}, dtypes))
     for i, (item, is_reversed) in stacked.items():
         steps = g.call(
-            "TensorListStack", results[i], g.constant(-1), dtype=item.dtype, element_dtype=item.dtype
+            "TensorListStack",
+            results[i],
+            g.constant(-1),
+            dtype=item.dtype,
+            element_dtype=item.dtype,
         )
         results[i] = g.call("Reverse", steps, g.constant([0])) if is_reversed else steps
     return finished(g, results, state)

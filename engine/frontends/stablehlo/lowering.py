@@ -81,7 +81,9 @@ class Lowering(ArrayScope):
 
     def run(self, region: Region, arguments: Sequence[Any]) -> list[Any]:
         if len(arguments) != len(region.parameters):
-            raise ValueError(f"a region takes {len(region.parameters)} values, not {len(arguments)}")
+            raise ValueError(
+                f"a region takes {len(region.parameters)} values, not {len(arguments)}"
+            )
         if self.site.depth > _MAX_CALL_DEPTH:
             raise ValueError(f"its calls are recursive, or nest more than {_MAX_CALL_DEPTH} deep")
         self.site.depth += 1

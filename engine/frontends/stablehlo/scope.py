@@ -23,7 +23,7 @@ class Scope:
 
     def __init__(self, environment: Environment, parent: Self | None = None) -> None:
         self.builder, self.parent = Builder(environment), parent
-        self.builder.origin = parent and parent.builder.origin
+        self.builder.origin = parent.builder.origin if parent else None
         self.captured: dict[Tensor, Tensor] = {}  # by the parent's tensor
         self._own: set[Tensor] = set()
 
@@ -56,7 +56,9 @@ class Scope:
         """Add an op with one output. A plain number takes the dtype of the tensor beside it."""
         data = inputs[1:] if op == "Select" else inputs
         own = next((item.dtype for item in data if isinstance(item, Tensor)), dtype)
-        tensors = [item if isinstance(item, Tensor) else self.constant(item, own) for item in inputs]
+        tensors = [
+            item if isinstance(item, Tensor) else self.constant(item, own) for item in inputs
+        ]
         result = BOOL if op in _TESTS else own if dtype is None else dtype
         assert result is not None
         (made,) = self.add(op, tensors, attrs, [result])
@@ -77,7 +79,9 @@ class Scope:
         return self.builder.constant(value, dtype)
 
     def cast(self, tensor: Tensor, dtype: DType) -> Tensor:
-        return tensor if tensor.dtype == dtype else self.call("Cast", tensor, dtype=dtype, DstT=dtype)
+        return (
+            tensor if tensor.dtype == dtype else self.call("Cast", tensor, dtype=dtype, DstT=dtype)
+        )
 
     def graph(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Graph:
         """`outputs` are local already."""

@@ -1,4 +1,4 @@
-"""Arithmetic on sizes. JAX computes them in the module; here they are formulas until one is needed."""
+"""Sizes, which JAX computes in the module. Here they are formulas until one is needed."""
 
 from __future__ import annotations
 
@@ -68,8 +68,8 @@ class SizedScope(Scope):
         op: str | None
         operands: Sequence[Dim]
         if dim.factor != 1 or len(dim.symbols) > 1:
-            op, operands = "Mul", [Size(1, (symbol,)) for symbol in dim.symbols]
-            operands += [dim.factor] * (dim.factor != 1)
+            factors = [dim.factor] * (dim.factor != 1)
+            op, operands = "Mul", [*(Size(1, (symbol,)) for symbol in dim.symbols), *factors]
         elif formula := dim.symbols[0].formula:
             op, operands = _FORMULAS.get(formula[0]), formula[1]
         else:
@@ -104,6 +104,12 @@ class SizedScope(Scope):
         if all(isinstance(size, int) for size in sizes):
             return self.constant(sizes)
         return self.call("Pack", *map(self.size, sizes), N=len(sizes))
+
+    def extents(self, sizes: Sequence[Dim]) -> Tensor:
+        """A shape. A size such as `n - 1` must not seem able to be -1, which ops read otherwise."""
+        signed = [dim for dim in sizes if isinstance(dim, Size) and dims.may_be_negative(dim)]
+        safe = {dim: dims.derived("max", dim, 0) for dim in signed}
+        return self.vector([safe.get(dim, dim) if isinstance(dim, Size) else dim for dim in sizes])
 
     def of_sizes(self, items: Array, dtype: DType = INT32) -> Tensor:
         """A small tensor of these Dims."""

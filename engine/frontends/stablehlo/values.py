@@ -82,7 +82,7 @@ def common_layout(values: Sequence[Value]) -> Layout:
 
 def common_shape(values: Sequence[Value]) -> Shape:
     """A size may go by several formulas. That of a tensor is the one that later ops will see."""
-    sizes = list(max((value.shape for value in values), key=len))
+    sizes = list(max(values, key=lambda value: value.rank).shape)
     for value in values:
         for axis in value.stored_axes:
             sizes[axis] = sizes[axis] if isinstance(sizes[axis], int) else value.shape[axis]

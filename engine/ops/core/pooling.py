@@ -52,27 +52,23 @@ def _pooled_shape(images: Array, windows: Windows) -> tuple[int, ...]:
 def pool(images: Array, *, kind: str, window: tuple[int, ...], sliding: Sliding) -> Array:
     """The "Max", "Maximum" or "Mean" of each window, of which the padding is no part.
 
-    Max is TensorFlow's, which passes over NaN and is at least the lowest finite number.
+    Max is TensorFlow's, which is at least the lowest finite number. Maximum is XLA's, which is not.
     """
     images = sliding.read(images)
-    summarise = {"Max": _largest, "Maximum": _maximum, "Mean": _mean}[kind]
-    return in_layout(summarise(images, sliding.windows(images.shape, window)), sliding.layout)
+    windows = sliding.windows(images.shape, window)
+    if kind == "Mean":
+        return in_layout(_mean(images, windows), sliding.layout)
+    least = -np.inf if kind == "Maximum" else None
+    return in_layout(_largest(images, windows, least), sliding.layout)
 
 
-def _largest(images: Array, windows: Windows) -> Array:
+def _largest(images: Array, windows: Windows, least: float | None = None) -> Array:
     if any(max(m) >= size for m, size in zip(windows.margins, windows.window, strict=True)):
         raise InvalidInput(f"Paddings {windows.margins} must be less than {windows.window}.")
-    lowest, images = _lowest(images.dtype), widen(images)
+    lowest, images = least or _lowest(images.dtype), widen(images)
     result = filled(_pooled_shape(images, windows), lowest, images.dtype)
     for _, cells in windows.taps(padded(images, windows.all_margins, lowest)):
         np.fmax(result, cells, out=result)  # NaN is never the largest
-    return result
-
-
-def _maximum(images: Array, windows: Windows) -> Array:
-    result = filled(_pooled_shape(images, windows), -np.inf, images.dtype)
-    for _, cells in windows.taps(padded(images, windows.all_margins, -np.inf)):
-        np.maximum(result, cells, out=result)
     return result
 
 

@@ -36,6 +36,8 @@ def _extreme(name: str) -> Callable[[Dim, Dim], Dim]:
         signed = dims.may_be_negative(left, right)
         if left == right or (name == "max" and 0 in (left, right) and not signed):
             return right if left == 0 else left
+        if name == "max":
+            signed = dims.may_be_negative(left) and dims.may_be_negative(right)
         return dims.derived(name, left, right, signed=signed)
 
     return pick

@@ -4,11 +4,11 @@ import numpy as np
 
 from engine.analysis.rows import RowAnalysis
 from engine.analysis.states import SHARED, Rows, State, expect
+from engine.dtypes import Array
+from engine.errors import InvalidInput
 from engine.ir.decline import require
 from engine.ir.facts import shape
 from engine.ir.graph import Node
-from engine.dtypes import Array
-from engine.errors import InvalidInput
 from engine.ops.registry import op
 from engine.ops.rules.shapes import same_shape
 

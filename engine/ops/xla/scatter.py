@@ -45,6 +45,7 @@ class ScatterAxes(NamedTuple):
 def _scatter_rows(node: Node, states: list[State], _: RowAnalysis) -> State:
     (target, _indices, updates), axes = node.inputs, node.attrs["axes"]
     rows = expect(states[0], Rows)
+    indices: State
     if rows.axis in axes.paired:
         partner = axes.partners[axes.paired.index(rows.axis)]
         along, indices = axes.picks(rank(updates))[partner], replace(rows, axis=partner)
@@ -58,12 +59,16 @@ def _scatter_rows(node: Node, states: list[State], _: RowAnalysis) -> State:
 
 
 @op("Scatter", schema="", shape=same_shape, rows=[_scatter_rows])
-def scatter(target: Array, indices: Array, updates: Array, *, axes: ScatterAxes, kind: str) -> Array:
+def scatter(
+    target: Array, indices: Array, updates: Array, *, axes: ScatterAxes, kind: str
+) -> Array:
     """A window that reaches outside is dropped whole. Of several for one cell, the last wins."""
     updates = updates.transpose([*axes.picks(updates.ndim), *axes.window])
     *outer, _ = indices.shape
     if list(updates.shape[: len(outer)]) != outer:
-        raise InvalidInput(f"Updates of shape {updates.shape} do not fit indices of {indices.shape}.")
+        raise InvalidInput(
+            f"Updates of shape {updates.shape} do not fit indices of {indices.shape}."
+        )
     check_allocation(updates.shape, np.int64)
     sizes = dict(zip(axes.spanned(target.ndim), updates.shape[len(outer) :], strict=True))
     starts = dict(zip(axes.indexed, np.moveaxis(indices, -1, 0), strict=True))

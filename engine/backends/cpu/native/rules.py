@@ -149,7 +149,11 @@ class NativeRules:
         require(self._takes_windows)
         window = {"activation": self._code("Affine"), **window_settings(node, self._writer.library)}
         kind = node.attrs["kind"]
-        settings = {"window": window, "is_mean": kind == "Mean", "keeps_nan": kind == "Maximum"}
+        settings = {
+            "window": window,
+            "is_mean": kind == "Mean",
+            "reaches_minus_infinity": kind == "Maximum",
+        }
         return self._writer.op("Pool", settings, node.inputs, [shape(node.outputs[0])])[0]
 
     def _activation(self, kind: str, x: Tensor, result: Tensor) -> Value:

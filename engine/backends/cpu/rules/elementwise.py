@@ -9,9 +9,9 @@ import numpy as np
 from engine.backends.cpu.lowering import FLOAT16, FLOAT32, INT32, INT64, Lowering, lowers
 from engine.backends.cpu.onnx_graph import Value
 from engine.backends.cpu.rules.reductions import refuse_nan
-from engine.ir.decline import Decline, require
-from engine.dtypes import BFLOAT16
 from engine.backends.cpu.runtime import ELEMENT_TYPES
+from engine.dtypes import BFLOAT16
+from engine.ir.decline import Decline, require
 from engine.ir.facts import axis_index, constant, rank, shape
 from engine.ir.graph import Node, Tensor
 

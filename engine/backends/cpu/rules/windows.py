@@ -4,9 +4,12 @@ import operator
 from itertools import cycle
 from typing import Any
 
+import numpy as np
+
 from engine.backends.cpu.lowering import Lowering, lowers
 from engine.backends.cpu.onnx_graph import Value
 from engine.backends.cpu.rules.arrays import size_vector
+from engine.backends.cpu.rules.reductions import refuse_nan
 from engine.dtypes import Array
 from engine.ir import dims
 from engine.ir.decline import Decline, require
@@ -167,9 +170,12 @@ def pool(g: Lowering, node: Node) -> Value:
     ):
         raise Decline
     source = channels_first(g, image, window.rank, window.channels_last)
-    if node.attrs["kind"] != "Mean" and image.dtype.kind == "f":
+    if (kind := node.attrs["kind"]) == "Max" and image.dtype.kind == "f":
         # After a NaN, its kernel forgets the values before. A mean finds one in any layout.
         mean = g.op("GlobalAveragePool", source)
         g.refuse_if(g.test("IsNaN", g.op("Sub", mean, mean)))
-    result = g.op("AveragePool" if node.attrs["kind"] == "Mean" else "MaxPool", source, **geometry)
+    result = g.op("AveragePool" if kind == "Mean" else "MaxPool", source, **geometry)
+    if kind == "Maximum":  # its input is often padded with -inf, which the kernel never gives
+        refuse_nan(g, source)
+        g.refuse_if(g.test("LessOrEqual", result, g.like(np.finfo(result.dtype).min, result)))
     return channels_back(g, result, window.rank, window.channels_last)

@@ -8,7 +8,6 @@ from numpy.lib.stride_tricks import as_strided
 
 from engine.backends.cuda import dnn
 from engine.backends.cuda.rules.arrays import padded
-from engine.backends.cuda.rules.elementwise import MAXIMUM
 from engine.backends.cuda.rules.products import factor_dtype, multiply, sum_dtype
 from engine.backends.cuda.rules.reductions import total
 from engine.backends.cuda.trace import Operand, Trace, rule
@@ -176,13 +175,10 @@ def pool(t: Trace, node: Node, images: Operand) -> Value:
     x, rank = _read(node, t.value(images)), images.ndim - 2
     windows = node.attrs["sliding"].windows(x.shape, node.attrs["window"])
     require(all(max(m) < size for m, size in zip(windows.margins, windows.window, strict=True)))
-    if node.attrs["kind"] == "Max":
-        lowest = finite_extremes(x.dtype)[0]
+    if (kind := node.attrs["kind"]) != "Mean":
+        lowest = finite_extremes(x.dtype)[0] if kind == "Max" else -np.inf
         cells = widened(_patches(t, x, windows, scalar(lowest, x.dtype)))
         pooled = folded(_LARGER, cells, lowest)
-    elif node.attrs["kind"] == "Maximum":
-        cells = widened(_patches(t, x, windows, scalar(-np.inf, x.dtype)))
-        pooled = folded(MAXIMUM, cells, -np.inf)
     else:
         cells = widened(_patches(t, x, windows))
         count = scalar(math.prod(windows.window), cells.dtype)

@@ -41,7 +41,9 @@ def branch(g: Lowering, op: Operation, selector: Value) -> list[Value]:
     passed = list(dict.fromkeys(tensor for scope in scopes for tensor in scope.captured))
     dtypes = tuple(tensor.dtype for tensor in outputs[0])
     attrs = {
-        "branches": tuple(s.graph(s.taking(passed), o) for s, o in zip(scopes, outputs, strict=True)),
+        "branches": tuple(
+            s.graph(s.taking(passed), o) for s, o in zip(scopes, outputs, strict=True)
+        ),
         "Tin": tuple(tensor.dtype for tensor in passed),
         "Tout": dtypes,
     }
@@ -111,7 +113,9 @@ def _counter(g: Lowering, op: Operation, state: Sequence[Value]) -> tuple[int, D
         return None
     count = g.larger(g.sizes(limit)[0], 0)
     fits = start.dtype == INT32 or dims.stems_from_shapes(g.sizes(limit)[0])
-    return (position, count) if fits and (not isinstance(count, int) or count <= _MOST_STEPS) else None
+    return (
+        (position, count) if fits and (not isinstance(count, int) or count <= _MOST_STEPS) else None
+    )
 
 
 def _outer_value(

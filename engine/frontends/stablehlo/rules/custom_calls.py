@@ -40,7 +40,8 @@ def _target(*names: str) -> Callable[[Rule], Rule]:
 def custom_call(g: Lowering, op: Operation, *operands: Any) -> Any:
     if (name := op.attrs["call_target_name"]) not in _TARGETS:
         raise Unsupported(f"the custom call {name:.80}")
-    return _TARGETS[name](g, op, *operands)
+    result_shapes = op.ints("indices_of_shape_operands")
+    return _TARGETS[name](g, op, *(v for i, v in enumerate(operands) if i not in result_shapes))
 
 
 @lowers("composite")
@@ -62,7 +63,10 @@ for _name in _FUNCTIONS:
 
 def _settings(op: Operation) -> Any:
     names = "mhlo.attributes", "mhlo.backend_config", "tf.backend_config", "composite_attributes"
-    return next((op.attrs[name] for name in names if name in op.attrs), None) or op.attrs["backend_config"]
+    return (
+        next((op.attrs[name] for name in names if name in op.attrs), None)
+        or op.attrs["backend_config"]
+    )
 
 
 @_target("shape_assertion")
@@ -96,7 +100,7 @@ def approximate_top_k(g: Lowering, op: Operation, *operands: Value) -> list[Valu
     """Off a TPU it is exact."""
     axis, count = _settings(op)["reduction_dim"], len(op.results)
     compare = g.function(op.attrs["called_computations"][0])
-    size = op.type.shape and op.type.shape[axis]
+    size = op.type.shape[axis] if op.type.shape else None
     kept = g.sizes(operands[-1])[0] if len(operands) > 2 * count else size
     ranked = sorting.sorted_by(g, compare, operands[:count], axis)
     return ranked if kept is None else [g.cut(value, axis, 0, kept) for value in ranked]

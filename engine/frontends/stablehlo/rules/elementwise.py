@@ -202,6 +202,9 @@ def _extreme(g: Lowering, x: Tensor, y: Tensor, is_max: bool) -> Tensor:
     items = _on_sizes(chosen, x, y)
     if items is not None:
         return g.of_sizes(items, x.dtype)
+    if x.dtype.kind == "f" and not (x.is_constant or y.is_constant):
+        # As TensorFlow sets XLA up, a NaN on the right loses, and a constant goes to the right.
+        return g.call("Select", g.call("Less" if is_max else "Greater", x, y), y, x)
     return g.call("Maximum" if is_max else "Minimum", x, y)
 
 
@@ -217,7 +220,7 @@ def minimum(g: Lowering, x: Tensor, y: Tensor) -> Tensor:
 
 @_pointwise("clamp")
 def clamp(g: Lowering, low: Tensor, x: Tensor, high: Tensor) -> Tensor:
-    return minimum(g, maximum(g, x, low), high)
+    return minimum(g, maximum(g, low, x), high)
 
 
 @lowers("select")
@@ -261,7 +264,9 @@ def _saturated(g: Lowering, x: Tensor, dtype: DType) -> Tensor:
     x = g.cast(x, np.promote_types(x.dtype, np.float32))
     limits = ml_dtypes.iinfo(dtype)
     past = x.dtype.type(limits.max + 1)
-    inside = g.call("Minimum", g.call("Maximum", x, limits.min), np.nextafter(past, 0, dtype=x.dtype))
+    inside = g.call(
+        "Minimum", g.call("Maximum", x, limits.min), np.nextafter(past, 0, dtype=x.dtype)
+    )
     whole = g.cast(g.call("Select", g.call("IsNan", x), 0, inside), held_as(dtype))
     return g.call("Select", g.call("GreaterEqual", x, past), limits.max, whole)
 
@@ -279,11 +284,11 @@ def converted(g: Lowering, value: Value, dtype: DType) -> Value:
     return g.rounded(g.pointwise(build, value), dtype)
 
 
-
-
 @lowers("convert")
 def convert(g: Lowering, op: Operation, value: Value) -> Value:
-    return value if op.operands[0].type.dtype == op.type.dtype else converted(g, value, op.type.dtype)
+    return (
+        value if op.operands[0].type.dtype == op.type.dtype else converted(g, value, op.type.dtype)
+    )
 
 
 @lowers("bitcast_convert")

@@ -1,6 +1,5 @@
 """Gather and scatter."""
 
-
 import numpy as np
 
 from engine.frontends.stablehlo.lowering import Lowering, lowers
@@ -66,7 +65,7 @@ def gather(g: Lowering, op: Operation, table: Value, indices: Value, *given: Val
     if len(indexed) > 1:
         groups = [*([axis] for axis in before), indexed, *([axis] for axis in after)]
         merged = [dims.product(table.shape[axis] for axis in group) for group in groups]
-        rows = g.call("Reshape", rows, g.vector(merged))
+        rows = g.call("Reshape", rows, g.extents(merged))
     needed = {*flat.stored_axes, *(axis for axis in picks if shape[axis] == 1)}
     chosen = sorted(needed - set(partners))
     numbers = g.dense(flat, partners + chosen)

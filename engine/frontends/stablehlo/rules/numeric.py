@@ -1,6 +1,5 @@
 """Fourier transforms, linear algebra, batch norm and random numbers."""
 
-
 from engine.frontends.stablehlo.lowering import Lowering, held_as, lowers
 from engine.frontends.stablehlo.module import Operation, Unsupported
 from engine.frontends.stablehlo.values import Value
@@ -20,7 +19,9 @@ def fft(g: Lowering, op: Operation, value: Value) -> Value:
 
 def _flipped(value: Value) -> Value:
     *outer, rows, columns = value.shape
-    return value.moved([*range(len(outer)), value.rank - 1, value.rank - 2], [*outer, columns, rows])
+    return value.moved(
+        [*range(len(outer)), value.rank - 1, value.rank - 2], [*outer, columns, rows]
+    )
 
 
 def _conjugate(g: Lowering, value: Value) -> Value:

@@ -113,7 +113,7 @@ def _convolved(g: Lowering, images: Value, filters: Value, axes: list[Axis]) -> 
         flipped = g.reversed(filters, range(len(axes)))
         made = g.call(
             "TransposedConvolution",
-            g.vector([1 if axis is None else shape[axis] for axis in layout]),
+            g.extents([1 if axis is None else shape[axis] for axis in layout]),
             g.dense(flipped, [*ones, *range(len(axes)), len(axes) + 1, len(axes)]),
             g.dense(images, layout),
             dtype=zero.tensor.dtype,
@@ -123,7 +123,9 @@ def _convolved(g: Lowering, images: Value, filters: Value, axes: list[Axis]) -> 
     are_inner = [a.spread == 1 and all(type(n) is int and n >= 0 for n in a.margins) for a in axes]
     outer = [Axis(1) if is_inner else a for a, is_inner in zip(axes, are_inner, strict=True)]
     images = padded_for(g, images, zero, [Axis(1), *outer, Axis(1)])
-    axes = [a if o is not a else replace(a, margins=(0, 0)) for a, o in zip(axes, outer, strict=True)]
+    axes = [
+        a if o is not a else replace(a, margins=(0, 0)) for a, o in zip(axes, outer, strict=True)
+    ]
     depthwise = inputs == 1 != channels and len(axes) <= 2
     if depthwise:
         each = dims.floor_divide(outputs, channels)

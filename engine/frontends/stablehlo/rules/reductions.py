@@ -42,6 +42,14 @@ def is_neutral(start: Value, kind: str) -> bool:
     return bool(tensor.value == (kind in ("All", "Prod")))
 
 
+def without_nan(g: Lowering, value: Value, kind: str) -> Value:
+    """As TensorFlow sets XLA up, NaN is never the largest or the smallest."""
+    if kind not in ("Max", "Min") or value.tensor.dtype.kind != "f":
+        return value
+    loser = -np.inf if kind == "Max" else np.inf
+    return g.pointwise(lambda x: g.call("Select", g.call("IsNan", x), loser, x), value)
+
+
 def _reduced(g: Lowering, value: Value, axes: Sequence[int], kind: str) -> Value:
     """The axes stay, with one element each."""
     if any(axis not in value.layout and value.shape[axis] != 1 for axis in axes):
@@ -65,7 +73,8 @@ def reduce(g: Lowering, op: Operation, *operands: Value) -> list[Value]:
         return initial
     if values[0].tensor.dtype == starts[0].tensor.dtype:
         if count == 1 and (kind := reduction_kind(region, values[0].tensor.dtype)):
-            result = narrowed(g, op, _reduced(g, values[0], axes, kind).without(axes))
+            whole = _reduced(g, without_nan(g, values[0], kind), axes, kind)
+            result = narrowed(g, op, whole.without(axes))
             return [result] if is_neutral(starts[0], kind) else g.apply(region, [*initial, result])
         if count == 2 and (kind := _arg_extreme_kind(g, region, starts)):
             found = _arg_extreme(g, values[0], values[1], axes, kind)

@@ -48,7 +48,9 @@ def broadcast_in_dim(g: Lowering, op: Operation, value: Value, *given: Value) ->
     moved = value.moved(places, shape)
     if any(_may_stretch(value.shape[axis], shape[places[axis]]) for axis in value.stored_axes):
         axes = range(len(shape))
-        return g.value(g.call("BroadcastTo", g.arranged(moved, axes), g.vector(shape)), axes, shape)
+        return g.value(
+            g.call("BroadcastTo", g.arranged(moved, axes), g.extents(shape)), axes, shape
+        )
     return moved
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from engine.frontends.stablehlo.lowering import Lowering, lowers
 from engine.frontends.stablehlo.loops import step_direction, step_of
+from engine.frontends.stablehlo.lowering import Lowering, lowers
 from engine.frontends.stablehlo.module import Operation
 from engine.frontends.stablehlo.rules.elementwise import clamp
 from engine.frontends.stablehlo.scope import INT32, INT64
@@ -20,7 +20,7 @@ def clamped_index(g: Lowering, index: Value, last: Dim) -> Value:
 
     def build(x: Tensor) -> Tensor:
         if x.dtype == np.uint64:
-            x = g.call("Minimum", x, np.iinfo(INT64).max)
+            x = g.call("Minimum", x, np.iinfo(np.int64).max)
         x = g.cast(x, INT32 if np.can_cast(x.dtype, INT32) else INT64)
         return g.cast(clamp(g, g.constant(0, x.dtype), x, g.cast(g.size(last), x.dtype)), INT32)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-
 from engine.frontends.stablehlo.lowering import Lowering, lowers
 from engine.frontends.stablehlo.module import Operation, Region, Result, Unsupported
 from engine.frontends.stablehlo.rules.elementwise import total_order
@@ -40,7 +39,7 @@ def sort(g: Lowering, op: Operation, *values: Value) -> list[Value]:
 
 
 def sorted_by(g: Lowering, region: Region, values: Sequence[Value], axis: int) -> list[Value]:
-    """Always stable. Both sides of the comparison are given every element, which yields its keys."""
+    """Always stable. Given all elements on both sides, the comparison yields their keys."""
     order = _ranked_last(values[0], facts.axis_index(axis, values[0].rank))
     g.apply(region, [value for value in values for _ in range(2)])
     keys = []

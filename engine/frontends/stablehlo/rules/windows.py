@@ -8,7 +8,7 @@ import numpy as np
 from engine.frontends.stablehlo.loops import repeat
 from engine.frontends.stablehlo.lowering import Lowering, lowers
 from engine.frontends.stablehlo.module import Operation, Region, Unsupported
-from engine.frontends.stablehlo.rules.reductions import is_neutral, reduction_kind
+from engine.frontends.stablehlo.rules.reductions import is_neutral, reduction_kind, without_nan
 from engine.frontends.stablehlo.scope import INT32
 from engine.frontends.stablehlo.values import Value
 from engine.ir import dims, facts
@@ -63,9 +63,12 @@ def windowed(
     values, starts = operands[: len(operands) // 2], operands[len(operands) // 2 :]
     kind = reduction_kind(region, values[0].tensor.dtype) if len(values) == 1 else None
     if kind and is_neutral(starts[0], kind):
-        if found := _running(g, values[0], axes, kind) or _pooled(g, values[0], starts[0], axes, kind):
+        found = _running(g, values[0], axes, kind) or _pooled(g, values[0], starts[0], axes, kind)
+        if found:
             return [found]
-    padded = [padded_for(g, value, start, axes) for value, start in zip(values, starts, strict=True)]
+    padded = [
+        padded_for(g, value, start, axes) for value, start in zip(values, starts, strict=True)
+    ]
     shape = [axis.count(g, size) for axis, size in zip(axes, padded[0].shape, strict=True)]
 
     def step(body: Lowering, number: Dim, state: list[Value]) -> list[Value]:
@@ -102,10 +105,13 @@ def _running(g: Lowering, value: Value, axes: Sequence[Axis], kind: str) -> Valu
         return None
     op = {"Sum": "Cumsum", "Prod": "Cumprod", "Max": "CumulativeMax", "Min": "CumulativeMin"}[kind]
     along, reverse = g.constant(order.index(moving[0])), axes[moving[0]].margins != sides
-    return g.value(g.call(op, g.dense(value, order), along, reverse=reverse), order, value.shape)
+    items = g.dense(without_nan(g, value, kind), order)
+    return g.value(g.call(op, items, along, reverse=reverse), order, value.shape)
 
 
-def _pooled(g: Lowering, value: Value, fill: Value, axes: Sequence[Axis], kind: str) -> Value | None:
+def _pooled(
+    g: Lowering, value: Value, fill: Value, axes: Sequence[Axis], kind: str
+) -> Value | None:
     numbers = [item for axis in axes for item in (axis.size, axis.stride)]
     moving = [place for place, axis in enumerate(axes) if (axis.size, axis.stride) != (1, 1)]
     still = [place for place in value.order if place not in moving]
@@ -121,13 +127,17 @@ def _pooled(g: Lowering, value: Value, fill: Value, axes: Sequence[Axis], kind: 
     def is_inner(place: int) -> bool:
         """Whether the pool itself can see to this axis's margins."""
         axis = axes[place]
-        fit = all(isinstance(side, int) and 0 <= side < facts.known(axis.size) for side in axis.margins)
+        fit = all(
+            isinstance(side, int) and 0 <= side < facts.known(axis.size) for side in axis.margins
+        )
         return kind == "Max" and place in moving and axis.spread == 1 and fit
 
     outer = [Axis(1) if is_inner(place) else axis for place, axis in enumerate(axes)]
     value = padded_for(g, value, fill, outer)
     axes = [a if is_inner(i) else replace(a, margins=(0, 0)) for i, a in enumerate(axes)]
-    shape = [a.count(g, dims.total([n, *a.margins])) for a, n in zip(axes, value.shape, strict=True)]
+    shape = [
+        a.count(g, dims.total([n, *a.margins])) for a, n in zip(axes, value.shape, strict=True)
+    ]
     if 0 in shape:
         return fill.moved((), shape)
     spatial: list[int | None] = [*[None] * (2 - len(moving)), *moving]
@@ -153,7 +163,9 @@ def sliding_along(axes: Sequence[Axis]) -> Sliding:
 
 
 @lowers("select_and_scatter")
-def select_and_scatter(g: Lowering, op: Operation, value: Value, source: Value, start: Value) -> Value:
+def select_and_scatter(
+    g: Lowering, op: Operation, value: Value, source: Value, start: Value
+) -> Value:
     """The gradient of a pool: each window gives its share to the cell that it selects."""
     select, combine = op.regions
     sizes, strides = op.ints("window_dimensions"), op.ints("window_strides")

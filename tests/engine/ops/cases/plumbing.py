@@ -1,11 +1,12 @@
 import numpy as np
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 
 from engine.ops.core.plumbing import IDENTITIES
 from tests.support.oracle import case, floats, program, strings
 
 X = floats(2, 3)
-SPECIAL = {"PlaceholderWithDefault", "DeepCopy", "RefIdentity"}
+SPECIAL = {"PlaceholderWithDefault", "DeepCopy", "RefIdentity", "XlaSharding"}
 
 
 def through_reference(x):
@@ -17,6 +18,7 @@ CASES = [
     *(case(op, input=X) for op in sorted(IDENTITIES - SPECIAL)),
     case("PlaceholderWithDefault", input=X, shape=[None, 3]),
     case("DeepCopy", x=X),
+    program(lambda x: gen_xla_ops.xla_sharding(x), X, ops=["XlaSharding"]),
     program(through_reference, X, ops=["RefIdentity", "VariableV2", "Assign"]),
     case("IdentityN", input=[X, strings(["a"])]),
     program(lambda: tf.constant([b"a\0", b""]), ops=["Const"], id="zero bytes"),
