@@ -1,5 +1,7 @@
 """LiteRT's failures as errors of ours."""
 
+import re
+
 from engine.errors import EngineError, InvalidInput, LoadError, ResourceExhausted
 
 
@@ -12,7 +14,7 @@ class Crashed(InvalidInput):
 
 
 def error_for(stage: str, cause: str) -> EngineError:
-    cause = " ".join(cause.replace(".Node number", ". Node number").split())
+    cause = " ".join(re.sub(r"\.?Node number", ". Node number", cause).lstrip(". ").split())
     if stage == "model":
         is_newer = "Didn't find op" in cause
         return LoadError(f"LiteRT refuses it: {cause}", "UNIMPLEMENTED" if is_newer else None)
