@@ -130,7 +130,7 @@ class _Follower:
             finally:
                 if servable.version not in self._service.router.add(servable.name).available:
                     forget(families_of(self._service.metrics), servable.name, servable.version)
-                self._releaser.release_soon()
+                self._releaser.release_soon(servable)
 
     async def report(self) -> Report:
         return report_of(self._service.metrics, self._service.router)

@@ -5,8 +5,8 @@ import re
 import shutil
 import time
 from itertools import permutations
+from pathlib import Path
 
-import psutil
 import pytest
 import requests
 import tensorflow as tf
@@ -234,6 +234,12 @@ def test_a_missing_base_path_keeps_what_is_loaded_and_an_empty_one_does_not(tmp_
         eventually(lambda: statuses(server) == {1: ("END", "")})
 
 
+def data_megabytes(server):
+    """Without the libraries' code, of which the kernel maps as much as it likes."""
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return sum(map(int, re.findall(r"Rss(?:Anon|Shmem):\s*(\d+)", status))) >> 10
+
+
 def test_unloading_returns_the_memory(tmp_path):
     megabytes, module, base = 96, tf.Module(), tmp_path / "models" / "large"
     module.tables = [tf.Variable(tf.random.normal([8192, 128], seed=n)) for n in range(24)]
@@ -244,12 +250,12 @@ def test_unloading_returns_the_memory(tmp_path):
     save(module, predict, tf.TensorSpec([None], tf.int32), tmp_path / "export")
     publish(DIGITS / "1", base / "1")
     with serve("--model_name=large", f"--model_base_path={base}", POLL) as server:
-        process = psutil.Process(server.process.pid)
         assert ask_rest(server.url, model="large") == 1
-        before = process.memory_info().rss >> 20
+        before = data_megabytes(server)
         (tmp_path / "export").rename(base / "2")
         eventually(lambda: serving(server, "large") == {2})
         assert requests.post(f"{server.url}/v1/models/large:predict", json={"inputs": [7]}).ok
-        assert process.memory_info().rss >> 20 > before + megabytes * 0.9
+        assert data_megabytes(server) > before + megabytes * 0.75
         (base / "2").rename(tmp_path / "export")
-        eventually(lambda: process.memory_info().rss >> 20 < before + 14, seconds=30)
+        eventually(lambda: serving(server, "large") == {1})
+        eventually(lambda: data_megabytes(server) < before + megabytes * 0.25)

@@ -83,7 +83,6 @@ class Transitions:
         await self._drain(servable)
         await model.source.discard(origin)
         model.set_status(version, VersionStatus(State.END))
-        self._releaser.release_soon()
         log.info("Unloaded %r version %d", model.name, version)
 
     async def _drain(self, servable: Servable) -> None:
@@ -91,6 +90,7 @@ class Transitions:
             async with asyncio.timeout(_DRAIN_SECONDS):
                 await self._replicas.release(servable)
                 await servable.drain()
+        self._releaser.release_soon(servable)
 
     async def _load_while_wanted(
         self, model: ManagedModel, version: int, directory: Path

@@ -1,9 +1,12 @@
 """What a real loader cannot be made to do on cue: fail for a while, or stay busy."""
 
 import asyncio
+import gc
+import weakref
 
 import pytest
 
+import engine
 from engine import Model
 from engine.errors import FailedPrecondition, LoadError, NotFound
 from engine.serving.lifecycle import Manager, ModelConfig, State, VersionPolicy
@@ -11,6 +14,7 @@ from engine.serving.lifecycle.first_loads import first_loads
 from engine.serving.routing import Router, Servable
 from engine.serving.sources.candidates import Polling
 from engine.serving.sources.storage import LocalStorage
+from tests.support.serving import DIGITS
 
 
 class Loader:
@@ -146,3 +150,28 @@ def test_without_polling_a_new_config_still_applies_and_a_refused_one_does_not(b
         await until(lambda: states(manager) == {2: State.END, 1: State.END})
 
     asyncio.run(scenario())
+
+
+def test_a_version_that_a_worker_held_past_its_unload_is_still_freed(base):
+    loaded = []
+
+    class Real:
+        def load(self, name, version, directory):
+            loaded.append(engine.load(DIGITS / "1").signature())
+            loaded[0].defaults["circle"] = loaded[0]  # as graphs are full of
+            return Servable(name, version, Model(directory, {"s": loaded[0]}, {}), {})
+
+    async def scenario():
+        manager = start(base, Real())
+        await until(lambda: states(manager) == {1: State.AVAILABLE})
+        manager.configure([])
+        await until(lambda: states(manager) == {1: State.END})
+        await asyncio.sleep(1)
+        signature = weakref.ref(loaded.pop())
+        await until(lambda: signature() is None)
+
+    gc.disable()
+    try:
+        asyncio.run(scenario())
+    finally:
+        gc.enable()
