@@ -4,7 +4,18 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 
-from engine.analysis.states import SHARED, SIZES, Entries, Lengths, Mixed, Rows, State, quotient
+from engine.analysis.states import (
+    SHARED,
+    SIZES,
+    Annotated,
+    Entries,
+    Lengths,
+    Mixed,
+    Rows,
+    Splits,
+    State,
+    quotient,
+)
 from engine.ir import dims
 from engine.ir.decline import Attempt, Decline, only, require
 from engine.ir.dims import Dim, Measure, Shape, Size
@@ -16,30 +27,56 @@ class RowAnalysis:
     def __init__(self, batch: Size) -> None:
         self.batch = batch
         self.objection: str | None = None  # why a check could pass for a batch but not its rows
+        # By a comparison: the two counts that are shared out alike, if it is true throughout.
+        self.equates: dict[Tensor, tuple[Dim, Dim]] = {}
+        self._renamed: dict[Dim, Dim] = {}  # what the checks so far have shown of such counts
         self._shared: set[dims.Symbol] = set()
+        self._counts: dict[Dim, Dim] = {}  # by the size of an axis of Entries, its `count`
 
     def fork(self) -> "RowAnalysis":
         """A copy, whose findings count only if they are adopted."""
         trial = copy(self)
         trial._shared = set(self._shared)
+        trial._counts = dict(self._counts)
         return trial
 
     def adopt(self, trial: "RowAnalysis") -> None:
         self.objection, self._shared = trial.objection, trial._shared
+        self._counts = trial._counts
 
     def follow(self, graph: Graph, given: Sequence[State]) -> list[State]:
         """The states of a graph's outputs, for those of its inputs."""
         states = dict(zip(graph.inputs, given, strict=True))
+        outside = self._renamed  # a branch or a loop may never run its checks
         for tensor, state in states.items():
             self._learn(tensor, state)
         for node in graph.nodes:
-            found = self._apply(node, [states.get(tensor, SHARED) for tensor in node.inputs])
+            found = self._apply(node, [self._current(states.get(t, SHARED)) for t in node.inputs])
             if node.must_run and isinstance(found, Mixed):
                 self.objection = self.objection or found.reason
             for position, tensor in enumerate(node.outputs):
                 states[tensor] = found[position] if isinstance(found, list) else found
                 self._learn(tensor, states[tensor])
+        self._renamed = outside
         return [states.get(tensor, SHARED) for tensor in graph.outputs]
+
+    def assume(self, condition: Tensor) -> None:
+        """The call fails unless `condition` is true."""
+        if condition.node.attrs.get("kind") == "All" and condition.node.inputs[0] in self.equates:
+            counts = map(self._current, self.equates[condition.node.inputs[0]])
+            if len(found := {c for c in counts if dims.measure_of(c) is Measure.COUNT}) == 2:
+                older, newer = sorted(found, key=lambda count: dims.symbols(count)[0].serial)
+                self._renamed = {**self._renamed, newer: older}
+
+    def _current(self, state: State) -> State:
+        """With one name for counts that are known to be shared out alike."""
+        if not self._renamed:
+            return state
+        if isinstance(state, Size):
+            return self._current(self._renamed[state]) if state in self._renamed else state
+        if isinstance(state, Rows | Annotated | Splits):
+            return replace(state, **{name: self._current(v) for name, v in vars(state).items()})
+        return state
 
     def _apply(self, node: Node, states: list[State]) -> State:
         if Effect.RANDOM in node.effect:
@@ -83,6 +120,12 @@ class RowAnalysis:
             )
         elif isinstance(state, Rows) and tensor.shape:
             self.share(*(size for axis, size in enumerate(tensor.shape) if axis != state.axis))
+            if isinstance(state, Entries) and state.outer == 1:
+                self._counts.setdefault(tensor.shape[state.axis], state.count)
+
+    def count_of(self, size: Dim) -> Dim:
+        """The name under which the rows' shares of this size are known."""
+        return self._counts.get(size, size)
 
     def share(self, *sizes: Dim) -> None:
         """Record that these sizes are the same for a row alone as in any batch."""

@@ -3,6 +3,8 @@
 // The block has a header, the slots, and the entries in their first order. A slot holds 24 bits of
 // the hash above its entry's offset, or 0. An entry is the sizes of its key and value, then both.
 #pragma once
+#include <optional>
+
 #include "hashes.h"
 
 namespace host {
@@ -43,6 +45,12 @@ class Table {
     }
     const uint64_t *after(const uint64_t *slot) const {
         return ++slot == slots() + header_.slots ? slots() : slot;
+    }
+    std::optional<Text> find(Text key) const {
+        const uint64_t hash = murmur(key);
+        for (const uint64_t *slot = home(hash); *(slot = probe(slot, hash)); slot = after(slot))
+            if (const TableEntry found(entry(slot)); found.key == key) return found.value;
+        return std::nullopt;
     }
     const char *entry(const uint64_t *slot) const {
         return block_ + (*slot & ((uint64_t(1) << OFFSET_BITS) - 1));

@@ -27,13 +27,18 @@ _TOKENISERS = {
     "CaseFoldUTF8": "normalise",
     "FastBertNormalize": "normalise_by_trie",
     "FastWordpieceTokenizeWithOffsets": "wordpiece_by_trie",
+    "MergeBytePairs": "merge_byte_pairs",
     "NormalizeUTF8": "normalise",
     "RegexSplitWithOffsets": "split_at_matches",
+    "SentencepieceDetokenizeOp": "decode_pieces",
+    "SentencepieceIdToStringOp": "map_pieces",
+    "SentencepieceStringToIdOp": "map_pieces",
     "SentencepieceTokenizeOp": "encode_pieces",
     "SentencepieceTokenizeWithOffsetsOp": "encode_pieces",
     "TFText>FastSentencepieceDetokenize": "join_pieces",
     "TFText>FastSentencepieceTokenize": "encode_pieces_simply",
     "TFText>FastWordpieceDetokenize": "join_wordpieces",
+    "UnicodeScriptTokenizeWithOffsets": "split_by_script",
     "WordpieceTokenizeWithOffsets": "wordpiece_by_table",
 }
 _RENAMED = {  # C++ allows no ">" in a name

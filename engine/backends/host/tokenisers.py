@@ -16,11 +16,11 @@ from engine.ops.state.tables import table_of
 from engine.ops.text.regex import compiled, is_one_group
 from engine.ops.text.tensors import string_scalar
 from engine.ops.tokenisers import icu_normaliser
-from engine.ops.tokenisers.characters import WHITESPACE, bitmap
+from engine.ops.tokenisers.characters import WHITESPACE, bitmap, script_ranges
 from engine.ops.tokenisers.fast_wordpiece import STANDS_ALONE
 from engine.ops.tokenisers.models.fast_bert import normaliser_model, wordpiece_model
 from engine.ops.tokenisers.models.fast_sentencepiece import decoder_model, encoder_model
-from engine.ops.tokenisers.models.sentencepiece import Algorithm, SentencepieceModel
+from engine.ops.tokenisers.models.sentencepiece import Algorithm, Kind, SentencepieceModel
 from engine.ops.tokenisers.normalising import known_form
 from engine.ops.tokenisers.sentencepiece import is_plain
 
@@ -56,6 +56,12 @@ def split_at_matches(node: Node) -> Lowered:
     return "SplitAtMatches", {**regex_attributes(delimiter), "kept": kept.pattern, "group": group}
 
 
+def split_by_script(node: Node) -> Lowered:
+    firsts, scripts = script_ranges()
+    tables = {"firsts": firsts, "scripts": scripts, "spaces": bitmap(WHITESPACE)}
+    return "SplitByScript", {**node.attrs, **tables}
+
+
 def wordpiece_by_table(node: Node) -> Lowered:
     table = table_of(node, 1)
     require(node.effect is Effect.NONE, "requests may change the table")
@@ -89,15 +95,36 @@ def _normaliser(spec: Any) -> dict[str, Any]:
     return rules | _picked(spec, "adds_space trims escapes")
 
 
-def encode_pieces(node: Node) -> Lowered:
+def _pieces(node: Node) -> tuple[SentencepieceModel, dict[str, Any]]:
     model: Any = constant(node.inputs[0])
-    require(is_plain(node), "it samples, or gives several segmentations")
     require(isinstance(model, SentencepieceModel) and model.has_distinct_pieces)
+    return model, _picked(model, "text ends kinds unknown_id")
+
+
+def map_pieces(node: Node) -> Lowered:
+    return "PiecesOfIds" if node.dtypes[0] == STRING else "IdsOfPieces", _pieces(node)[1]
+
+
+def decode_pieces(node: Node) -> Lowered:
+    model, vocabulary = _pieces(node)
+    require(not model.denormaliser, "it has rules for denormalising")
+    return "DecodePieces", {
+        **vocabulary,
+        "unknown_surface": model.unknown_surface,
+        "drops_space": model.normaliser.adds_space or model.normaliser.trims,
+        "has_start": model.kinds.item(model.start_id) == Kind.CONTROL,
+        "has_end": model.kinds.item(model.end_id) == Kind.CONTROL,
+    }
+
+
+def encode_pieces(node: Node) -> Lowered:
+    model, vocabulary = _pieces(node)
+    require(is_plain(node), "it samples, or gives several segmentations")
     require(model.algorithm in (Algorithm.UNIGRAM, Algorithm.BPE), "its pieces are not subwords")
     return "EncodePieces", {
         **_normaliser(model.normaliser),
-        **_picked(model, "text ends kinds scores byte_ids start_id end_id"),
-        **_picked(model, "unknown_id unknown_score top_score"),
+        **vocabulary,
+        **_picked(model, "scores byte_ids start_id end_id unknown_score top_score"),
         "is_unigram": model.algorithm is Algorithm.UNIGRAM,
         "space_is_suffix": model.normaliser.space_is_suffix,
     }
@@ -117,3 +144,7 @@ def join_pieces(node: Node) -> Lowered:
     first = [piece.removeprefix(b" " * model.drops_space) for piece in model.pieces]
     attrs = {"first": first, "later": model.pieces, "id_offset": model.id_offset, "input": 1}
     return "JoinPieces", attrs
+
+
+def merge_byte_pairs(node: Node) -> Lowered:
+    return "MergeByPackedRanks", {**node.attrs, "block": packed(table_of(node, 1)).block}

@@ -86,6 +86,7 @@ def sequence_mask_rows(node: Node, states: list[State], _: RowAnalysis) -> State
 
 
 def repeated_rows(node: Node, states: list[State], analysis: RowAnalysis) -> State:
+    require(rank(node.inputs[0]) > 1)
     (item, multiples), (first, width, *rest) = states, sizes(node.inputs[1])
     extent(node.inputs[0], item.rows if isinstance(item, Pointers) else item)
     require(multiples is SIZES and {first, shape(node.inputs[0])[1], *rest} == {1})

@@ -47,9 +47,11 @@ def uniform_splits_rows(node: Node, states: list[State], analysis: RowAnalysis) 
     return Splits(groups, groups)
 
 
-def stretched_splits_rows(node: Node, states: list[State], _: RowAnalysis) -> State:
-    splits, factor = expect(states[0], Splits), integer(node.inputs[1])
-    require(factor > 0 and not rank(node.inputs[1]))
+def stretched_splits_rows(node: Node, states: list[State], analysis: RowAnalysis) -> State:
+    position = int(isinstance(states[1], Splits))
+    splits, factor = expect(states[position], Splits), one_size(node.inputs[1 - position])
+    require(states[1 - position] is SHARED and not rank(node.inputs[1 - position]))
+    require(factor != 0 and not dims.may_be_negative(factor))
     return Splits(splits.groups, dims.product([splits.target, factor]))
 
 

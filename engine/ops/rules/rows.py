@@ -7,6 +7,7 @@ from engine.analysis.states import (
     SHARED,
     SIZES,
     Entries,
+    Lengths,
     Pointers,
     Rows,
     State,
@@ -20,7 +21,7 @@ from engine.ir.decline import only, require
 from engine.ir.facts import axis_index, integers, rank, shape, sizes
 from engine.ir.graph import Node, Tensor
 from engine.ir.op import RowRule
-from engine.ops.rules.views import reduced_axes
+from engine.ops.rules.views import reduced_axes, true_count, uncast
 
 SHAPE_ARGUMENTS = (SHARED, SIZES)
 
@@ -153,4 +154,10 @@ def segments_rows(node: Node, states: list[State], analysis: RowAnalysis) -> Sta
         rows, dropped = rows_of(states), rank(node.inputs[1]) - 1
         require(rows.axis > dropped)
         return replace(rows, axis=rows.axis - dropped)
-    return segment_rows_of(node, ids, data, count, analysis)
+    rows = segment_rows_of(node, ids, data, count, analysis)
+    values = uncast(node.inputs[0]).node
+    is_count = node.op == "UnsortedSegmentSum" and node.dtypes[0].name in ("int32", "int64")
+    if is_count and values.op == "Cast" and (mask := values.inputs[0]).dtype == bool:
+        # tf.ragged.boolean_mask finds the new lengths so.
+        return Lengths(rows, true_count(mask)) if rank(mask) == rank(node.inputs[1]) == 1 else rows
+    return rows

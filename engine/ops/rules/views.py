@@ -193,3 +193,10 @@ def holds_only(tensor: Tensor, number: float) -> bool:
     if tensor.node.op == "Fill":
         tensor = tensor.node.inputs[1]
     return tensor.is_constant and bool((tensor.value == number).all())
+
+
+def true_count(mask: Tensor) -> Dim:
+    """How many of its elements are not zero."""
+    if mask.shape is not None and holds_only(mask, 1):
+        return dims.product(mask.shape)
+    return dims.measured(dims.Measure.COUNT, mask)

@@ -28,6 +28,7 @@ from engine.ops.operands import widen
 from engine.ops.registry import op
 from engine.ops.rules.offsets import Offsets, outermost_groups, same_axes
 from engine.ops.rules.padding import densified
+from engine.ops.rules.splits import joined_groups
 from engine.ops.rules.views import row_count
 from engine.ops.sparse.tensor import Sparse, check_ranks, positions_in_runs
 
@@ -226,11 +227,20 @@ def _gather_rows(node: Node, states: list[State], analysis: RowAnalysis) -> Stat
     else:
         require({*nested, values} == {SHARED})
     require(extent(node.inputs[-1], indices) == shape(node.inputs[-1])[0])
+    return _gathered_states(node, analysis)
+
+
+def _gathered_states(node: Node, analysis: RowAnalysis) -> list[State]:
     counts = [*map(row_count, node.outputs[:-1]), shape(node.outputs[-1])[0]]
     return [*map(Splits, counts, counts[1:]), laid_out(counts[-1], analysis)]
 
 
-@op("RaggedGather", shape=_gather_shape, rows=[_gather_rows])
+def _joining_rows(node: Node, states: list[State], analysis: RowAnalysis) -> State:
+    joined_groups(node, states)
+    return _gathered_states(node, analysis)
+
+
+@op("RaggedGather", shape=_gather_shape, rows=[_gather_rows, _joining_rows], sees_mixed=True)
 def ragged_gather(nested_splits: list[Array], values: Array, indices: Array) -> list[Array]:
     levels = [row_lengths(splits) for splits in nested_splits]
     chosen = indices.ravel()

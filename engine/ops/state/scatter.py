@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from engine.analysis.rows import RowAnalysis, laid_out
-from engine.analysis.states import SIZES, Coordinates, State, expect, extent
+from engine.analysis.states import SIZES, Coordinates, Pointers, State, expect, extent
 from engine.dtypes import Array, is_float
 from engine.errors import InvalidInput
 from engine.ir.decline import require
@@ -85,7 +85,10 @@ def _scatter_nd_shape(node: Node) -> Shape:
 
 def _scatter_rows(node: Node, states: list[State], analysis: RowAnalysis) -> State:
     first = int(node.op != "ScatterNd")
-    found, whole = expect(states[first], Coordinates), shape(node.outputs[0])
+    found, whole, layout = states[first], shape(node.outputs[0]), shape(node.inputs[first])
+    if isinstance(found, Pointers) and not found.pooled and layout[-1] == 1:
+        found = Coordinates(found.rows, found.target, len(layout) - 1)
+    expect(found, Coordinates)
     require(found.column == rank(node.inputs[first]) - 1 and states[first + 1] == found.rows)
     size = extent(node.inputs[0], states[0]) if first else whole[0]
     require(

@@ -55,7 +55,7 @@ def are_in(bits: Array, points: Array) -> Array:
 
 
 @cache
-def _script_ranges() -> Array:
+def script_ranges() -> Array:
     """Each range's first code point, and its script's number. TensorFlow's own ICU is older."""
     import icu
 
@@ -67,5 +67,5 @@ def _script_ranges() -> Array:
 
 
 def scripts_of(points: Array) -> Array:
-    starts, scripts = _script_ranges()
+    starts, scripts = script_ranges()
     return scripts[starts.searchsorted(points, "right") - 1]

@@ -1,6 +1,6 @@
 """WordPiece over a lookup table."""
 
-from collections.abc import Iterator
+from functools import cache
 from itertools import islice
 from typing import Any
 
@@ -12,15 +12,16 @@ from engine.dtypes import STRING, Array
 from engine.errors import InvalidInput
 from engine.ir.graph import Node
 from engine.ir.op import Effect
-from engine.limits import check_deadline
+from engine.limits import check_allocation, check_deadline
 from engine.ops.registry import Rules, op
 from engine.ops.state.table_types import Table
-from engine.ops.text.tensors import as_bytes
+from engine.ops.text.tensors import as_bytes, check_text_size
 from engine.ops.tokenisers.characters import CHARACTER
 from engine.ops.tokenisers.ragged import gathered, texts_of, tokenising
 from engine.ops.tokenisers.splitting import Token
 
 _ABSENT = np.array(-1, np.int64)
+_LONG_WORD = 128
 
 
 def _rules(node: Node) -> Rules:
@@ -53,22 +54,25 @@ def wordpiece_tokenize(
     split_unknown_characters: bool,
     output_row_partition_type: str,
 ) -> tuple[Any, ...]:
-    if not isinstance(table, Table):
-        raise InvalidInput("The vocabulary is no lookup table.")
+    if not isinstance(table, Table) or table.key_dtype != STRING:
+        raise InvalidInput("The vocabulary is no lookup table of strings.")
     suffix, unknown = as_bytes(suffix_indicator), as_bytes(unknown_token)
-    most = max_chars_per_token if max_chars_per_token > 0 else None
+    # Without it, a long word would take cubic time.
+    longest_token = cache(lambda: max([1, *map(len, table.export()[0].flat)]))
 
     def pieces(word: bytes) -> list[Token]:
         if len(word) > max_bytes_per_word:
             whole = unknown if use_unknown_token else word
             return [(whole, 0, len(whole))]  # so TensorFlow ends it where "[UNK]" would end
-        made, start = [], 0
+        made, start = list[Token](), 0
+        most = longest_token() if len(word) > _LONG_WORD else len(word)
+        most = min(most, max_chars_per_token) if max_chars_per_token > 0 else most
         while start < len(word):
             check_deadline()
+            check_allocation([len(made), 16], np.int64)
             prefix = suffix if start else b""
             ends = [found.end() for found in islice(CHARACTER.finditer(word, start), most)]
-            end = next(_known_ends(table, prefix, word, start, ends), None)
-            if end is not None:
+            if end := _longest_match(table, prefix, word, start, ends):
                 made.append((prefix + word[start:end], start, end))
             elif split_unknown_characters:
                 end = ends[0]
@@ -89,12 +93,8 @@ def wordpiece_tokenize(
     )
 
 
-def _known_ends(
-    table: Table, prefix: bytes, word: bytes, start: int, ends: list[int]
-) -> Iterator[int]:
-    """The longest first. The table is asked for a few at a time, for a word may be long."""
-    for stop in range(len(ends), 0, -32):
-        check_deadline()
-        some = ends[max(stop - 32, 0) : stop][::-1]
-        found = table.find(np.array([prefix + word[start:end] for end in some], STRING), _ABSENT)
-        yield from (end for end, number in zip(some, found, strict=True) if number != _ABSENT)
+def _longest_match(table: Table, prefix: bytes, word: bytes, start: int, ends: list[int]) -> int:
+    """Its end, or 0."""
+    check_text_size(len(ends) * (ends[-1] - start))
+    keys = np.array([prefix + word[start:end] for end in ends], STRING)
+    return int(np.where(table.find(keys, _ABSENT) == _ABSENT, 0, ends).max())

@@ -133,6 +133,21 @@ struct Crossing {
 
 }  // namespace
 
+// Of one string for each row.
+OP(Fingerprint) {
+    require(farm_fingerprint && node.input(0) == DType::String);
+    return [](Step &k) {
+        require(k[1].scalar<Text>() == "farmhash64");
+        if (k[0].rank() != 1) return k.leave_to_python();
+        uint8_t *out = k.make<uint8_t>(0, {k[0].size, 8});
+        for (Int row = 0; row < k[0].size; row++) {
+            const Text text = k[0].as<Text>()[row];
+            const uint64_t hash = fingerprint(text);
+            k.spend(8 + text.size()), std::memcpy(out + 8 * row, &hash, 8);
+        }
+    };
+}
+
 OP(StringToHashBucket) { return buckets(node, murmur); }
 OP(StringToHashBucketFast) { return require(farm_fingerprint), buckets(node, fingerprint); }
 

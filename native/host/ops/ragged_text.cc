@@ -1,4 +1,4 @@
-// TensorFlow Text's ops that split at spaces, join n-grams or ids, and trim segments.
+// TensorFlow Text's ops that split at spaces or by script, join n-grams or ids, and trim segments.
 #include <deque>
 
 #include "../tokenising.h"
@@ -20,6 +20,40 @@ OP(SplitAtSpaces) {
             if (start < text.size()) tokens.add(text.substr(start), 0, start, text.size());
         });
         tokens.set_texts(0), k.set_indices(1, tokens.splits), tokens.set_offsets(2);
+    };
+}
+
+// A token is the code points that are kept of a run of one script.
+OP(SplitByScript) {
+    const bool keeps_spaces = node.integer("keep_whitespace");
+    return [=, spaces = node.array("spaces"), firsts = node.array("firsts"),
+            scripts = Items<int32_t>(node, "scripts")](Step &k) {
+        const Indices points(k[0]), splits(k[1].of_rank(1));
+        splits.check_splits(points.size);
+        k.check_room(points.size * sizeof(Int)), k.spend(30 * points.size);
+        const int32_t *first = firsts.as<int32_t>();
+        Ints kept, inner, starts, ends, outer{0};
+        for (Int row = 0; row + 1 < splits.size; row++) {
+            bool is_open = false;
+            for (Int at = splits[row], kind = 0; at < splits[row + 1]; at++) {
+                const bool is_space = is_in(bytes_of(spaces), points[at]);
+                const Int range =
+                    std::upper_bound(first, first + firsts.size, points[at]) - first - 1;
+                const Int before =
+                    std::exchange(kind, 2 * scripts[range] + (is_space && keeps_spaces));
+                is_open &= kind == before;
+                if (is_space && !keeps_spaces) continue;
+                if (!std::exchange(is_open, true))
+                    inner.push_back(kept.size()), starts.push_back(at - splits[row]),
+                        ends.emplace_back();
+                kept.push_back(points[at]), ends.back() = at + 1 - splits[row];
+            }
+            outer.push_back(starts.size());
+        }
+        inner.push_back(kept.size());
+        int output = 0;
+        for (const Ints *made : {&kept, &inner, &starts, &ends, &outer})
+            k.set_indices(output++, *made);
     };
 }
 

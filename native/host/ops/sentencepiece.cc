@@ -1,13 +1,10 @@
 // SentencePiece's best segmentation, as segmenting.py and fast_sentencepiece.py define it.
 #include <queue>
 
-#include "../tokenising.h"
+#include "../pieces.h"
 
 namespace host {
 namespace {
-
-constexpr Text SPACE = "\xe2\x96\x81", REPLACEMENT = "\xef\xbf\xbd";
-enum Kind { NORMAL = 1, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE };
 
 bool ends_with(Text text, Text end) {
     return text.size() >= end.size() && text.substr(text.size() - end.size()) == end;
@@ -18,71 +15,6 @@ size_t character_size(Text text) {
     const uint8_t lead = text[0];
     return std::min<size_t>(1 + (lead >= 0xc0) + (lead >= 0xe0) + (lead >= 0xf0), text.size());
 }
-
-// A trie whose nodes are the slots of a hash table, each found by its parent and its label.
-class PrefixTree {
-  public:
-    explicit PrefixTree(std::vector<std::pair<Text, Int>> keys) {
-        std::sort(keys.begin(), keys.end());
-        Int count = 1;
-        Text last;
-        for (const auto &[key, id] : keys) {
-            count +=
-                key.end() - std::mismatch(key.begin(), key.end(), last.begin(), last.end()).first;
-            last = key;
-        }
-        require(count < 1 << 26);
-        slots_.resize(2 * count);
-        for (const auto &[key, id] : keys) {
-            uint32_t node = ROOT;
-            for (uint8_t label : key) {
-                const uint32_t child = find(node, label);
-                slots_[child].parent = node, slots_[child].label = label;
-                node = child;
-            }
-            require(node != ROOT && id < NONE);
-            slots_[node].id = id;
-        }
-    }
-
-    // Gives `use` the length and the id of each key that starts the text, the shortest first.
-    template <class Use>
-    void prefixes(Text text, Use use) const {
-        uint32_t node = ROOT;
-        for (size_t at = 0; at < text.size(); at++) {
-            if (slots_[node = find(node, text[at])].parent == FREE) return;
-            if (slots_[node].id != NONE) use(at + 1, Int(slots_[node].id));
-        }
-    }
-    size_t longest(Text text) const {
-        size_t found = 0;
-        prefixes(text, [&](size_t length, Int) { found = length; });
-        return found;
-    }
-    // -1 if it is no key.
-    Int id_of(Text text) const {
-        Int found = -1;
-        prefixes(text, [&](size_t length, Int id) { found = length == text.size() ? id : -1; });
-        return found;
-    }
-
-  private:
-    static constexpr uint32_t FREE = UINT32_MAX, ROOT = FREE - 1, NONE = (1 << 24) - 1;
-    struct Slot {
-        Slot() : parent(FREE), label(0), id(NONE) {}
-        uint32_t parent, label : 8, id : 24;
-    };
-    // The child, or the free slot that it would take.
-    uint32_t find(uint32_t parent, uint8_t label) const {
-        const uint64_t hash = (uint64_t(parent) << 8 | label) * 0x9e3779b97f4a7c15 >> 32;
-        for (uint32_t at = hash * slots_.size() >> 32;; at = at + 1 == slots_.size() ? 0 : at + 1)
-            if (const Slot &slot = slots_[at];
-                slot.parent == FREE || (slot.parent == parent && slot.label == label))
-                return at;
-    }
-
-    std::vector<Slot> slots_;
-};
 
 // What both forms do to a text before they cut it.
 struct Normaliser {
@@ -121,13 +53,11 @@ struct Arrival {
     Int start = -1;
 };
 
-class Model {
+class Model : public Vocabulary {
   public:
     explicit Model(const Node &node)
-        : spec_(node),
-          text_(node.array("text")),
-          ends_(node, "ends"),
-          kinds_(node, "kinds"),
+        : Vocabulary(node),
+          spec_(node),
           scores_(node, "scores"),
           all_(listed(false)),
           user_defined_(listed(true)),
@@ -138,12 +68,6 @@ class Model {
           is_unigram_(node.integer("is_unigram")),
           space_is_suffix_(node.integer("space_is_suffix")) {
         require(byte_ids_.empty() || byte_ids_.size() == 256);
-    }
-
-    Text piece(Int id) const {
-        const Int start = id ? ends_[id - 1] : 0, end = ends_[id];
-        require(0 <= start && start <= end && end <= text_.size);
-        return bytes_of(text_).substr(start, end - start);
     }
 
     void encode(Step &k, Text given, Tokens &tokens) const {
@@ -168,13 +92,7 @@ class Model {
     }
 
   private:
-    std::vector<std::pair<Text, Int>> listed(bool user_defined_only) const {
-        std::vector<std::pair<Text, Int>> keys;
-        for (Int id = 0; id < kinds_.size(); id++)
-            if (!user_defined_only || kinds_[id] == USER_DEFINED) keys.emplace_back(piece(id), id);
-        return keys;
-    }
-    bool is_used(Int id) const { return kinds_[id] == NORMAL || kinds_[id] == USER_DEFINED; }
+    bool is_used(Int id) const { return kinds[id] == NORMAL || kinds[id] == USER_DEFINED; }
 
     std::string normalised(Step &k, Text text, Ints &origins) const {
         const Text space = spec_.escapes ? SPACE : " ";
@@ -225,7 +143,7 @@ class Model {
             all_.prefixes(text.substr(start), [&](size_t length, Int id) {
                 if (!is_used(id)) return;
                 offer(length, id,
-                      before + (kinds_[id] == NORMAL ? scores_[id] : length * top_score_ - 0.1));
+                      before + (kinds[id] == NORMAL ? scores_[id] : length * top_score_ - 0.1));
                 is_covered |= length == size;
             });
             if (!is_covered) offer(size, unknown_id_, before + unknown_score_);
@@ -259,7 +177,7 @@ class Model {
             if (start < 0 || end < 0 || symbols[start].is_frozen || symbols[middle].is_frozen)
                 return;
             const Int id = all_.id_of(text.substr(start, end - start));
-            if (id >= 0 && kinds_[id] == UNUSED) k.leave_to_python();
+            if (id >= 0 && kinds[id] == UNUSED) k.leave_to_python();
             if (id >= 0 && is_used(id)) agenda.push({scores_[id], start, middle, end});
         };
         for (Int start = 0; start < size; start = symbols[start].end) {
@@ -280,16 +198,13 @@ class Model {
         Segments found;
         for (Int start = 0, end; start < size; start = end) {
             const Int id = all_.id_of(text.substr(start, (end = symbols[start].end) - start));
-            require(id < 0 || kinds_[id] != CONTROL);
+            require(id < 0 || kinds[id] != CONTROL);
             found.push_back({size_t(end), id < 0 ? unknown_id_ : id});
         }
         return found;
     }
 
     Normaliser spec_;
-    Tensor text_;
-    Items<Int> ends_;
-    Items<int32_t> kinds_;
     Items<float> scores_;
     PrefixTree all_, user_defined_;
     Ints byte_ids_;

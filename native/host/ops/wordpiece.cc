@@ -8,11 +8,8 @@ namespace host {
 namespace {
 
 bool has_token(const Table &table, Text key) {
-    const uint64_t hash = murmur(key), *slot = table.home(hash);
-    for (; *(slot = table.probe(slot, hash)); slot = table.after(slot))
-        if (const TableEntry entry(table.entry(slot)); entry.key == key)
-            return entry.value.find_first_not_of('\xff') != Text::npos;  // an id of -1 is none
-    return false;
+    const auto id = table.find(key);
+    return id && id->find_first_not_of('\xff') != Text::npos;  // an id of -1 is none
 }
 
 size_t longest_key(const Table &table) {
