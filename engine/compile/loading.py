@@ -33,6 +33,7 @@ from engine.ops.context import Context
 from engine.ops.schemas import schema_of
 from engine.protos import Message
 from engine.rewrite.builder import Environment
+from engine.rewrite.fuse.byte_pairs import skip_byte_pair_caches
 from engine.rewrite.passes import optimise
 from engine.runtime.model import DEFAULT_SIGNATURE, Model
 from engine.runtime.options import Options
@@ -63,9 +64,9 @@ def load_bundle(bundle: Bundle, options: Options) -> Model:
         compiled = list(dict.fromkeys(originals.values()))
         graphs = [imported[name] for name in compiled]
         initialiser.run(context)
+        graphs = [skip_byte_pair_caches(multiply_by_reciprocals(g), context) for g in graphs]
         written = written_resources(graphs, context)
         environment = Environment(context, written)
-        graphs = list(map(multiply_by_reciprocals, graphs))
         graphs = [optimise(graph, graph.inputs, environment) for graph in graphs]
         initialiser.check_bound(graphs, written)
     # Graphs now hold what they use. The rest, such as an optimiser's slots, can go.

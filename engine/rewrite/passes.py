@@ -16,14 +16,23 @@ from engine.rewrite.simplify.lists import skip_list
 from engine.rewrite.simplify.no_ops import drop_idle_dropout, drop_no_ops, skip_sparse_reshape
 from engine.rewrite.simplify.padding import fold_padding
 from engine.rewrite.simplify.positions import count_in_integers
+from engine.rewrite.simplify.ragged import cancel_offsets, skip_joined_columns
 from engine.rewrite.simplify.specialise import specialise
 from engine.rewrite.simplify.strides import hoist_strides
 from engine.rewrite.simplify.unused import drop_unused
 
 # The rules of one stage share a walk over the graph; the first that applies to a node wins.
 _STAGES: Sequence[Sequence[Rule]] = (
-    (expand_batch_norm, einsum_to_matmul, fuse_gelu, fuse_layer_norm),
-    (drop_idle_dropout, lower_cudnn, fuse_recurrent, skip_list, drop_no_ops, count_in_integers),
+    (expand_batch_norm, einsum_to_matmul, fuse_gelu, fuse_layer_norm, skip_joined_columns),
+    (
+        drop_idle_dropout,
+        lower_cudnn,
+        fuse_recurrent,
+        skip_list,
+        drop_no_ops,
+        count_in_integers,
+        cancel_offsets,
+    ),
     (fold_affine, fold_padding, skip_sparse_reshape, skip_unique, fuse_embedding_bag),
 )
 

@@ -84,6 +84,7 @@ def _conditional_rows(node: Node, states: list[State], analysis: RowAnalysis) ->
     if states[0] is Whole.ALL and node.op == "If":
         require(_fails_at_once(node.attrs["else_branch"], node))
         branches = [node.attrs["then_branch"]]  # a batch that fails is rerun in parts
+        analysis.assume(node.inputs[0])
     else:
         require(states[0] is SHARED)
     results = [list(map(opened, b.outputs, analysis.follow(b, states[1:]))) for b in branches]

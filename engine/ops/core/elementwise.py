@@ -32,6 +32,7 @@ from engine.ops.rules.pointers import pinned_size_rows
 from engine.ops.rules.rows import paired_rows
 from engine.ops.rules.shapes import same_shape
 from engine.ops.rules.sparse import bounded_widths_rows
+from engine.ops.rules.splits import added_total_rows, equal_splits_rows, equal_totals_rows
 from engine.ops.rules.values import arithmetic_value, symbolic_source
 
 
@@ -177,7 +178,7 @@ for _name, _function in _UNARY.items():
 for _name, _function in _BINARY.items():
     op(_name, like=BROADCASTING)(partial(_binary, _function))
 op("Neg", like=UNARY, value=_negate_value)(partial(_unary, np.negative))
-_arithmetic("Add", np.add, shifted_rows)
+_arithmetic("Add", np.add, shifted_rows, added_total_rows)
 _arithmetic("Sub", np.subtract, distance_rows, shifted_rows)
 _arithmetic("Mul", np.multiply, stretched_splits_rows)
 _arithmetic("FloorDiv", _floor_divide)
@@ -190,7 +191,7 @@ _arithmetic("Greater", np.greater, bounded_widths_rows)
 _arithmetic("GreaterEqual", np.greater_equal, bounded_widths_rows)
 
 
-@op("Equal", like=BROADCASTING, value=arithmetic_value)
+@op("Equal", like=BROADCASTING, value=arithmetic_value, rows=[equal_totals_rows, equal_splits_rows])
 def equal(x: Array, y: Array, *, incompatible_shape_error: bool) -> Array:
     pairs = zip(x.shape[::-1], y.shape[::-1], strict=False)
     if not incompatible_shape_error and any(a != b and 1 not in (a, b) for a, b in pairs):

@@ -31,8 +31,9 @@ from engine.ops.arguments import in_range, of_least_rank, scalar, zeros
 from engine.ops.registry import op
 from engine.ops.rules.masks import masked_rows, picks_rows
 from engine.ops.rules.padding import padded_gather_nd_rows, padded_where_rows, step_by_step_rows
+from engine.ops.rules.splits import merged_splits_rows
 from engine.ops.rules.values import symbolic_source
-from engine.ops.rules.views import gather_axes
+from engine.ops.rules.views import gather_axes, true_count
 from engine.ops.variable import Variable
 
 
@@ -103,7 +104,7 @@ def _gather_by_pointers(node: Node, states: list[State], _: RowAnalysis) -> Stat
     schema="GatherV2",
     shape=_gather_shape,
     value=_gather_value,
-    rows=[_gather_rows, step_by_step_rows, masked_rows, _gather_by_pointers],
+    rows=[_gather_rows, step_by_step_rows, masked_rows, _gather_by_pointers, merged_splits_rows],
 )
 def gather(params: Array, indices: Array, axis: Array, *, batch_dims: int) -> Array:
     leading = batch_dims + indices.ndim if batch_dims < 0 else batch_dims
@@ -184,7 +185,7 @@ def gather_nd_variable(variable: Variable, indices: Array) -> Array:
 
 
 def _where_shape(node: Node) -> Shape:
-    return dims.measured(Measure.COUNT), rank(node.inputs[0])
+    return true_count(node.inputs[0]), rank(node.inputs[0])
 
 
 def _where_rows(node: Node, states: list[State], analysis: RowAnalysis) -> State:

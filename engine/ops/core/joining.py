@@ -35,6 +35,7 @@ from engine.ops.rules.offsets import splits_from_ends_rows
 from engine.ops.rules.padding import joined_along_padding_rows, step_by_step_rows
 from engine.ops.rules.pointers import coordinates_rows, moved_rows
 from engine.ops.rules.rows import along_axes_rows, repeat_rows
+from engine.ops.rules.splits import stacked_rows
 from engine.ops.rules.values import symbolic_source
 from engine.ops.rules.views import inserted
 
@@ -127,6 +128,7 @@ def _concat_rows(node: Node, states: list[State], _: RowAnalysis) -> State:
         joined_along_padding_rows,
         coordinates_rows,
         splits_from_ends_rows,
+        stacked_rows,
     ],
 )
 def concat(values: list[Array], axis: Array) -> Array:

@@ -23,6 +23,7 @@ from engine.ops.rules.padding import truncated_rows
 from engine.ops.rules.pointers import columns_rows
 from engine.ops.rules.rows import SHAPE_ARGUMENTS
 from engine.ops.rules.shapes import same_shape
+from engine.ops.rules.splits import part_of_splits_rows
 from engine.ops.rules.values import symbolic_source
 from engine.ops.rules.views import slice_index, strided_slice_index, takes_whole_axis
 from engine.ops.variable import Variable
@@ -110,6 +111,9 @@ def _length_within(item: slice, size: Dim) -> Dim | None:
 
     start, stop = place(item.start, 0), place(item.stop, size)
     ordered = all(map(dims.at_least, (start, stop, size), (0, start, stop)))
+    if ordered and (item.step or 1) > 1:  # as every n-th of some row splits
+        steps = dims.exact_quotient(dims.subtract(stop, dims.add(start, 1)), item.step)
+        return None if steps is None else dims.add(steps, 1)
     return dims.subtract(stop, start) if ordered and item.step in (None, 1) else None
 
 
@@ -154,7 +158,13 @@ def _strided_slice_rows(node: Node, states: list[State], analysis: RowAnalysis) 
     "StridedSlice",
     shape=_strided_slice_shape,
     value=_strided_slice_value,
-    rows=[_strided_slice_rows, truncated_rows, columns_rows, starts_or_ends_rows],
+    rows=[
+        _strided_slice_rows,
+        truncated_rows,
+        columns_rows,
+        starts_or_ends_rows,
+        part_of_splits_rows,
+    ],
 )
 @_given_index
 def strided_slice(tensor: Array, index: tuple) -> Array:

@@ -418,9 +418,7 @@ def assert_all_same(results, wanted):
         oracle.assert_same(got, want, 1e-4)
 
 
-@pytest.mark.parametrize("name", BATCHED)
-def test_rows_that_stay_apart_are_batched(name):
-    function, *inputs = BATCHED[name]
+def check_batched(function, *inputs):
     traced, signature = loaded(function, inputs)
     assert signature.unbatchable_reason is None
     whole, *alone = tensorflow_answers(traced)
@@ -430,9 +428,7 @@ def test_rows_that_stay_apart_are_batched(name):
         assert_all_same(signature(fed).values(), wanted)
 
 
-@pytest.mark.parametrize("name", NEAR_MISSES)
-def test_near_misses_run_alone(name):
-    function, *inputs = NEAR_MISSES[name]
+def check_near_miss(function, *inputs):
     traced, signature = loaded(function, inputs)
     (whole,), *alone = tensorflow_answers(traced)
     assert any(
@@ -440,3 +436,13 @@ def test_near_misses_run_alone(name):
         for group, wanted in zip(GROUPS, alone, strict=True)
     )
     assert signature.unbatchable_reason
+
+
+@pytest.mark.parametrize("name", BATCHED)
+def test_rows_that_stay_apart_are_batched(name):
+    check_batched(*BATCHED[name])
+
+
+@pytest.mark.parametrize("name", NEAR_MISSES)
+def test_near_misses_run_alone(name):
+    check_near_miss(*NEAR_MISSES[name])
