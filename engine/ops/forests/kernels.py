@@ -1,14 +1,14 @@
 """The SimpleML ops, which load and run a forest."""
 
 from engine.analysis.rows import RowAnalysis, laid_out
-from engine.analysis.states import SHARED, Splits, State, expect, extent
+from engine.analysis.states import SHARED, Splits, State, extent, quotient
 from engine.dtypes import Array
 from engine.errors import InvalidInput
 from engine.ir import dims
-from engine.ir.decline import Decline, only, require
+from engine.ir.decline import Attempt, Decline, only, require
 from engine.ir.dims import Dim, Shape
-from engine.ir.facts import constant, shape_of_rank
-from engine.ir.graph import Node
+from engine.ir.facts import constant, one_size, shape_of_rank
+from engine.ir.graph import Node, Tensor
 from engine.ir.op import Attrs, Effect
 from engine.ops.arguments import lone_value
 from engine.ops.context import Context
@@ -17,6 +17,7 @@ from engine.ops.forests.forest import Forest, ForestResource
 from engine.ops.forests.loading import load_forest
 from engine.ops.registry import op
 from engine.ops.rules.offsets import outermost_groups
+from engine.ops.rules.views import row_count
 from engine.ops.text.tensors import as_bytes
 
 
@@ -73,11 +74,21 @@ def _used_matrices(forest: Forest) -> list[int]:
     return [position for position, width in enumerate(widths) if width]
 
 
+def _rows_of_sets(row_splits: Tensor, sets: int) -> Dim:
+    """Exports make these splits as `range(0, rows * sets + 1, sets)`."""
+    if row_splits.node.op == "Range":
+        with Attempt():
+            start, limit, step = map(one_size, row_splits.node.inputs)
+            require((start, step) == (0, sets))
+            return quotient(dims.subtract(limit, 1), sets)
+    return row_count(row_splits)
+
+
 def _row_count(node: Node) -> Dim:
     forest = forest_of(node)
     counts = [shape_of_rank(node.inputs[i], 2)[0] for i in _used_matrices(forest)]
     if len(forest.trees.item_counts):
-        counts.append(dims.subtract(shape_of_rank(node.inputs[5], 1)[0], 1))
+        counts.append(_rows_of_sets(node.inputs[5], len(forest.trees.item_counts)))
     return dims.same(*counts or [0])
 
 
@@ -93,14 +104,23 @@ def _leaves_shape(node: Node) -> Shape:
 def _rows(node: Node, states: list[State], analysis: RowAnalysis) -> State:
     forest = forest_of(node)
     counts = {extent(node.inputs[i], states[i]) for i in _used_matrices(forest)}
-    if len(forest.trees.item_counts):
-        counts.add(outermost_groups([states[5], states[4]], node.inputs[3], states[3]))
-        cells = dims.product([expect(states[5], Splits).groups, len(forest.trees.item_counts)])
-        require(states[5].target == cells)
+    if sets := len(forest.trees.item_counts):
+        # The kernel takes no row splits but even ones, so only their number matters.
+        rows = _rows_of_sets(node.inputs[5], sets)
+        cells = outermost_groups([states[4]], node.inputs[3], states[3])
+        require(cells == dims.product([rows, sets]))
+        require(node.inputs[5].node.op == "Range" or states[5] == Splits(rows, cells))
+        counts.add(rows)
     return [laid_out(only(counts), analysis), SHARED][: len(node.outputs)]
 
 
-@op("SimpleMLInferenceOpWithHandle", effect=Effect.READS, shape=_predictions_shape, rows=[_rows])
+@op(
+    "SimpleMLInferenceOpWithHandle",
+    effect=Effect.READS,
+    shape=_predictions_shape,
+    rows=[_rows],
+    sees_mixed=True,
+)
 def predict(*inputs: Array, dense_output_dim: int) -> tuple[Array, Array]:
     forest = _checked(inputs[-1]).loaded()
     if dense_output_dim != len(forest.head.names):
@@ -113,7 +133,11 @@ def predict(*inputs: Array, dense_output_dim: int) -> tuple[Array, Array]:
 
 
 @op(
-    "SimpleMLInferenceLeafIndexOpWithHandle", effect=Effect.READS, shape=_leaves_shape, rows=[_rows]
+    "SimpleMLInferenceLeafIndexOpWithHandle",
+    effect=Effect.READS,
+    shape=_leaves_shape,
+    rows=[_rows],
+    sees_mixed=True,
 )
 def leaf_indices(*inputs: Array) -> Array:
     forest = _checked(inputs[-1]).loaded()

@@ -266,7 +266,7 @@ class Search {
         const Int *bounds = k_[4].as<Int>() + row * trees_.item_counts.size + test.source;
         const int32_t *items = k_[3].as<int32_t>();
         const int32_t count = trees_.item_counts.as<int32_t>()[test.source];
-        work_ += bounds[1] - bounds[0];
+        k_.spend(bounds[1] - bounds[0]);  // at once, for the request chooses how much
         int32_t least = 0;
         for (Int at = bounds[0]; at < bounds[1]; at++) {
             const int32_t code = code_of(items[at], count);

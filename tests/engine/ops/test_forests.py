@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,7 +19,8 @@ from engine.ops.context import Context
 from engine.ops.forests import inference
 from engine.ops.forests.loading import load_forest
 from native import host_ops
-from tests.support import forests
+from tests.engine.ops.cases import forests as cases
+from tests.support import forests, oracle
 from tests.support.fuzzing import damaged_bytes
 from tests.support.oracle import assert_same, rng_for, strings
 from tests.support.serving import ROOT
@@ -84,6 +86,14 @@ def test_a_forest_arrives_from_the_compiling_process_mapped(exported):
 def test_the_tensorflow_runtime_finds_the_ops(exported):
     script = "import sys, engine; engine.load(sys.argv[1], engine.Options(runtime='tensorflow'))"
     subprocess.run([sys.executable, "-c", script, exported[0]], cwd=ROOT, check=True)
+
+
+@pytest.mark.parametrize("sets", [1, 2])
+def test_rows_of_sets_are_batched(sets):
+    case = oracle.program(cases.from_texts, *cases.TEXTS[:sets], directory=Path(cases.FOLDER.name))
+    oracle.check(case, oracle.VARIANTS[2:3])
+    signature = oracle.engine_signature(oracle.trace(case), "cpu", lambda _: [None], case.directory)
+    assert signature.unbatchable_reason is None
 
 
 def load(directory, within=None):

@@ -7,10 +7,10 @@ import tensorflow as tf
 
 from tests.support import forests as f
 from tests.support.forests import Forest, bagged, boosted, loaded, named, ops
-from tests.support.oracle import program
+from tests.support.oracle import program, strings
 
-_FOLDER = tempfile.TemporaryDirectory()
-_ROOT, _NUMBERS = Path(_FOLDER.name), itertools.count()
+FOLDER = tempfile.TemporaryDirectory()
+_ROOT, _NUMBERS = Path(FOLDER.name), itertools.count()
 _HANDLE = ["SimpleMLCreateModelResource", "SimpleMLLoadModelFromPathWithHandle"]
 _PREDICT, _LEAVES = "SimpleMLInferenceOpWithHandle", "SimpleMLInferenceLeafIndexOpWithHandle"
 _EVERY = ("missing", "oblique")
@@ -44,6 +44,20 @@ def by_name(*tensors):
     load = ops().SimpleMLLoadModelFromPath(path=str(directory), model_identifier="name")
     tf.compat.v1.add_to_collection(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS, load)
     return ops().SimpleMLInferenceOp(**named(tensors), model_identifier="name", dense_output_dim=1)
+
+
+def from_texts(*texts):
+    """As TensorFlow Decision Forests passes sets, so that rows must be shown to stay apart."""
+    forest = boosted(2, features=(2, 7)[: len(texts)])
+    forest.write(directory := _ROOT / f"{len(texts)} texts")
+    sets = [tf.strings.to_number(tf.strings.split(text), tf.int32) for text in texts]
+    sets = tf.stack(sets, axis=1)
+    parts = [sets.flat_values, sets.values.row_splits, sets.row_splits]
+    given = named([*map(tf.constant, forest.inputs(1)[:3]), *parts])
+    return getattr(ops(), _PREDICT)(**given, model_handle=loaded(directory), dense_output_dim=1)[0]
+
+
+TEXTS = [strings(["1 5 9", "", "-1", "3 11 40"]), strings(["60", "2 4 8 16", "7 7", ""])]
 
 
 def multitask(*tensors):
