@@ -20,11 +20,12 @@ def size_vector(g: Lowering, tensor: Tensor, length: int | None = None) -> Value
 
 def require_bounded(result: Tensor, *sizes: Tensor) -> None:
     """Sizes that a request's values choose stay on the host. So does a tensor that is always too
-    large, which ONNX Runtime might make at the load."""
+    large, which ONNX Runtime might make at the load. The width of padded rows is a size like
+    any other: the op that pads them runs before the region."""
     for tensor in sizes:
         if not tensor.is_constant and (
             tensor.symbolic_value is None
-            or not all(map(dims.stems_from_shapes, tensor.symbolic_value.flat))
+            or any(root.signed for size in tensor.symbolic_value.flat for root in dims.roots(size))
         ):
             raise Decline("a request's values choose the size of its output")
     fixed = dims.product(size for size in result.shape or () if isinstance(size, int))
