@@ -10,7 +10,7 @@ from engine.backends.host.library import prepare
 from engine.dtypes import STRING, VARIANT, Array, DType
 from engine.errors import InvalidInput
 from engine.ir.decline import require
-from engine.ops.state.table_types import DenseTable, Table
+from engine.ops.state.table_types import DenseTable, StaticTable, Table
 from native import host_ops
 
 
@@ -47,7 +47,8 @@ def packed(table: Table) -> PackedTable:
         require(
             not isinstance(table, DenseTable) and not table.value_shape, "its entries are vectors"
         )
-        require(table.size and (table.key_dtype == STRING or table.key_dtype.kind == "i"))
+        require(table.size or not isinstance(table, StaticTable), "it is not initialised")
+        require(table.key_dtype == STRING or table.key_dtype.kind == "i")
         keys, values = table.export()
         block = host_ops.pack_table((keys, keys.dtype), (values, values.dtype))
         table.packed = PackedTable(

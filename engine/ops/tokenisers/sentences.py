@@ -59,6 +59,7 @@ _EMOTICON = re.compile(
     rb"|[*B]-?\)|[#8]-\)|8'\(|D:<?|DX|X(?:-[(Oo]|[(D])|\|;-\)|\|-O|<\\?3|\^<_<|\^_\^"
     rb"|-_-|-<@%|T_T|u_u|x_x|o_o;|o\.o|O\.O|~@~|\(=\^\.\.?\^=\)|\(\]:\{"
 )
+_MAY_END = re.compile(rb"[.!?\xc2-\xf4]|%s|%s|\Z" % (_ACRONYM.pattern, _EMOTICON.pattern))
 _PAUSE = Mark.ELLIPSIS | Mark.EMOTICON
 _IS_EMOTICON, _IS_ACRONYM = 0x80, 0x100  # among a token's properties
 _HAS_TERMINAL, _HAS_SEVERAL, _HAS_BRACKET, _HAS_SENTENTIAL_BRACKET = 1, 2, 4, 8
@@ -103,6 +104,8 @@ def _read_text(text: bytes, at: int) -> tuple[Mark, int]:
         return marks | Mark.EMOTICON, len(found[0])
     if found := _ACRONYM.match(text, at):
         return Mark.ACRONYM, len(found[0])
+    if not marks and (found := _MAY_END.search(text, at + length)):
+        return marks, found.start() - at  # plain words are passed over at once
     return marks, length
 
 

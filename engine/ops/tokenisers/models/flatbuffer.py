@@ -3,6 +3,7 @@
 import struct
 import weakref
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from engine.errors import InvalidInput, LoadError
 from engine.ir.graph import Node
 
 T = TypeVar("T")
+_RECENT = 4
 
 
 class Damaged(Exception):
@@ -85,15 +87,15 @@ class Reader(Generic[T]):
     """Reads the model in a tensor once, and keeps it for as long as the tensor lives."""
 
     def __init__(self, kind: str, read: Callable[[Fields], T]) -> None:
-        self._kind, self._read = kind, read
+        self._kind = kind
+        # A native kernel that refuses a request hands over a new view of the same bytes.
+        self._read = lru_cache(_RECENT)(lambda data: read(Fields(np.frombuffer(data, np.uint8))))
         self._models: dict[int, T] = {}
 
     def __call__(self, tensor: Array) -> T:
         if (model := self._models.get(id(tensor))) is None:
-            # A view would keep the tensor alive.
-            buffer = np.frombuffer(tensor.tobytes(), np.uint8)
             try:
-                model = self._models[id(tensor)] = self._read(Fields(buffer))
+                model = self._models[id(tensor)] = self._read(tensor.tobytes())
             except Damaged as fault:
                 raise InvalidInput(damage(self._kind, fault)) from fault
             weakref.finalize(tensor, self._models.pop, id(tensor), None)
