@@ -16,6 +16,8 @@ from engine.ir import dims, facts
 from engine.ir.dims import Dim, Shape
 from engine.ir.graph import Tensor
 
+_ALL: tuple[Dim, Dim | None] = (0, None)
+
 
 class ArrayScope(SizedScope):
     def filled(self, item: Any, dtype: DType, shape: Sequence[Dim] = ()) -> Value:
@@ -114,12 +116,16 @@ class ArrayScope(SizedScope):
         shape = [dims.floor_divide(dims.add(size, step - 1), step) for _, size, step, _ in cuts]
         stored = [(0, 1, 1, 1) if axis is None else cuts[axis] for axis in value.layout]
         tensor = value.tensor
-        spans = [(0, None) if (a, n) == (0, whole) else (a, n) for a, n, _, whole in stored]
-        if any(isinstance(item, dims.Size) for span in spans for item in span):
+        spans = [_ALL if (a, n) == (0, whole) else (a, n) for a, n, _, whole in stored]
+        cut_sizes = (
+            n for cut, span in zip(stored, spans, strict=True) if span != _ALL for n in cut
+        )
+        # StridedSlice clamps its bounds, so its result's size is certain only if all are fixed.
+        if any(isinstance(size, dims.Size) for size in cut_sizes):
             lengths = [-1 if size is None else size for _, size in spans]
             firsts = self.vector([start for start, _ in spans])
             tensor = self.call("Slice", tensor, firsts, self.extents(lengths))
-            spans = [(0, None)] * len(spans)
+            spans = [_ALL] * len(spans)
         strides = [step for _, _, step, _ in stored]
         if any(size is not None for _, size in spans) or set(strides) - {1}:
             whole = sum(1 << place for place, (_, size) in enumerate(spans) if size is None)

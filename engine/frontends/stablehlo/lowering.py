@@ -146,7 +146,7 @@ class Lowering(ArrayScope):
         sizes = tuple(size if n is None else n for n, size in zip(shape, value.shape, strict=True))
         if 0 in sizes:  # core ops refuse some empty tensors, which StableHLO's take
             return self.filled(0, value.tensor.dtype, sizes)
-        return Value(value.tensor, value.layout, sizes)
+        return Value.of(value.tensor, value.layout, sizes)
 
     def token(self) -> Value:
         """Nodes with effects keep their order, so nothing need pass between them."""

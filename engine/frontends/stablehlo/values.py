@@ -32,9 +32,9 @@ class Value:
         """By default, the tensor as it is."""
         stored = shape(tensor)
         given = range(len(stored)) if layout is None else layout
-        axes = tuple(None if size == 1 else a for a, size in zip(given, stored, strict=True))
-        if sizes is None:
-            sizes = tuple(stored[list(given).index(axis)] for axis in range(len(stored)))
+        sizes = stored if sizes is None else sizes
+        pairs = zip(given, stored, strict=True)
+        axes = tuple(None if a is None or 1 in (size, sizes[a]) else a for a, size in pairs)
         return cls(tensor, axes, tuple(sizes))
 
     @property

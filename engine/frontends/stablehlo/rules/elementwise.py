@@ -14,6 +14,7 @@ from engine.frontends.stablehlo.values import Value
 from engine.ir import dims, facts
 from engine.ir.dims import Dim
 from engine.ir.graph import Tensor
+from engine.ops.schemas import schema_of
 
 _Build = Callable[..., Tensor]  # gets the scope and the operands' tensors
 # The core op for numbers, and that for booleans.
@@ -60,6 +61,8 @@ ON_ELEMENTS.update(["bitcast_convert", "compare", "convert", "reduce_precision",
 def _pointwise(*names: str) -> Callable[[_Build], _Build]:
     def register(build: _Build) -> _Build:
         def rule(g: Lowering, op: Operation, *operands: Value) -> Value:
+            if len({value.tensor.dtype for value in operands}) != 1:
+                raise ValueError(f"the operands of {op.name} differ in type")
             return narrowed(g, op, g.pointwise(partial(build, g), *operands))
 
         lowers(*names)(rule)
@@ -75,7 +78,10 @@ def narrowed(g: Lowering, op: Operation, result: Value) -> Value:
 
 
 def _direct(names: tuple[str, ...], g: Lowering, *operands: Tensor) -> Tensor:
-    return g.call(names[operands[0].dtype == BOOL], *operands)
+    name = names[operands[0].dtype == BOOL]
+    if len(operands) != (len(schema.inputs) if (schema := schema_of(name)) else 1):
+        raise ValueError(f"{name} is given {len(operands)} operands")
+    return g.call(name, *operands)
 
 
 for _name, _names in _DIRECT.items():
