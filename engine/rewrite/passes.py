@@ -17,7 +17,7 @@ from engine.rewrite.simplify.masks import skip_widened_mask
 from engine.rewrite.simplify.no_ops import drop_idle_dropout, drop_no_ops, skip_sparse_reshape
 from engine.rewrite.simplify.padding import fold_padding
 from engine.rewrite.simplify.positions import count_in_integers
-from engine.rewrite.simplify.ragged import cancel_offsets, skip_joined_columns
+from engine.rewrite.simplify.ragged import cancel_offsets, skip_gather_of_all, skip_joined_columns
 from engine.rewrite.simplify.specialise import specialise
 from engine.rewrite.simplify.strides import hoist_strides
 from engine.rewrite.simplify.unused import drop_unused
@@ -33,6 +33,7 @@ _STAGES: Sequence[Sequence[Rule]] = (
         drop_no_ops,
         count_in_integers,
         cancel_offsets,
+        skip_gather_of_all,
         skip_widened_mask,
     ),
     (fold_affine, fold_padding, skip_sparse_reshape, skip_unique, fuse_embedding_bag),

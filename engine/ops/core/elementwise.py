@@ -32,8 +32,18 @@ from engine.ops.rules.pointers import pinned_size_rows
 from engine.ops.rules.rows import paired_rows
 from engine.ops.rules.shapes import same_shape
 from engine.ops.rules.sparse import bounded_widths_rows
-from engine.ops.rules.splits import added_total_rows, equal_splits_rows, equal_totals_rows
-from engine.ops.rules.values import arithmetic_value, symbolic_source
+from engine.ops.rules.splits import (
+    added_total_rows,
+    equal_splits_rows,
+    equal_totals_rows,
+    positive_splits_rows,
+)
+from engine.ops.rules.values import (
+    arithmetic_value,
+    chosen_size_value,
+    either_value,
+    symbolic_source,
+)
 
 
 def _is_integer(x: Array) -> bool:
@@ -140,7 +150,6 @@ _BINARY: dict[str, Callable[..., Any]] = {
     "DivNoNan": lambda x, y: np.where(y == 0, 0, x / y),
     "LeftShift": lambda x, y: x << _shift_count(y),
     "LogicalAnd": np.logical_and,
-    "LogicalOr": np.logical_or,
     "Mod": _truncate_modulo,
     "MulNoNan": lambda x, y: np.where(y == 0, 0, x * y),
     "NextAfter": np.nextafter,
@@ -177,6 +186,7 @@ for _name, _function in _UNARY.items():
     op(_name, like=UNARY)(partial(_unary, _function))
 for _name, _function in _BINARY.items():
     op(_name, like=BROADCASTING)(partial(_binary, _function))
+op("LogicalOr", like=BROADCASTING, value=either_value)(partial(_binary, np.logical_or))
 op("Neg", like=UNARY, value=_negate_value)(partial(_unary, np.negative))
 _arithmetic("Add", np.add, shifted_rows, added_total_rows)
 _arithmetic("Sub", np.subtract, distance_rows, shifted_rows)
@@ -186,7 +196,7 @@ _arithmetic("FloorMod", _floor_modulo)
 _arithmetic("Maximum", np.maximum, longest_rows, clamped_rows)
 _arithmetic("Minimum", np.minimum, pinned_size_rows, clamped_rows, sees_mixed=True)
 _arithmetic("Less", np.less, sequence_mask_rows, bounded_widths_rows)
-_arithmetic("LessEqual", np.less_equal, bounded_widths_rows)
+_arithmetic("LessEqual", np.less_equal, bounded_widths_rows, positive_splits_rows)
 _arithmetic("Greater", np.greater, bounded_widths_rows)
 _arithmetic("GreaterEqual", np.greater_equal, bounded_widths_rows)
 
@@ -237,7 +247,13 @@ def _select_rows(node: Node, states: list[State], _: RowAnalysis) -> State:
     return then
 
 
-@op("SelectRows", schema="Select", shape=_select_shape, rows=[step_by_step_rows, _select_rows])
+@op(
+    "SelectRows",
+    schema="Select",
+    shape=_select_shape,
+    value=chosen_size_value,
+    rows=[step_by_step_rows, _select_rows],
+)
 def select(condition: Array, x: Array, y: Array) -> Array:
     check_same_shapes(x, y)
     if condition.ndim == 0:

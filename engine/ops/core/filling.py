@@ -24,6 +24,7 @@ from engine.ops.rules.offsets import uniform_splits_rows
 from engine.ops.rules.padding import step_by_step_rows
 from engine.ops.rules.pointers import row_numbers_rows
 from engine.ops.rules.shapes import filled_shape
+from engine.ops.rules.splits import positions_rows
 from engine.ops.rules.views import inserted
 
 
@@ -64,7 +65,11 @@ def _range_shape(node: Node) -> Shape:
     return (dims.derived("range", start, limit, delta),)
 
 
-@op("Range", shape=_range_shape, rows=[steps_rows, row_numbers_rows, uniform_splits_rows])
+@op(
+    "Range",
+    shape=_range_shape,
+    rows=[steps_rows, row_numbers_rows, uniform_splits_rows, positions_rows],
+)
 def make_range(start: Array, limit: Array, delta: Array) -> Array:
     first, end = lone_value(start, "start"), lone_value(limit, "limit")
     step = lone_value(delta, "delta")

@@ -58,7 +58,9 @@ def stretched_splits_rows(node: Node, states: list[State], analysis: RowAnalysis
 def starts_or_ends_rows(node: Node, states: list[State], _: RowAnalysis) -> State:
     splits, item = expect(states[0], Splits), only(slice_index(node))
     require(isinstance(item, slice) and item.step in (None, 1))
-    side = {(0, -1): "starts", (1, None): "ends"}.get((item.start or 0, item.stop))
+    side = {(0, -1): "starts", (0, splits.groups): "starts", (1, None): "ends"}.get(
+        (item.start or 0, item.stop)
+    )
     require(side)
     return Offsets(splits.groups, splits.target, side or "")
 

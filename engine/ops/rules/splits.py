@@ -2,8 +2,18 @@
 
 from dataclasses import dataclass
 
-from engine.analysis.rows import RowAnalysis, unit
-from engine.analysis.states import SHARED, SIZES, Splits, State, Whole, expect, extent, quotient
+from engine.analysis.rows import RowAnalysis, laid_out, unit
+from engine.analysis.states import (
+    SHARED,
+    SIZES,
+    Pointers,
+    Splits,
+    State,
+    Whole,
+    expect,
+    extent,
+    quotient,
+)
 from engine.ir import dims
 from engine.ir.decline import Decline, only, require
 from engine.ir.dims import Dim, Shape
@@ -81,6 +91,18 @@ def equal_splits_rows(node: Node, states: list[State], analysis: RowAnalysis) ->
     require(first.groups == second.groups)
     analysis.equates[node.outputs[0]] = first.target, second.target
     return Whole.ALL
+
+
+def positive_splits_rows(node: Node, states: list[State], _: RowAnalysis) -> State:
+    require(isinstance(states[1], Splits) and integers(node.inputs[0]) == [0])
+    return Whole.ALL
+
+
+def positions_rows(node: Node, states: list[State], analysis: RowAnalysis) -> State:
+    start, _, step = node.inputs
+    size = expect(states[1], Total).size
+    require((integers(start), integers(step)) == ([0], [1]))
+    return Pointers(laid_out(size, analysis), size)
 
 
 def added_total_rows(node: Node, states: list[State], analysis: RowAnalysis) -> State:

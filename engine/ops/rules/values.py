@@ -12,7 +12,7 @@ from engine.dtypes import Array
 from engine.ir import dims
 from engine.ir.decline import Decline, require
 from engine.ir.dims import Dim, Measure
-from engine.ir.facts import symbolic_value
+from engine.ir.facts import one_size, symbolic_value
 from engine.ir.graph import Node
 from engine.ops.rules.views import is_pinned
 
@@ -86,3 +86,22 @@ def arithmetic_value(node: Node) -> Any:
         return on_symbols(left, right)
 
     return np.array(np.frompyfunc(apply, 2, 1)(*map(symbolic_value, node.inputs)), object)
+
+
+def either_value(node: Node) -> int:
+    """RaggedTensor checks so that two sizes can be broadcast."""
+    require(all(tensor.shape == () for tensor in node.inputs))
+    require(any(tensor.is_constant and tensor.value for tensor in node.inputs))
+    return 1
+
+
+def chosen_size_value(node: Node) -> Dim:
+    """And so it picks the size that they are broadcast to."""
+    require(all(tensor.shape == () for tensor in node.inputs))
+    require(any(tensor.symbolic_value is not None for tensor in node.inputs[1:]))
+    condition, then, otherwise = map(one_size, node.inputs)
+    if isinstance(condition, int):
+        return then if condition else otherwise
+    equal = (dims.derived("==", then, otherwise), dims.derived("==", otherwise, then))
+    require(then == otherwise or condition in equal)
+    return otherwise

@@ -45,6 +45,11 @@ def decoded(texts):
     )
 
 
+def chosen(texts):
+    words = text.regex_split(texts, " ")
+    return dense(tf.where(tf.strings.length(words) > 2, words, text.case_fold_utf8(words)))
+
+
 def with_splits(ragged, splits):
     return dense(tf.RaggedTensor.from_row_splits(ragged.values, splits, validate=False))
 
@@ -70,6 +75,7 @@ BATCHED = {
         TEXTS,
     ),
     "by script": (lambda x: dense(text.UnicodeScriptTokenizer().tokenize(x)), TEXTS),
+    "chosen": (chosen, TEXTS),
     "masked": (lambda x: dense(tf.ragged.boolean_mask(ids := bert(x), ids > 9)), TEXTS),
 }
 NEAR_MISSES = {
