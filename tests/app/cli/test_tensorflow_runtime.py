@@ -149,7 +149,8 @@ def test_an_add_on_is_imported_only_if_needed(tmp_path, monkeypatch):
     assert load(version, ON_TENSORFLOW).signatures
 
     saved = saved_model_pb2.SavedModel.FromString((version / "saved_model.pb").read_bytes())
-    saved.meta_graphs[0].graph_def.node.add(name="fold", op="CaseFoldUTF8")
+    # Not one of its real ops: other tests have registered those in this process.
+    saved.meta_graphs[0].graph_def.node.add(name="fold", op="FoldCase")
     (version / "saved_model.pb").write_bytes(saved.SerializeToString())
-    with pytest.raises(LoadError, match=r"lacks: CaseFoldUTF8.*tensorflow_text.*wrong version"):
+    with pytest.raises(LoadError, match=r"lacks: FoldCase.*tensorflow_text.*wrong version"):
         load(version, ON_TENSORFLOW)
