@@ -17,7 +17,13 @@ from engine.rewrite.simplify.masks import skip_widened_mask
 from engine.rewrite.simplify.no_ops import drop_idle_dropout, drop_no_ops, skip_sparse_reshape
 from engine.rewrite.simplify.padding import fold_padding
 from engine.rewrite.simplify.positions import count_in_integers
-from engine.rewrite.simplify.ragged import cancel_offsets, skip_gather_of_all, skip_joined_columns
+from engine.rewrite.simplify.ragged import (
+    cancel_offsets,
+    count_unit_rows,
+    skip_gather_of_all,
+    skip_joined_columns,
+    skip_unit_ranges,
+)
 from engine.rewrite.simplify.specialise import specialise
 from engine.rewrite.simplify.strides import hoist_strides
 from engine.rewrite.simplify.unused import drop_unused
@@ -33,6 +39,8 @@ _STAGES: Sequence[Sequence[Rule]] = (
         drop_no_ops,
         count_in_integers,
         cancel_offsets,
+        count_unit_rows,
+        skip_unit_ranges,
         skip_gather_of_all,
         skip_widened_mask,
     ),

@@ -76,6 +76,10 @@ BATCHED = {
     ),
     "by script": (lambda x: dense(text.UnicodeScriptTokenizer().tokenize(x)), TEXTS),
     "chosen": (chosen, TEXTS),
+    "replaced": (
+        lambda x: dense(tf.where((ids := bert(x)) > 9, tf.constant(2, tf.int64), ids)),
+        TEXTS,
+    ),
     "masked": (lambda x: dense(tf.ragged.boolean_mask(ids := bert(x), ids > 9)), TEXTS),
 }
 NEAR_MISSES = {
