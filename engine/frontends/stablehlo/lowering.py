@@ -70,6 +70,7 @@ class Lowering(ArrayScope):
         self.is_mapping = False
         self.steps: tuple[Dim, Dim] | None = None  # in a counted loop, its index and its count
         self.step_writes: dict[Tensor, tuple[Tensor, Value, bool]] = {}
+        self.columns: dict[Value, Sequence[Value]] = {}  # of what was joined along its last axis
 
     def inner(self) -> Self:
         return type(self)(self.builder.environment, self.site, self)

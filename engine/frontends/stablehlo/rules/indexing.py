@@ -4,6 +4,7 @@ import numpy as np
 
 from engine.frontends.stablehlo.lowering import Lowering, lowers
 from engine.frontends.stablehlo.module import Operation, Unsupported
+from engine.frontends.stablehlo.pairing import Pairing, with_counters_paired
 from engine.frontends.stablehlo.rules.elementwise import narrowed
 from engine.frontends.stablehlo.rules.reductions import combination
 from engine.frontends.stablehlo.rules.slicing import clamped_index
@@ -22,26 +23,31 @@ def _vectors_last(indices: Value, axis: int) -> Value:
     return indices.moved(np.argsort(order).tolist(), [indices.shape[a] for a in order])
 
 
-def _past_vectors(op: Operation, name: str) -> list[int]:
-    return [axis - (axis > op.attrs["index_vector_dim"]) for axis in op.ints(name)]
+def _pairing(op: Operation, indices: Value, *names: str) -> Pairing:
+    vectors = op.attrs["index_vector_dim"]
+    indexed, paired, partners = (tuple(op.ints(name)) for name in names)
+    partners = tuple(axis - (axis > vectors) for axis in partners)
+    return Pairing(_vectors_last(indices, vectors), indexed, paired, partners)
 
 
 @lowers("gather", "dynamic_gather")
 def gather(g: Lowering, op: Operation, table: Value, indices: Value, *given: Value) -> Value:
     sizes: list[Dim] = g.sizes(given[0]) if given else [*op.ints("slice_sizes")]
-    indices = _vectors_last(indices, op.attrs["index_vector_dim"])
-    paired, offsets = op.ints("operand_batching_dims"), op.ints("offset_dims")
-    gone = {*op.ints("collapsed_slice_dims"), *paired}
+    names = "start_index_map", "operand_batching_dims", "start_indices_batching_dims"
+    collapsed, offsets = op.ints("collapsed_slice_dims"), op.ints("offset_dims")
+    pairing = with_counters_paired(g, _pairing(op, indices, *names), table, collapsed)
+    indices, paired = pairing.indices, list(pairing.paired)
+    gone = {*collapsed, *paired}
     # Where the axes of the indices, and those of the table, go in the result.
     picks = [axis for axis in range(indices.rank - 1 + len(offsets)) if axis not in offsets]
     places = dict(zip((a for a in range(table.rank) if a not in gone), offsets, strict=True))
     found = dict(zip(picks, indices.shape, strict=False)) | {p: sizes[a] for a, p in places.items()}
     shape = tuple(found[axis] for axis in range(len(found)))
-    partners = [picks[axis] for axis in _past_vectors(op, "start_indices_batching_dims")]
+    partners = [picks[axis] for axis in pairing.partners]
     places |= dict(zip(paired, partners, strict=True))
 
     positions = {}
-    for component, axis in enumerate(op.ints("start_index_map")):
+    for component, axis in enumerate(pairing.indexed):
         if (room := dims.subtract(table.shape[axis], sizes[axis])) != 0:
             start = g.cut(indices, indices.rank - 1, component, 1).without([indices.rank - 1])
             position = clamped_index(g, start, room).moved(picks, shape)
@@ -81,14 +87,13 @@ def scatter(g: Lowering, op: Operation, *operands: Value) -> Value:
     if kind not in ("replace", "add", "subtract", "multiply", "maximum", "minimum", "and", "or"):
         raise Unsupported("a scatter that combines by a function of its own")
     target, indices, updates = operands
-    indices = _vectors_last(indices, op.attrs["index_vector_dim"])
-    axes = ScatterAxes(
-        tuple(op.ints("update_window_dims")),
-        tuple(op.ints("inserted_window_dims")),
-        tuple(op.ints("scatter_dims_to_operand_dims")),
-        tuple(op.ints("input_batching_dims")),
-        tuple(_past_vectors(op, "scatter_indices_batching_dims")),
+    names = "scatter_dims_to_operand_dims", "input_batching_dims", "scatter_indices_batching_dims"
+    inserted = op.ints("inserted_window_dims")
+    indices, indexed, paired, partners = with_counters_paired(
+        g, _pairing(op, indices, *names), target, inserted
     )
+    unpaired = tuple(axis for axis in inserted if axis not in paired)
+    axes = ScatterAxes(tuple(op.ints("update_window_dims")), unpaired, indexed, paired, partners)
     if kind == "add" and _adds_rows(axes, target, updates) and target.tensor.dtype.kind == "f":
         ids = indices.without([indices.rank - 1])
         return narrowed(g, op, g.pointwise("Add", target, _segment_sums(g, target, ids, updates)))

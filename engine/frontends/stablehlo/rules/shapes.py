@@ -83,7 +83,11 @@ def reverse(g: Lowering, op: Operation, value: Value) -> Value:
 
 @lowers("concatenate")
 def concatenate(g: Lowering, op: Operation, *values: Value) -> Value:
-    return g.joined(values, op.attrs["dimension"])
+    axis = op.attrs["dimension"]
+    joined = g.joined(values, axis)
+    if axis == joined.rank - 1 and all(value.shape[axis] == 1 for value in values):
+        g.columns[joined] = values
+    return joined
 
 
 @lowers("pad", "dynamic_pad")

@@ -45,6 +45,19 @@ def own_rows(x, ids):
     return per_row, along, x[:, np.array([4, 0, 0])], x[:, np.array([1, 2]), np.array([5, 0])]
 
 
+def counted_rows(x, ids):
+    rows, steps = jnp.arange(x.shape[0]), jnp.arange(x.shape[1])
+    read = x[rows, ids[:, 0]], x[rows[:, None], ids], x[rows[:, None], steps, ids[:, :1]]
+    written = x.at[rows, ids[:, 0]].set(0), x.at[rows[:, None], :, ids].add(1)
+    return read, written, x.swapaxes(0, 1)[ids[:, 0], rows]
+
+
+def other_rows(x, ids):
+    rows, first = jnp.arange(x.shape[0]), ids[:, 0]
+    counters = rows + 1, rows * 2, rows[::-1], rows - 1
+    return [(x[r, first], x.at[r, first].add(1)) for r in counters], x[rows, rows], x[first, rows]
+
+
 def scatters(x, ids):
     at = jnp.zeros((7, 5, 6)).at[ids[:, 1]]
     cells = jnp.asarray(TABLE).at[ids[:, 0], ids[:, 2] % 3, 1]
@@ -124,6 +137,8 @@ def algebra(x):
         export("across rows", lambda x: (x.reshape(-1, 6)[::-1], x.sum(0), x.T), X, batches=False),
         export("look-ups", look_ups, IDS, batches=True),
         export("own rows", own_rows, X, IDS, batches=True),
+        export("counted rows", counted_rows, X, IDS, shapes=["b, t, _", "b, _"], batches=True),
+        export("other rows", other_rows, X, IDS, batches=False),
         export("scatters", scatters, X, IDS),
         export("scatters by row", scatters_by_row, X, IDS, batches=True),
         export("boxes", boxes, X, np.int32(1), shapes=["b, ...", None]),
