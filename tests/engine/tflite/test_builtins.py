@@ -210,6 +210,7 @@ def test_a_fused_lstm_starts_every_call_from_zero(tmp_path, in_a_branch):
 
 
 def test_random_numbers_differ_and_are_not_batched(tmp_path):
+    tf.random.set_seed(None)  # an earlier test's would be written into the model
     content = tflite.convert(lambda x: x + tf.random.uniform([4]), spec(None, 4))
     models = [tflite.load(tmp_path, content) for _ in range(2)]
     draws = {tflite.call(model, [[0.0] * 4])[0].tobytes() for model in models * 2}
