@@ -77,7 +77,11 @@ def common_layout(values: Sequence[Value]) -> Layout:
     if not needed:
         return ()
     fitting = [value.layout for value in values if len(value.stored_axes) == len(needed)]
-    return max(fitting, key=len, default=tuple(range(max(value.rank for value in values))))
+    rank = max(value.rank for value in values)
+    # A 1-D convolution leaves a spare axis. A norm's statistics keep it as they meet its scale.
+    spare = (v.layout for v in values if len(v.layout) > rank and v.layout[-1] is None)
+    widened = [(*layout[:-1], rank - 1) for layout in spare if needed - {*layout} == {rank - 1}]
+    return max(fitting or widened, key=len, default=tuple(range(rank)))
 
 
 def common_shape(values: Sequence[Value]) -> Shape:

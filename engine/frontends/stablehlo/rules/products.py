@@ -34,6 +34,8 @@ def dot(g: Lowering, op: Operation, *operands: Value) -> Value:
     summed = [op.ints(f"{side}_contracting_dimensions") for side in ("lhs", "rhs")]
     if op.name == "dot":
         summed = [[left.rank - 1], [0]]
+    if not summed[0]:
+        return _finished(g, op, _unsummed(g, [left, right], batches))
     letters = iter(string.ascii_letters)
     shared = [next(letters) for _ in (*batches[0], *summed[0])]
     output, shape = shared[: len(batches[0])], [left.shape[axis] for axis in batches[0]]
@@ -57,6 +59,22 @@ def dot(g: Lowering, op: Operation, *operands: Value) -> Value:
     made = "".join([*shared[: len(batches[0])], *free[:: -1 if is_flipped else 1]])
     product = g.call("Einsum", *tensors, equation=f"{','.join(terms)}->{made}", N=2)
     return _finished(g, op, g.value(product, list(map(output.index, made)), shape))
+
+
+def _unsummed(g: Lowering, operands: Sequence[Value], batches: Sequence[Sequence[int]]) -> Value:
+    """An einsum that only multiplies, as BERT's does by its head mask, which is mostly all ones."""
+    shape = [operands[0].shape[axis] for axis in batches[0]]
+    places = []
+    for value, batch in zip(operands, batches, strict=True):
+        own = [axis for axis in range(value.rank) if axis not in batch]
+        spots = [*range(len(batch)), *range(len(shape), len(shape) + len(own))]
+        places.append(dict(zip([*batch, *own], spots, strict=True)))
+        shape += [value.shape[axis] for axis in own]
+    left, right = (value.moved(at, shape) for value, at in zip(operands, places, strict=True))
+    for kept, other in ((left, right), (right, left)):
+        if other.tensor.is_constant and (other.tensor.value == 1).all():
+            return kept
+    return g.pointwise("Mul", left, right)
 
 
 @lowers("einsum", "unary_einsum")

@@ -150,6 +150,15 @@ def transformer(x, mask):
     return jax.nn.standardize(jax.nn.gelu(hidden @ weights(16, 8)) + x)
 
 
+def speech(x):
+    """A norm behind a 1-D convolution, and attention with a head mask."""
+    x = conv(x, weights(3, 8, 8), (1,), "SAME", dimension_numbers=("NHC", "HIO", "NHC"))
+    q = normalised(x).reshape(*x.shape[:2], 2, 4)
+    shares = jax.nn.softmax(jnp.einsum("bqhd,bkhd->bhqk", q, q + 1))
+    kept = jnp.einsum("...hqk,h->...hqk", shares, jnp.ones((3, 2))[1])
+    return jnp.einsum("bhqk,bkhd->bqhd", kept, q), jnp.einsum("btd,d->bdt", x, weights(8))
+
+
 def channels_first(x):
     for seed in range(2):
         x = lax.conv(x, weights(9, 9, 3, 3, seed=seed), (1, 1), "SAME")
@@ -166,6 +175,7 @@ def in_bfloat16(x):
     "case",
     [
         export("products", products, STEPS, shapes="b, t, _", batches=True),
+        export("speech", speech, STEPS, batches=True),
         export("convolutions", convolutions, IMAGES, batches=True),
         export("convolutions of any size", convolutions, IMAGES, shapes="b, h + 4, w + 4, _"),
         export("pools", pools, IMAGES, batches=True),
@@ -212,6 +222,11 @@ def test_a_transformer_fuses():
     ops, composites = compiled(transformer, STEPS, MASK, shapes="b, t, ...")
     assert (ops["LayerNorm"], ops["Gelu"], ops["Reduce"], ops["Exp"]) == (2, 2, 0, 0)
     assert sum(isinstance(each, Attention) for each in composites) == 2
+
+
+def test_a_spare_axis_and_a_mask_of_ones_stop_no_fusion():
+    ops, composites = compiled(speech, STEPS, shapes="b, ...")
+    assert ops["LayerNorm"] == sum(isinstance(each, Attention) for each in composites) == 1
 
 
 def test_channels_first_are_moved_once_and_batch_norm_is_folded():
