@@ -15,6 +15,7 @@ from engine.frontends.stablehlo.scope import BOOL, INT32
 from engine.frontends.stablehlo.values import Value
 from engine.ir import dims, facts
 from engine.ir.dims import Dim
+from engine.ir.graph import Tensor
 
 
 def _widened(g: Lowering, op: Operation, values: Sequence[Value]) -> list[Value]:
@@ -55,10 +56,16 @@ def dot(g: Lowering, op: Operation, *operands: Value) -> Value:
     if 0 in left.shape:
         return g.filled(0, held_as(op.type.dtype), shape)
     # XLA may put attention's weights on the right. Its fusion has them on the left.
-    is_flipped = tensors[1].node.op == "Softmax"
+    is_flipped = _are_weights(tensors[1])
     made = "".join([*shared[: len(batches[0])], *free[:: -1 if is_flipped else 1]])
     product = g.call("Einsum", *tensors, equation=f"{','.join(terms)}->{made}", N=2)
     return _finished(g, op, g.value(product, list(map(output.index, made)), shape))
+
+
+def _are_weights(tensor: Tensor) -> bool:
+    """Keras masks them once more."""
+    node = tensor.node
+    return (node.inputs[1].node if node.op == "Select" else node).op == "Softmax"
 
 
 def _unsummed(g: Lowering, operands: Sequence[Value], batches: Sequence[Sequence[int]]) -> Value:

@@ -150,6 +150,13 @@ def transformer(x, mask):
     return jax.nn.standardize(jax.nn.gelu(hidden @ weights(16, 8)) + x)
 
 
+def masked_twice(x, mask):
+    """As Keras spells attention that has dropout."""
+    q, mask = x.reshape(*x.shape[:2], 2, 4), mask[:, None, None]
+    shares = jax.nn.softmax(jnp.where(mask, jnp.einsum("bqhd,bkhd->bhqk", q, q + 1), -1e9))
+    return jnp.einsum("bhqk,bkhd->bqhd", jnp.where(mask, shares, 0), q)
+
+
 def speech(x):
     """A norm behind a 1-D convolution, and attention with a head mask."""
     x = conv(x, weights(3, 8, 8), (1,), "SAME", dimension_numbers=("NHC", "HIO", "NHC"))
@@ -175,6 +182,7 @@ def in_bfloat16(x):
     "case",
     [
         export("products", products, STEPS, shapes="b, t, _", batches=True),
+        export("masked twice", masked_twice, STEPS, MASK, shapes="b, t, ...", batches=True),
         export("speech", speech, STEPS, batches=True),
         export("convolutions", convolutions, IMAGES, batches=True),
         export("convolutions of any size", convolutions, IMAGES, shapes="b, h + 4, w + 4, _"),
@@ -227,6 +235,11 @@ def test_a_transformer_fuses():
 def test_a_spare_axis_and_a_mask_of_ones_stop_no_fusion():
     ops, composites = compiled(speech, STEPS, shapes="b, ...")
     assert ops["LayerNorm"] == sum(isinstance(each, Attention) for each in composites) == 1
+
+
+def test_attention_that_is_masked_twice_fuses():
+    _, composites = compiled(masked_twice, STEPS, MASK, shapes="b, t, ...")
+    assert sum(isinstance(each, Attention) for each in composites) == 1
 
 
 def test_channels_first_are_moved_once_and_batch_norm_is_folded():
