@@ -136,7 +136,8 @@ def _print_kernels(load_model: Callable[[], Model], sample: Sample, calls: int) 
         for _ in with_progress(range(calls), "Kernels"):
             signature.run(sample.inputs)
 
-    kernels = time_kernels(load_and_run)
+    if not (kernels := time_kernels(load_and_run)):
+        return  # the host back end ran these small regions
     _print_shares(
         "Inside the cpu back end (ONNX Runtime's profiler adds a few microseconds to each run)",
         ["Kernel", "Runs"],

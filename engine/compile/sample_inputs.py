@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -31,6 +32,7 @@ _ID_COUNTS = (1000, 256, 100, 30, 10, 4, 2)
 _TRIAL_SECONDS = 20.0
 _MAX_ELEMENTS = 1 << 26
 _WORDS = (b"the", b"good", b"Bad", b"movie,", b"42", "caf\xe9".encode())
+_SPLITS_TEXT = re.compile("(String|Regex)Split|Tokenize")
 _IMAGE_DECODERS = frozenset({"DecodeJpeg", "DecodePng", "DecodeImage", "DecodeAndCropJpeg"})
 
 
@@ -64,7 +66,7 @@ def find_recipe(signature: Signature, judge: Signature | None = None) -> Recipe:
     steps = signature.plan.steps if signature.plan else ()
     nodes = list(Graph((), [node for step in steps for node in step.nodes], ()).walk())
     recipe = _plainest(signature.inputs, nodes, judge or signature)
-    cast_to_ids = _cast_to_integers(nodes)
+    cast_to_ids, plain = _cast_to_integers(nodes), _nans(_trial(recipe, judge or signature))
     for alias, spec in signature.inputs.items():
         if spec.dtype.kind in "iu" or alias in cast_to_ids:
             most = np.iinfo(spec.dtype).max + 1 if spec.dtype.kind in "iu" else _ID_COUNTS[0]
@@ -73,10 +75,17 @@ def find_recipe(signature: Signature, judge: Signature | None = None) -> Recipe:
             for count in (count for count in _ID_COUNTS if count <= most):
                 # The extremes alone are tried: random ids might miss one that is out of range.
                 extremes = (_with(recipe, alias, _filled(id_)) for id_ in (count - 1, 0))
-                if all(isinstance(_trial(each, judge or signature), dict) for each in extremes):
+                # JAX refuses none, but looks it up as NaN.
+                if all(_nans(_trial(each, judge or signature)) <= plain for each in extremes):
                     recipe = _with(recipe, alias, partial(_integers, count))
                     break
     return recipe
+
+
+def _nans(answer: Tensors | EngineError) -> float:
+    if isinstance(answer, EngineError):
+        return math.nan  # which passes no comparison
+    return sum(int(np.sum(array != array)) for array in answer.values())
 
 
 def _with(recipe: Recipe, alias: str, maker: _Maker) -> Recipe:
@@ -178,7 +187,7 @@ def _string_kinds(nodes: Sequence[Node]) -> list[Callable[[Generator], bytes]]:
         return b" ".join(word(rng) for _ in range(rng.integers(1, 12)))
 
     kinds: list[Callable[[Generator], bytes]] = [word, _number_text]
-    if any("Split" in op and "String" in op for op in ops):
+    if any(map(_SPLITS_TEXT.search, ops)):
         kinds.insert(0, sentence)
     if ops & _IMAGE_DECODERS:
         kinds[:0] = [_image, lambda rng: base64.urlsafe_b64encode(_image(rng))]

@@ -12,6 +12,7 @@ from jaxlib.mlir.dialects import stablehlo
 from tensorflow.compiler.tf2xla.python import xla
 
 from engine import EngineError, InvalidInput, LoadError, limits
+from engine.compile.sample_inputs import find_recipe
 from engine.compile.warmup import rehearsal
 from tests.engine.frontends.stablehlo import exported
 from tests.engine.frontends.stablehlo.exported import Export, check, feeds, signature_of
@@ -236,3 +237,9 @@ def test_damage_fails_the_load_or_a_call_with_a_cause(version, monkeypatch, roun
             assert error.code != "INTERNAL"
             refused += 1
     assert refused > rounds / 10
+
+
+def test_made_up_ids_stay_inside_the_table():
+    signature = signature_of(Export(lambda ids: jnp.take(floats(40, 2), ids, 0), (X.astype("i"),)))
+    (ids,) = find_recipe(signature).inputs(rows=50).values()
+    assert 10 < ids.max() < 40
