@@ -9,14 +9,17 @@ from engine.analysis.rows import RowAnalysis
 from engine.analysis.states import SHARED, Rows, State, expect
 from engine.dtypes import Array
 from engine.errors import InvalidInput
+from engine.ir import dims
 from engine.ir.decline import require
+from engine.ir.dims import Shape
 from engine.ir.facts import rank, shape
 from engine.ir.graph import Node
 from engine.limits import check_allocation
+from engine.ops.arguments import filled
 from engine.ops.registry import op
 from engine.ops.rules.shapes import same_shape
 
-_COMBINATIONS = {
+COMBINATIONS = {
     "add": np.add,
     "and": np.bitwise_and,
     "maximum": np.maximum,
@@ -58,11 +61,10 @@ def _scatter_rows(node: Node, states: list[State], _: RowAnalysis) -> State:
     return rows
 
 
-@op("Scatter", schema="", shape=same_shape, rows=[_scatter_rows])
-def scatter(
-    target: Array, indices: Array, updates: Array, *, axes: ScatterAxes, kind: str
-) -> Array:
-    """A window that reaches outside is dropped whole. Of several for one cell, the last wins."""
+def _landings(
+    target: Array, indices: Array, updates: Array, axes: ScatterAxes
+) -> tuple[Array, Array]:
+    """Each update's cell, and the update. A window that reaches outside is dropped whole."""
     updates = updates.transpose([*axes.picks(updates.ndim), *axes.window])
     *outer, _ = indices.shape
     if list(updates.shape[: len(outer)]) != outer:
@@ -81,10 +83,34 @@ def scatter(
         firsts, offsets = firsts * whole + start, offsets * whole
         if axis in sizes:
             offsets = np.add.outer(offsets, np.arange(sizes[axis]))
-    cells, values = np.add.outer(np.asarray(firsts)[fits], offsets).ravel(), updates[fits].ravel()
-    result = target.flatten()
+    return np.add.outer(np.asarray(firsts)[fits], offsets).ravel(), updates[fits].ravel()
+
+
+@op("Scatter", schema="", shape=same_shape, rows=[_scatter_rows])
+def scatter(
+    target: Array, indices: Array, updates: Array, *, axes: ScatterAxes, kind: str
+) -> Array:
+    """Of several replacements for one cell, the last wins."""
+    (cells, values), result = _landings(target, indices, updates, axes), target.flatten()
     if kind == "replace":
         result[cells] = values
     else:
-        _COMBINATIONS[kind].at(result, cells, values)
+        COMBINATIONS[kind].at(result, cells, values)
     return result.reshape(target.shape)
+
+
+def _rounds_shape(node: Node) -> Shape:
+    return (dims.unknown(), *shape(node.inputs[0]))
+
+
+@op("ScatterRounds", schema="", shape=_rounds_shape)
+def scatter_rounds(target: Array, indices: Array, updates: Array, *, axes: ScatterAxes) -> Array:
+    """For each round and cell, the position of the update that reaches it then, or else -1."""
+    check_allocation(updates.shape, np.int64)
+    positions = np.arange(updates.size).reshape(updates.shape)
+    cells, arrivals = _landings(target, indices, positions, axes)
+    order = cells.argsort(kind="stable")
+    rounds = np.arange(len(cells)) - cells[order].searchsorted(cells[order])
+    result = filled((rounds.max(initial=-1) + 1, target.size), -1, np.dtype(np.int32))
+    result[rounds, cells[order]] = arrivals[order]
+    return result.reshape(len(result), *target.shape)

@@ -1,18 +1,22 @@
 """Gather and scatter."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from engine.frontends.stablehlo.loops import repeat
 from engine.frontends.stablehlo.lowering import Lowering, lowers
-from engine.frontends.stablehlo.module import Operation, Unsupported
+from engine.frontends.stablehlo.module import Operation, Region
 from engine.frontends.stablehlo.pairing import Pairing, with_counters_paired
 from engine.frontends.stablehlo.rules.elementwise import narrowed
 from engine.frontends.stablehlo.rules.reductions import combination
 from engine.frontends.stablehlo.rules.slicing import clamped_index
+from engine.frontends.stablehlo.scope import INT32
 from engine.frontends.stablehlo.values import Value
 from engine.ir import dims
 from engine.ir.dims import Dim
 from engine.ir.graph import Tensor
-from engine.ops.xla.scatter import ScatterAxes
+from engine.ops.xla.scatter import COMBINATIONS, ScatterAxes
 
 
 def _vectors_last(indices: Value, axis: int) -> Value:
@@ -80,13 +84,11 @@ def gather(g: Lowering, op: Operation, table: Value, indices: Value, *given: Val
 
 
 @lowers("scatter")
-def scatter(g: Lowering, op: Operation, *operands: Value) -> Value:
-    (region,) = op.regions
-    replaces = len(operands) == 3 and region.returned[0] is region.parameters[1]
+def scatter(g: Lowering, op: Operation, *operands: Value) -> Value | list[Value]:
+    (region,), count = op.regions, len(op.results)
+    replaces = count == 1 and region.returned[0] is region.parameters[1]
     kind = "replace" if replaces else combination(region)
-    if kind not in ("replace", "add", "subtract", "multiply", "maximum", "minimum", "and", "or"):
-        raise Unsupported("a scatter that combines by a function of its own")
-    target, indices, updates = operands
+    target, indices, updates = operands[0], operands[count], operands[-1]
     names = "scatter_dims_to_operand_dims", "input_batching_dims", "scatter_indices_batching_dims"
     inserted = op.ints("inserted_window_dims")
     indices, indexed, paired, partners = with_counters_paired(
@@ -94,11 +96,34 @@ def scatter(g: Lowering, op: Operation, *operands: Value) -> Value:
     )
     unpaired = tuple(axis for axis in inserted if axis not in paired)
     axes = ScatterAxes(tuple(op.ints("update_window_dims")), unpaired, indexed, paired, partners)
+    if kind != "replace" and kind not in COMBINATIONS:
+        rounds = g.call(
+            "ScatterRounds", *map(g.dense, (target, indices, updates)), dtype=INT32, axes=axes
+        )
+        return _in_rounds(g, region, Value.of(rounds), operands[:count], operands[count + 1 :])
     if kind == "add" and _adds_rows(axes, target, updates) and target.tensor.dtype.kind == "f":
         ids = indices.without([indices.rank - 1])
         return narrowed(g, op, g.pointwise("Add", target, _segment_sums(g, target, ids, updates)))
     made = g.call("Scatter", *map(g.dense, (target, indices, updates)), axes=axes, kind=kind)
     return narrowed(g, op, g.value(made, range(target.rank), target.shape))
+
+
+def _in_rounds(
+    g: Lowering, region: Region, rounds: Value, targets: Sequence[Value], updates: Sequence[Value]
+) -> list[Value]:
+    """For any other function. Each round applies it to the cells that still have an update."""
+    flat = [g.dense(g.reshaped(each, [dims.product(each.shape)])) for each in updates]
+
+    def step(body: Lowering, number: Dim, state: list[Value]) -> list[Value]:
+        sources, zero = body.cut(rounds, 0, number, 1).without([0]), body.filled(0, INT32)
+        picks = body.dense(body.pointwise("Maximum", sources, zero))
+        arrived = (body.call("Gather", each, picks, body.constant(0)) for each in flat)
+        given = [body.value(each, range(sources.rank), sources.shape) for each in arrived]
+        is_reached = body.pointwise("GreaterEqual", sources, zero)
+        pairs = zip(body.apply(region, [*state, *given]), state, strict=True)
+        return [body.pointwise("Select", is_reached, new, old) for new, old in pairs]
+
+    return repeat(g, rounds.shape[0], targets, step)
 
 
 def _adds_rows(axes: ScatterAxes, target: Value, updates: Value) -> bool:

@@ -73,6 +73,10 @@ def scatters(x, ids):
     )
 
 
+def scatters_by_function(x, ids):
+    return x.at[:, ids[:, 0] % 4].apply(jnp.cos), x.at[:, ids[3, 0]].apply(jnp.sin)
+
+
 def scatters_by_row(x, ids):
     each = jax.vmap(lambda row, i: row.at[i].add(1.0))(x, ids)
     window = jax.vmap(lambda row, i: lax.dynamic_update_slice(row, -row[:2], (i, 0)))(x, ids[:, 0])
@@ -140,6 +144,7 @@ def algebra(x):
         export("counted rows", counted_rows, X, IDS, shapes=["b, t, _", "b, _"], batches=True),
         export("other rows", other_rows, X, IDS, batches=False),
         export("scatters", scatters, X, IDS),
+        export("scatters by a function", scatters_by_function, X, IDS),
         export("scatters by row", scatters_by_row, X, IDS, batches=True),
         export("boxes", boxes, X, np.int32(1), shapes=["b, ...", None]),
         export("boxes outside", boxes, X, np.int32(9), shapes=None),
