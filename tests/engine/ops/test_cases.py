@@ -7,6 +7,7 @@ import tensorflow as tf
 from engine.frontends.savedmodel.core_ops import supported_ops
 from tests.engine.ops.all_cases import CASES
 from tests.engine.ops.array_checks import check_equivalent
+from tests.engine.ops.cases.datasets import older
 from tests.support import oracle
 
 # TensorFlow takes these, but they are too unusual for the host back end.
@@ -43,7 +44,12 @@ def test_the_first_dense_table_which_tensorflow_can_no_longer_run():
     check_equivalent(dense_table(""), dense_table("V2", deleted_key=np.int64(-8)))
 
 
+def test_the_tuning_dataset_whose_thread_now_and_then_crashes_tensorflow():
+    check_equivalent(older("ModelDataset"), older("PrivateThreadPoolDataset", num_threads=1))
+
+
 def test_every_op_has_a_case():
     tested = {op for param in CASES for op in param.values[0].ops} | {"MutableDenseHashTable"}
+    tested |= {"ModelDataset"}
     tested |= {op for op in supported_ops() if op.startswith("CudnnRNN")}  # see test_cudnn.py
     assert supported_ops().keys() - tested == set()

@@ -249,7 +249,6 @@ CASES = [
     _interleaving("V2", num_parallel_calls=2),
     _interleaving("V3", num_parallel_calls=2),
     older("CacheDataset", filename=""),
-    older("ModelDataset"),
     older("MaxIntraOpParallelismDataset", max_intra_op_parallelism=1),
     older("PrivateThreadPoolDataset", num_threads=1),
     older("OptimizeDataset", optimizations=_NO_NAMES),
