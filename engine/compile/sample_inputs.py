@@ -65,8 +65,8 @@ def find_recipe(signature: Signature, judge: Signature | None = None) -> Recipe:
     """
     steps = signature.plan.steps if signature.plan else ()
     nodes = list(Graph((), [node for step in steps for node in step.nodes], ()).walk())
-    recipe = _plainest(signature.inputs, nodes, judge or signature)
-    cast_to_ids, plain = _cast_to_integers(nodes), _nans(_trial(recipe, judge or signature))
+    recipe, answer = _plainest(signature.inputs, nodes, judge or signature)
+    cast_to_ids, plain = _cast_to_integers(nodes), _nans(answer)
     for alias, spec in signature.inputs.items():
         if spec.dtype.kind in "iu" or alias in cast_to_ids:
             most = np.iinfo(spec.dtype).max + 1 if spec.dtype.kind in "iu" else _ID_COUNTS[0]
@@ -92,7 +92,9 @@ def _with(recipe: Recipe, alias: str, maker: _Maker) -> Recipe:
     return replace(recipe, makers={**recipe.makers, alias: maker})
 
 
-def _plainest(specs: Mapping[str, TensorSpec], nodes: Sequence[Node], judge: Signature) -> Recipe:
+def _plainest(
+    specs: Mapping[str, TensorSpec], nodes: Sequence[Node], judge: Signature
+) -> tuple[Recipe, Tensors]:
     """Inputs that give no values or only NaN, such as too short a sound, are the last resort."""
     faults, hollow = [], []
     for recipe in _candidates(specs, nodes):
@@ -100,9 +102,9 @@ def _plainest(specs: Mapping[str, TensorSpec], nodes: Sequence[Node], judge: Sig
         if isinstance(answer, EngineError):
             faults.append(answer)
         elif any(np.any(array == array) for array in answer.values()):
-            return recipe
+            return recipe, answer
         else:
-            hollow.append(recipe)
+            hollow.append((recipe, answer))
     if not hollow:
         raise InvalidInput(f"The model rejects made-up inputs: {faults[0]}")
     return hollow[0]
