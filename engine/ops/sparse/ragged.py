@@ -271,10 +271,8 @@ def _ranges_rows(node: Node, states: list[State], analysis: RowAnalysis) -> Stat
         require(starts.not_before_row and limits.not_after_row and integer(node.inputs[2]) > 0)
         is_whole = (starts.side, limits.side, integer(node.inputs[2])) == ("starts", "ends", 1)
         if is_whole and len({bound.node.inputs[:1] for bound in node.inputs[:2]}) == 1:
-            count, entries = (
-                starts.target,
-                laid_out(starts.target, analysis),
-            )  # each value, in order
+            count = starts.target  # each value, in order
+            entries = laid_out(count, analysis)
         return [Splits(starts.groups, count), Pointers(entries, starts.target)]
     pairs = zip(node.inputs, states, strict=True)
     groups = only({extent(t, state) for t, state in pairs if state is not SHARED or rank(t)})
