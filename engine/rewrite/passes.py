@@ -13,7 +13,7 @@ from engine.rewrite.simplify.batch_norm import expand_batch_norm
 from engine.rewrite.simplify.cudnn import lower_cudnn
 from engine.rewrite.simplify.einsum import einsum_to_matmul
 from engine.rewrite.simplify.lists import skip_list
-from engine.rewrite.simplify.masks import mask_after_product, skip_widened_mask
+from engine.rewrite.simplify.masks import skip_widened_mask
 from engine.rewrite.simplify.no_ops import drop_idle_dropout, drop_no_ops, skip_sparse_reshape
 from engine.rewrite.simplify.padding import fold_padding
 from engine.rewrite.simplify.positions import count_in_integers
@@ -44,14 +44,7 @@ _STAGES: Sequence[Sequence[Rule]] = (
         skip_gather_of_all,
         skip_widened_mask,
     ),
-    (
-        fold_affine,
-        fold_padding,
-        skip_sparse_reshape,
-        skip_unique,
-        fuse_embedding_bag,
-        mask_after_product,
-    ),
+    (fold_affine, fold_padding, skip_sparse_reshape, skip_unique, fuse_embedding_bag),
 )
 
 

@@ -19,6 +19,7 @@ from engine.ir.decline import Decline, require
 from engine.ir.facts import known, shape
 from engine.ir.graph import Tensor
 from engine.rewrite.fuse.composites import (
+    MAX_MASKED_SCORE,
     Activation,
     Attention,
     ChannelScale,
@@ -86,7 +87,18 @@ def by_heads(g: Lowering, attention: Attention, kernel: AttentionKernel) -> Valu
     batches = tuple(shape(tensor)[0] for tensor in (queries, keys, values, attention.weights))
     g.require_shapes(lambda sizes: len(set(sizes)) == 1, batches)  # the kernel does not broadcast
     split = g.ints([0, 0, heads, known(shape(values)[3])])
-    result = kernel(inputs, bias, heads)
-    if mask:  # a NaN under it would have been replaced
-        refuse_nan(g, result)
-    return g.transpose(g.op("Reshape", result, split), [0, 2, 1, 3])
+    result = g.op("Reshape", kernel(inputs, bias, heads), split)
+    if mask:
+        if attention.is_masked_twice:
+            seen = g.transpose(g.cast(g.available(mask), FLOAT32), [0, 2, 1, 3])
+            result = g.op("Mul", result, g.along("ReduceMax", seen, [3]))
+        _refuse_large_scores(g, inputs[:2], attention.scale)
+        refuse_nan(g, result)  # a NaN under the mask would have been replaced
+    return g.transpose(result, [0, 2, 1, 3])
+
+
+def _refuse_large_scores(g: Lowering, factors: list[Value], scale: float) -> None:
+    """No score is larger than the longest query's length times the longest key's."""
+    squares = (g.op("ReduceMax", g.along("ReduceSumSquare", x, [2]), keepdims=0) for x in factors)
+    bound = g.op("Mul", g.op("Sqrt", g.op("Mul", *squares)), g.constant(scale, FLOAT32))
+    g.refuse_if(g.test("Greater", bound, g.constant(MAX_MASKED_SCORE, FLOAT32)))

@@ -16,10 +16,11 @@ _SCALED = (_PRODUCT | _PRODUCT * _FACTOR | Is("Div", _PRODUCT, _FACTOR)).named("
 _SCORES = Through("sums", {"Add"}, _SCALED).named("scores")
 _MASKED = Is("Select", Any("mask"), _SCORES, Constant("floor")).named("masked")
 _WEIGHTS = Is("Softmax", _SCORES | _MASKED).named("weights")
+_ZEROED = Is("Select", Any("mask"), _WEIGHTS, 0).named("zeroed")  # by Keras, if it has dropout
 _FAR_BELOW_SCORES, _FAR_BELOW_BIASES = -1e9, -1e30
 
 
-@fusion("attention", Is("Dot", _WEIGHTS, Any("values"), transposes=(False, False)))
+@fusion("attention", Is("Dot", _WEIGHTS | _ZEROED, Any("values"), transposes=(False, False)))
 def attention(m: Match, scope: Scope) -> Attention:
     flips_queries, flips_keys = m.product.node.attrs["transposes"]
     require(not flips_queries, "the queries are transposed")
@@ -37,8 +38,13 @@ def attention(m: Match, scope: Scope) -> Attention:
     found = Attention(*tensors[:3], not flips_keys, tuple(biases), scale, m.weights)
     if "mask" not in m:
         return found
+    require("masked" in m, "it is masked only after the softmax")
     scope.require_inside(m.scores, m.masked)
     most = _FAR_BELOW_BIASES if biases else _FAR_BELOW_SCORES
     is_floor = m.floor.shape == () and m.floor.value <= most
     require(is_floor and shape(m.masked) == shape(m.scores), "its mask is unusual")
-    return replace(found, mask=m.mask, floor=min(float(m.floor.value), _FAR_BELOW_BIASES))
+    if "zeroed" in m:
+        scope.require_inside(m.zeroed)
+        require(not biases and rank(m.mask) == 4, "its second mask is unusual")
+    floor = min(float(m.floor.value), _FAR_BELOW_BIASES)
+    return replace(found, mask=m.mask, floor=floor, is_masked_twice="zeroed" in m)

@@ -45,12 +45,16 @@ class Layer:
         return self.core.inputs[0] if isinstance(self.core, Node) else self.core.image
 
 
+MAX_MASKED_SCORE = 1e8
+
+
 @dataclass(frozen=True)
 class Attention:
     """`softmax(queries @ keys.T * scale + sum(biases)) @ values`.
 
     Each is `[batch, heads, steps, depth]`. Where `mask` is false, `floor` replaces the biases. It
-    is so far below any score that their sum rounds to it.
+    is so low that its sum with a score rounds to it. The model's own may be as high as -1e9, so a
+    back end must refuse a masked call whose scores may pass `MAX_MASKED_SCORE` in size.
     """
 
     queries: Tensor
@@ -62,6 +66,7 @@ class Attention:
     weights: Tensor  # the softmax's result
     mask: Tensor | None = None
     floor: float = 0.0
+    is_masked_twice: bool = False  # the weights too, so a query that sees no key gets zeros
 
 
 @dataclass(frozen=True)

@@ -242,6 +242,21 @@ def test_attention_that_is_masked_twice_fuses():
     assert sum(isinstance(each, Attention) for each in composites) == 1
 
 
+@pytest.mark.parametrize("masks", ["scores", "weights", "both"])
+@pytest.mark.parametrize("size", [1, 1e5])
+def test_attention_whose_scores_may_fall_below_the_mask(masks, size):
+    def attend(x, mask):
+        q, mask = x.reshape(*x.shape[:2], 2, 4), mask[:, None, None]
+        scores = jnp.einsum("bqhd,bkhd->bhqk", q, 1 - q)
+        shares = jax.nn.softmax(scores if masks == "weights" else jnp.where(mask, scores, -1e9))
+        kept = shares if masks == "scores" else jnp.where(mask, shares, 0)
+        return jnp.einsum("bhqk,bkhd->bqhd", kept, q)
+
+    x = (np.abs(floats(3, 5, 8)) + 1) * np.float32(size)
+    mask = np.arange(5) < np.array([[0], [2], [5]])
+    check(Export(attend, (x, mask), "b, t, ...", falls_back=size > 1))
+
+
 def test_channels_first_are_moved_once_and_batch_norm_is_folded():
     ops, composites = compiled(channels_first, IMAGES, shapes="b, ...")
     assert (ops["Transpose"], ops["Sub"]) == (1, 0)
