@@ -26,6 +26,7 @@ class Service:
     def __init__(self, settings: Settings, metrics: Metrics, manager: Manager) -> None:
         self.settings, self.metrics = settings, metrics
         self.manager, self.router = manager, manager.router
+        self.refusals: dict[str, str] = {}  # why a file's last edit was refused, by its setting
         self.draining = False  # shutting down, so connections are not kept alive
         self.keys = Keys(settings) if settings.api_keys_file or settings.admin_keys_file else None
         self.certificates = Certificates(settings)

@@ -8,11 +8,11 @@ from functools import cache, partial
 from pathlib import Path
 
 from app.cli.arguments import exit_code, new_parser, not_negative, options_of
-from app.cli.comparison import Answer, Tolerance, compare
 from app.cli.samples import REQUESTS_HELP, Sample, recorded_samples
 from app.cli.terminal import counted, milliseconds, say, table, with_progress
 from app.cli.timing import time_calls
 from engine import EngineError, InvalidInput, Model, Options, load
+from engine.compile.comparison import Answer, Tolerance, compare
 from engine.compile.quantiser_replay import QuantiserReplay, has_quantisers
 from engine.compile.sample_inputs import find_recipe
 from engine.frontends import tflite

@@ -29,10 +29,20 @@ class Settings:
         1.0, "How often to look for new models and versions. 0 or less: never.", least=-math.inf
     )
     remote_poll_wait_seconds: float = setting(
-        30.0, "The same for `s3://` and `gs://` base paths, on average.", least=0.1
+        30.0, "The same for base paths in object storage, on average.", least=0.1
     )
     storage_cache_dir: str = setting(
         "", "Where versions from object storage are kept while loaded. Empty: a temporary folder."
+    )
+    load_on_demand: bool = setting(
+        False, "Load a version at its first request, which waits for it.", per_model=True
+    )
+    max_model_memory_bytes: int = setting(
+        0, "What loaded versions may hold. The least recently used are evicted. 0: no limit."
+    )
+    pinned: bool = setting(False, "Load the model at once, and never evict it.", per_model=True)
+    max_artifact_cache_bytes: int = setting(
+        4 << 30, "Disk space for compiled versions, from which evicted ones come back. 0: none."
     )
     max_num_load_retries: int = setting(
         5,

@@ -50,6 +50,27 @@ class Metrics:
             "savedserve_batch_size", "Rows in a batch.", _ROWS, *_SIGNATURE
         )
         self._loads = Counter("savedserve_loads_total", "Attempts to load.", "model", "outcome")
+        self.evictions = Counter(
+            "savedserve_evictions_total", "Versions that left memory to make room.", "model"
+        )
+        self.refusals = Counter(
+            "savedserve_config_refusals_total", "Edits and reload calls that were refused.", "file"
+        )
+        self.shadow_requests = Counter(
+            "savedserve_shadow_requests_total", "Copies for a shadow.", *_SIGNATURE, "outcome"
+        )
+        self.shadow_difference = Histogram(
+            "savedserve_shadow_difference",
+            "The largest absolute difference between a shadow's floats and the answer's.",
+            [0, *exponential(1e-7, 10, 10)],
+            *_SIGNATURE,
+        )
+        self.shadow_seconds = Histogram(
+            "savedserve_shadow_seconds",
+            "Time to wait and run, of a copied request on each side: serving and shadow.",
+            _SECONDS,
+            *(*_SIGNATURE, "side"),
+        )
 
     def finish(self, context: RequestContext, code: str) -> None:
         seconds = monotonic() - context.started

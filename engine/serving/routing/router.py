@@ -13,6 +13,9 @@ class Routes:
         self.available: Mapping[int, Servable] = {}
         self.newest: Servable | None = None
         self.labels: Mapping[str, int] = {}
+        # Of the requests that name no version; they add up to 1. Empty: the newest takes all.
+        self.shares: Mapping[int, float] = {}
+        self.shadow: Servable | None = None
 
     def update(self, available: Mapping[int, Servable], labels: Mapping[str, int]) -> None:
         """A label that is moved keeps its old version until the new one is available."""

@@ -20,6 +20,7 @@ class Servable:
     schedulers: Mapping[str, SignatureScheduler]  # by signature name
     package: Package | None = None  # if other processes may serve it too
     is_remote: bool = False  # a mere placeholder: only another process can answer
+    is_dormant: bool = False  # a mere placeholder: the version loads when a request asks for it
     key: int = field(default_factory=count().__next__)  # a version may be read twice
     leases: int = 0
     _drained: asyncio.Event | None = None

@@ -9,8 +9,8 @@ import pytest
 import tensorflow as tf
 
 from app import cli
-from app.cli.comparison import Tolerance, compare
 from engine import InvalidInput, load
+from engine.compile.comparison import Tolerance, compare
 from engine.compile.sample_inputs import find_recipe
 from engine.ops.registry import get_op
 from tests.support import command_models as models

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from engine import EngineError, dtypes
+from engine import dtypes
 from engine.dtypes import Array
+from engine.errors import EngineError
 from engine.runtime.signature import Tensors
 
 Answer = Tensors | EngineError
