@@ -1,10 +1,12 @@
 """The routes under /v2."""
 
 from typing import Annotated, Any
+from urllib.parse import unquote
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from pydantic import AfterValidator
 
-from app.api.common import ERRORS, Name, TheContext, TheService, Version
+from app.api.common import ERRORS, Name, TheContext, TheService
 from app.api.open_inference_models import (
     IndexEntry,
     IndexRequest,
@@ -14,15 +16,20 @@ from app.api.open_inference_models import (
     ModelReady,
     ServerMetadata,
 )
-from app.context import Target, version_number
 from app.protocols.codecs.json_reading import member, parse_json
 from app.protocols.open_inference import catalogue
+from app.protocols.open_inference.catalogue import target_of
 from engine.errors import Unimplemented
 
 _MAX_OPTIONS_BYTES = 1 << 20
 _MODEL, _VERSIONED = "/models/{name:path}", "/models/{name:path}/versions/{version}"
 _BINARY: dict[str, Any] = {"content": {"application/octet-stream": {}}}  # JSON, then tensors
 _SignatureName = Annotated[str, Query(description="Empty: the default signature.")]
+Version = Annotated[
+    str,
+    Path(description="A number or a label.", examples=["2"]),
+    AfterValidator(lambda version: unquote(version)),
+]
 served, described = (
     APIRouter(prefix="/v2", tags=["Open Inference"], responses=ERRORS) for _ in range(2)
 )
@@ -38,7 +45,7 @@ async def version_ready(
     name: Name, version: Version, service: TheService, response: Response
 ) -> ModelReady:
     """503 with the same body if it is not ready."""
-    ready = catalogue.is_ready(service.router, name, version_number(version))
+    ready = catalogue.is_ready(service.router, target_of(name, version))
     response.status_code = 200 if ready else 503
     return ModelReady(name=name, ready=ready)
 
@@ -63,7 +70,7 @@ async def version_metadata(
     context: TheContext,
     signature_name: _SignatureName = "",
 ) -> ModelMetadata:
-    servable = service.lease(context, Target(name, version_number(version)))
+    servable = service.lease(context, target_of(name, version))
     return ModelMetadata(**catalogue.model_metadata(service.router, servable, signature_name))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from app import about
+from app.context import Target, version_number
 from app.protocols.open_inference.tensors import datatype
 from engine import Model, TensorSpec
 from engine.serving.lifecycle import Manager, State
@@ -18,6 +19,13 @@ _STATES = {
 }
 
 
+def target_of(name: str, version: str) -> Target:
+    """The protocol's versions are strings, so whatever is no number is a label."""
+    if version and not (version.isascii() and version.isdigit()):
+        return Target(name, label=version)
+    return Target(name, version_number(version))
+
+
 def signature_name(model: Model, given: str) -> str:
     """Clients of this protocol know no signatures, so a model's only one is its default."""
     return given or (next(iter(model.signatures)) if len(model.signatures) == 1 else "")
@@ -27,9 +35,11 @@ def server_metadata() -> dict[str, Any]:
     return {"name": about.NAME, "version": about.version(), "extensions": ["binary_tensor_data"]}
 
 
-def is_ready(router: Router, name: str, version: int | None) -> bool:
-    available = router.routes(name).available
-    return bool(available) if version is None else version in available
+def is_ready(router: Router, target: Target) -> bool:
+    routes = router.routes(target.name)
+    if target.label is not None:
+        return routes.labels.get(target.label) in routes.available
+    return bool(routes.available) if target.version is None else target.version in routes.available
 
 
 def model_metadata(router: Router, servable: Servable, signature: str = "") -> dict[str, Any]:

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from app.context import RequestContext, Target, version_number
+from app.context import RequestContext, Target
 from app.endpoints import Access, Endpoint, Inference, InferenceEndpoint, Run
 from app.offload import LARGE_BYTES
 from app.protocols.codecs.json_tensors import narrowed
 from app.protocols.codecs.proto_wire import Unusual, cut_fields
 from app.protocols.open_inference import catalogue, tensors
+from app.protocols.open_inference.catalogue import target_of
 from app.protocols.open_inference.parameters import apply_parameters, refuse_unsupported
 from app.protocols.unary import parsed, unary
 from app.protos import inference
@@ -43,7 +44,7 @@ class InferProto(Inference):
     def __init__(self, context: RequestContext, route: Target | None, body: bytes) -> None:
         self._context, self.undecoded_bytes = context, len(body)
         self._request, self._raw = _parse(body)
-        self.target = Target(self._request.model_name, version_number(self._request.model_version))
+        self.target = target_of(self._request.model_name, self._request.model_version)
 
     def signatures(self, model: Model) -> Sequence[Signature]:
         given = self._request.parameters
@@ -123,12 +124,12 @@ async def _server_metadata(*_: object) -> Message:
 
 
 async def _model_ready(service: Service, _: RequestContext, request: Message) -> Message:
-    router, name, version = service.router, request.name, version_number(request.version)
-    return {"ready": name in router and catalogue.is_ready(router, name, version)}
+    router, target = service.router, target_of(request.name, request.version)
+    return {"ready": target.name in router and catalogue.is_ready(router, target)}
 
 
 async def _model_metadata(service: Service, context: RequestContext, request: Message) -> Message:
-    servable = service.lease(context, Target(request.name, version_number(request.version)))
+    servable = service.lease(context, target_of(request.name, request.version))
     return catalogue.model_metadata(service.router, servable)
 
 

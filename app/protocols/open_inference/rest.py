@@ -9,13 +9,14 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from app.context import RequestContext, Target, version_number
+from app.context import RequestContext, Target
 from app.endpoints import Inference, InferenceEndpoint, Run
 from app.protocols.codecs.json_reading import member, parse_json, shown
 from app.protocols.codecs.json_tensors import to_tensor
 from app.protocols.codecs.json_writing import tensor_json, to_json
 from app.protocols.http import JSON, Reply
 from app.protocols.open_inference import tensors
+from app.protocols.open_inference.catalogue import target_of
 from app.protocols.open_inference.parameters import apply_parameters, refuse_unsupported
 from engine import InvalidInput, Model, Signature
 from engine.dtypes import STRING, is_float
@@ -37,7 +38,7 @@ class _Wanted:
 def route(method: str, path: bytes) -> InferenceEndpoint | None:
     if method == "POST" and (match := _PATH.fullmatch(path)):
         name, version = map(unquote, match.groups(b""))
-        return InferenceEndpoint("infer", InferJson, Target(name, version_number(version)))
+        return InferenceEndpoint("infer", InferJson, target_of(name, version))
     return None
 
 

@@ -13,7 +13,17 @@ import tritonclient.http
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from tests.support.clients import answer, channel, fails, get, post, refusal
+from tests.support.clients import (
+    answer,
+    channel,
+    connect,
+    fails,
+    get,
+    post,
+    raw_post,
+    raw_reply,
+    refusal,
+)
 from tests.support.served_models import DTYPES
 from tests.support.serving import DIGITS
 
@@ -69,6 +79,25 @@ def test_metadata(triton, client):
         "digit": ("INT64", [-1]),
         "probabilities": ("FP32", [-1, 10]),
     }
+
+
+def test_a_label_stands_for_a_version(triton, client):
+    result = client.infer("times", [tensor(triton, "x", np.float32([5]))], "stable")
+    assert result.as_numpy("y") == [10]
+    assert result.get_response(**as_json(triton))["model_version"] == "2"
+    assert client.is_model_ready("times", "stable") and not client.is_model_ready("times", "canary")
+    assert client.get_model_metadata("times", "stable", **as_json(triton))["name"] == "times"
+    with pytest.raises(InferenceServerException, match="no label 'canary'"):
+        client.get_model_metadata("times", "canary")
+
+
+def test_a_label_may_be_percent_encoded(server):
+    model = "/v2/models/times/versions/st%61ble"
+    with connect(server) as connection:  # requests would decode it
+        connection.sendall(f"GET {model}/ready HTTP/1.1\r\n\r\n".encode())
+        assert raw_reply(connection)[0] == 200
+        connection.sendall(raw_post(f"{model}/infer", {"inputs": [X]}))
+        assert raw_reply(connection)[2]["model_version"] == "2"
 
 
 def test_repository_index(triton, client):
@@ -127,7 +156,8 @@ def test_errors_reach_the_client(triton, client):
     inputs = [tensor(triton, "x", np.float32([1]))]
     for call, mention in [
         (lambda: client.infer("absent", inputs), "no model 'absent'"),
-        (lambda: client.infer("times", inputs, "latest"), "64-bit number"),
+        (lambda: client.infer("times", inputs, "latest"), "no label 'latest', only .'stable'"),
+        (lambda: client.infer("times", inputs, "9" * 19), "64-bit number"),
         (lambda: client.infer("times", [tensor(triton, "x", np.int32([1]))]), "must be FP32"),
         (lambda: client.infer("times", inputs, sequence_id=1), "sequence_id"),
         (lambda: client.get_model_config("times"), "501|UNIMPLEMENTED"),
