@@ -1,5 +1,6 @@
 """Gives HTTP requests to the pipeline. It routes inference and probes, and FastAPI the rest."""
 
+import re
 from functools import lru_cache, partial
 from time import monotonic
 
@@ -19,6 +20,8 @@ from app.transports.http.exchange import Exchange
 
 _CACHED_ROUTES = 1024
 _MAX_CACHED_PATH = 512
+# They hold no data, and must load without a key in order to ask for one.
+_PAGE_FILES = re.compile(rb"/(ui|docs)/?|/ui/static/[\w.-]+")
 _ERROR_HEADERS: dict[str, Headers] = {
     "UNAVAILABLE": (*JSON, (b"retry-after", b"1")),
     "UNAUTHENTICATED": (*JSON, (b"www-authenticate", b"Bearer")),
@@ -55,9 +58,14 @@ class HttpDispatcher:
         find = self._cached_route if len(path) < _MAX_CACHED_PATH else self._fast_route
         if endpoint := find(method, path):
             return endpoint
-        is_preflight = method == "OPTIONS" and tf_serving.owns(path)
         handler = partial(self._application.answer, exchange, method)
-        return Endpoint(handler, Access.OPEN if is_preflight else Access.USER)
+        return Endpoint(handler, Access.OPEN if self._needs_no_key(method, path) else Access.USER)
+
+    def _needs_no_key(self, method: str, path: bytes) -> bool:
+        if method == "OPTIONS":
+            return tf_serving.owns(path)  # a CORS preflight
+        is_metrics = path.decode() == self.service.metrics.monitoring_path
+        return method == "GET" and not is_metrics and bool(_PAGE_FILES.fullmatch(path))
 
     def _fast_route(self, method: str, path: bytes) -> Endpoint | InferenceEndpoint | None:
         if path.decode() == self.service.metrics.monitoring_path:
