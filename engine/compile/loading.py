@@ -76,10 +76,11 @@ def load_bundle(bundle: Bundle, options: Options) -> Model:
         release_memory()
 
     state_lock = threading.Lock()
-    signatures = {
-        name: compile_signature(name, definitions[name], graph, options, environment, state_lock)
-        for name, graph in zip(compiled, graphs, strict=True)
-    }
+    with _blaming(bundle):
+        signatures = {
+            key: compile_signature(key, definitions[key], graph, options, environment, state_lock)
+            for key, graph in zip(compiled, graphs, strict=True)
+        }
     plans = [signature.plan for signature in signatures.values() if signature.plan]
     is_on_cpu = not any(signature.placement.gpus() for signature in signatures.values())
     artifact = settle(graphs, plans, environment.weights, may_spill=is_on_cpu)

@@ -86,9 +86,15 @@ class Importer:
 
 def _attrs(stored: Message, definition: Schema, raw: str = "") -> dict[str, Any]:
     try:
-        return definition.decode_attrs(stored.attr, raw)
+        attrs = definition.decode_attrs(stored.attr, raw)
     except KeyError as error:
         raise LoadError(f"{stored.op} at {stored.name!r} lacks attribute {error}") from error
+    for arg in (*definition.inputs, *definition.outputs):
+        if (name := arg.type_attr or arg.type_list_attr) and any(
+            dtype is None for dtype in (attrs[name] if arg.type_list_attr else [attrs[name]])
+        ):
+            raise LoadError(f"{stored.op} at {stored.name!r} has no dtype in attribute {name!r}")
+    return attrs
 
 
 class _ImportScope(Scope):
