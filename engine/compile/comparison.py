@@ -1,4 +1,4 @@
-"""How far our answer to one request is from TensorFlow's."""
+"""How far one answer to a request is from a reference: TensorFlow's, or another version's."""
 
 from dataclasses import dataclass
 
@@ -32,6 +32,9 @@ class Tolerance:
         return max(_CANCELLED * scale if may_cancel else 0, _SUBNORMAL)
 
 
+DEFAULT_TOLERANCE = Tolerance(1e-4, None)
+
+
 @dataclass(frozen=True)
 class Difference:
     values: int = 0  # that were compared; a NaN on both sides shows nothing
@@ -39,14 +42,23 @@ class Difference:
     fault: str = ""  # why the answers do not count as the same
 
 
-def compare(ours: Answer, theirs: Answer, tolerance: Tolerance) -> Difference:
+def compare(
+    ours: Answer,
+    theirs: Answer,
+    tolerance: Tolerance = DEFAULT_TOLERANCE,
+    names: tuple[str, str] = ("savedserve", "TensorFlow"),
+) -> Difference:
+    """`theirs` is the reference. `names` are what a fault calls the two, in the same order."""
     if isinstance(theirs, EngineError):
         if isinstance(ours, EngineError):
             return Difference()
-        return Difference(fault=f"we answer, but TensorFlow refuses: {theirs}")
+        return Difference(fault=f"{names[0]} answers, but {names[1]} refuses: {theirs}")
     if isinstance(ours, EngineError):
-        return Difference(fault=f"TensorFlow answers, but we refuse: {ours}")
-    parts = {alias: _compare(ours[alias], theirs[alias], tolerance) for alias in theirs}
+        return Difference(fault=f"{names[1]} answers, but {names[0]} refuses: {ours}")
+    parts = {
+        alias: _compare(ours.get(alias), theirs.get(alias), tolerance, names)
+        for alias in theirs | ours
+    }
     faults = (f"output {alias!r} {part.fault}" for alias, part in parts.items() if part.fault)
     return Difference(
         sum(part.values for part in parts.values()),
@@ -55,12 +67,16 @@ def compare(ours: Answer, theirs: Answer, tolerance: Tolerance) -> Difference:
     )
 
 
-def _compare(ours: Array, theirs: Array, tolerance: Tolerance) -> Difference:
+def _compare(
+    ours: Array | None, theirs: Array | None, tolerance: Tolerance, names: tuple[str, str]
+) -> Difference:
+    if ours is None or theirs is None:
+        return Difference(fault=f"comes only from {names[1] if ours is None else names[0]}")
     if dtypes.is_opaque(theirs.dtype):
         return Difference()
     if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
         kinds = [f"{dtypes.name(a.dtype)} {list(a.shape)}" for a in (ours, theirs)]
-        return Difference(fault=f"is {kinds[0]}, but TensorFlow's is {kinds[1]}")
+        return Difference(fault=f"is {kinds[0]} from {names[0]}, but {kinds[1]} from {names[1]}")
     if dtypes.is_float(theirs.dtype) or theirs.dtype.kind == "c":
         wide = complex if theirs.dtype.kind == "c" else float
         got, want = ours.astype(wide), theirs.astype(wide)
@@ -79,6 +95,6 @@ def _compare(ours: Array, theirs: Array, tolerance: Tolerance) -> Difference:
     return Difference(
         values,
         largest,
-        f"differs in {wrong.sum()} of {wrong.size} values: at {list(map(int, worst))} we give "
-        f"{ours[worst]!s:.60} and TensorFlow {theirs[worst]!s:.60}",
+        f"differs in {wrong.sum()} of {wrong.size} values: at {list(map(int, worst))} "
+        f"{names[0]} gives {ours[worst]!s:.60} and {names[1]} {theirs[worst]!s:.60}",
     )

@@ -163,14 +163,14 @@ F, NAN, INF = np.float32, np.nan, np.inf
     ("ours", "theirs", "fault"),
     [
         pytest.param(F([1000.05, NAN, INF]), F([1000, NAN, INF]), "", id="within tolerance"),
-        pytest.param(F([0, 1.001]), F([0, 1]), "at [1] we give 1.001", id="past it"),
-        pytest.param(F([NAN]), F([1]), "we give nan", id="NaN on one side"),
-        pytest.param(F([INF]), F([-INF]), "we give inf", id="infinities"),
+        pytest.param(F([0, 1.001]), F([0, 1]), "at [1] savedserve gives 1.001", id="past it"),
+        pytest.param(F([NAN]), F([1]), "savedserve gives nan", id="NaN on one side"),
+        pytest.param(F([INF]), F([-INF]), "savedserve gives inf", id="infinities"),
         pytest.param(np.int64([2**60 + 1]), np.int64([2**60]), "differs", id="integers are exact"),
         pytest.param(strings("a\0"), strings("a"), "differs", id="strings are exact"),
         pytest.param(F([[1]]), F([1]), "is float32 [1, 1]", id="shape"),
         pytest.param(np.float64([1]), F([1]), "is float64", id="dtype"),
-        pytest.param(InvalidInput("no"), F([1]), "we refuse: no", id="only we refuse"),
+        pytest.param(InvalidInput("no"), F([1]), "savedserve refuses: no", id="only we refuse"),
         pytest.param(F([1]), InvalidInput("no"), "TensorFlow refuses: no", id="only it refuses"),
     ],
 )
@@ -178,6 +178,13 @@ def test_what_counts_as_different(ours, theirs, fault):
     answers = [side if isinstance(side, Exception) else {"y": side} for side in (ours, theirs)]
     found = compare(*answers, Tolerance(1e-4, 1e-5)).fault
     assert fault in found if fault else not found
+
+
+def test_an_output_that_one_side_lacks_is_a_difference():
+    new, old = {"y": F([1]), "added": F([2])}, {"y": F([1]), "lost": F([3])}
+    difference = compare(new, old, names=("B", "A"))
+    assert difference.fault == "output 'lost' comes only from A; output 'added' comes only from B"
+    assert difference.values == 1
 
 
 @pytest.mark.parametrize(
