@@ -11,7 +11,8 @@ from app.service import Service
 from app.transports.grpc.core import Handler, Rpc
 from engine.protos import POOL, add_file
 
-_HEALTH, _REFLECTION = "grpc.health.v1.Health", "grpc.reflection.v1alpha.ServerReflection"
+_HEALTH = "grpc.health.v1.Health"
+_REFLECTIONS = [f"grpc.reflection.{version}.ServerReflection" for version in ("v1", "v1alpha")]
 _WATCH_SECONDS = 0.1
 
 
@@ -23,7 +24,10 @@ class StandardServices:
         self.handlers: dict[bytes, Handler] = {
             f"/{_HEALTH}/Check".encode(): _refusing_garbage(self._check),
             f"/{_HEALTH}/Watch".encode(): _refusing_garbage(self._watch),
-            f"/{_REFLECTION}/ServerReflectionInfo".encode(): _refusing_garbage(self._reflect),
+            **{
+                f"/{name}/ServerReflectionInfo".encode(): _refusing_garbage(self._reflect)
+                for name in _REFLECTIONS
+            },
         }
 
     async def _is_known(self, rpc: Rpc) -> bool:
@@ -62,7 +66,8 @@ class StandardServices:
 
         for module in (health_pb2, reflection_pb2):
             add_file(module.DESCRIPTOR.serialized_pb)
-        return reflection.ReflectionServicer([*self._names, _HEALTH, _REFLECTION], POOL)
+        add_file(_as_v1(reflection_pb2.DESCRIPTOR.serialized_pb))
+        return reflection.ReflectionServicer([*self._names, _HEALTH, *_REFLECTIONS], POOL)
 
     async def _reflect(self, rpc: Rpc) -> None:
         from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
@@ -72,6 +77,16 @@ class StandardServices:
             for response in self._reflection.ServerReflectionInfo([request], None):
                 await rpc.send(response.SerializeToString())
         rpc.finish(None)
+
+
+def _as_v1(v1alpha: bytes) -> bytes:
+    """Reflection's versions differ only in their package, and grpcio has only the older."""
+    from google.protobuf import descriptor_pb2, text_format
+
+    kind = descriptor_pb2.FileDescriptorProto
+    file = text_format.Parse(str(kind.FromString(v1alpha)).replace("v1alpha", "v1"), kind())
+    file.ClearField("options")  # they call it deprecated
+    return file.SerializeToString()
 
 
 def _refusing_garbage(handler: Handler) -> Handler:

@@ -1,5 +1,7 @@
 """Status, metadata, health, reflection and metrics."""
 
+from types import SimpleNamespace
+
 import pytest
 from google.protobuf import descriptor_pool, json_format
 from grpc_health.v1 import health_pb2, health_pb2_grpc
@@ -109,6 +111,7 @@ def test_watching_health_ends_with_the_shutdown():
         ("/tensorflow.serving.PredictionService/Nothing", "UNIMPLEMENTED"),
         ("/grpc.health.v1.Health/Check", "INVALID_ARGUMENT"),
         ("/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", "INVALID_ARGUMENT"),
+        ("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", "INVALID_ARGUMENT"),
     ],
 )
 def test_unknown_methods_and_garbage(server, method, code):
@@ -116,11 +119,16 @@ def test_unknown_methods_and_garbage(server, method, code):
         channel(server).unary_unary(method)(b"\xff")
 
 
-def test_reflection_describes_every_service(server):
-    database = ProtoReflectionDescriptorDatabase(channel(server))
+@pytest.mark.parametrize("version", ["v1", "v1alpha"])
+def test_reflection_describes_every_service(server, version):
+    def stream_stream(method, **options):  # grpcio has no client of v1, whose messages are the same
+        return channel(server).stream_stream(method.replace("v1alpha", version), **options)
+
+    database = ProtoReflectionDescriptorDatabase(SimpleNamespace(stream_stream=stream_stream))
     pool = descriptor_pool.DescriptorPool(database)
     methods = {m.name for s in database.get_services() for m in pool.FindServiceByName(s).methods}
     assert {"Predict", "HandleReloadConfigRequest", "ModelInfer", "Check"} <= methods
+    assert f"grpc.reflection.{version}.ServerReflection" in database.get_services()
 
 
 def test_metrics_under_both_sets_of_names(server):
