@@ -5,26 +5,22 @@ import socket
 import struct
 from collections.abc import Iterable, Iterator, Set
 from contextlib import contextmanager, suppress
-from ipaddress import ip_address
 from time import monotonic
 
-_FORWARDING = (
-    "forwarded", "x-forwarded-", "x-original-", "x-real-ip", "x-client-ip", "true-client-ip",
-    "cf-connecting-ip", "via", "x-envoy-", "l5d-",
-)  # fmt: skip
+from app.security.locality import is_forwarded, is_loopback
+from app.transports.addresses import host_of
+
 _SEARCH_SHARE = 0.05  # of the time, at most: a search visits every open file
 _BYTES_RECEIVED = struct.Struct("128xQ")  # in Linux's tcp_info
 
 
 def is_local(peer: str, metadata_names: Iterable[str]) -> bool:
-    """A proxy on this host is local too, but most say whom they speak for."""
-    if any(name.startswith(_FORWARDING) for name in metadata_names):
+    if is_forwarded(metadata_names):
         return False
     kind, _, address = peer.partition(":")
     if kind not in ("ipv4", "ipv6"):
         return kind in ("unix", "unix-abstract")
-    host = ip_address(address.rpartition(":")[0].strip("[]"))
-    return (getattr(host, "ipv4_mapped", None) or host).is_loopback
+    return is_loopback(host_of(address))
 
 
 class Meters:

@@ -63,6 +63,7 @@ class HttpProtocol(asyncio.Protocol):
 
     def connection_made(self, transport: Any) -> None:
         self._transport = transport
+        self._peer, *_ = transport.get_extra_info("peername") or [""]  # none if it has gone
         self._server.connections.add(self)
         if not self._limit.admit(self):
             message = f"Others fill max_connections ({self._limit.size}). Try again shortly."
@@ -141,8 +142,8 @@ class HttpProtocol(asyncio.Protocol):
         parser, headers = self._parser, self._headers
         if parser.should_upgrade():
             return
-        keep_alive = parser.should_keep_alive()
-        exchange = self._reading = Exchange(parser.get_method(), self._url, headers, keep_alive)
+        method, keep_alive = parser.get_method(), parser.should_keep_alive()
+        exchange = self._reading = Exchange(method, self._url, headers, keep_alive, self._peer)
         if b"expect" in headers and headers[b"expect"].lower() == b"100-continue":
             exchange.invite = partial(self._transport.write, _CONTINUE)
         self._waiting.append(exchange)
