@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from app.config.settings import Settings
 from engine.errors import InvalidInput
+from engine.serving.batching import Timeline
 from engine.serving.routing import Servable
 
 
@@ -33,6 +34,8 @@ class RequestContext:
     json_bytes = 0  # that parsing its body may take
     examples = 0  # in a MultiInference
     is_admin = False  # the client gave a key from admin_keys_file
+    timeline: Timeline | None = None  # only if requests are traced or logged
+    trace_id = ""  # only if they are traced
 
     def __init__(
         self, protocol: str, settings: Settings, header: Callable[[bytes], bytes | None]

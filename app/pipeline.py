@@ -16,6 +16,7 @@ from app.telemetry.access_log import log_request
 from app.telemetry.logs import request_id
 from engine import Signature
 from engine.runtime.signature import Tensors
+from engine.serving.batching import Timeline
 
 REQUEST_ID = b"x-request-id"
 _FASTER_THAN_JSON = 4  # protobuf is parsed at least that many times as fast, byte for byte
@@ -32,6 +33,7 @@ class Outcome(NamedTuple):
 class Pipeline:
     def __init__(self, service: Service) -> None:
         self.service, self._logs_all = service, service.settings.log_requests
+        self._tracer, self._is_timed = service.tracer, self._logs_all or bool(service.tracer)
         # A parsed message is several times its tensors' size, so few may wait to be decoded.
         self._turns = asyncio.Semaphore(THREADS)
 
@@ -43,6 +45,8 @@ class Pipeline:
             if isinstance(endpoint, InferenceEndpoint):
                 context.api, context.is_counted = endpoint.api, True
                 context.model = endpoint.route.name if endpoint.route else ""
+                if self._is_timed:
+                    context.timeline = Timeline()
             if (access := endpoint.access) is not Access.OPEN:
                 self._authorise(call, context, access)
             reply = await self.dispatch(call, endpoint, context, await call.read(context))
@@ -53,6 +57,8 @@ class Pipeline:
         if context.is_counted:  # before the lease ends: the metrics forget an unloaded version
             service.metrics.finish(context, code)
         self.release(context)
+        if self._tracer and access is not Access.OPEN:
+            self._tracer.finish(context, *call.address()[:2], code, message, fault)
         given, is_logged = context.header(REQUEST_ID), self._logs_all and access is not Access.OPEN
         identity = ""
         if message or self._logs_all or given is not None:
@@ -105,6 +111,8 @@ class Pipeline:
         size = len(body) // _FASTER_THAN_JSON if form.is_binary else len(body)
         # No `async with` and no comprehension that awaits: each costs small requests a coroutine.
         decoded, runs = [], []
+        if timeline := context.timeline:
+            timeline.begin("decode")
         if has_turn := size >= LARGE_BYTES:
             await self._turns.acquire()
         try:
@@ -122,6 +130,8 @@ class Pipeline:
                 self._turns.release()
         for each in decoded:
             runs.append(Run(*each, await self._run(context, *each)))
+        if timeline:
+            timeline.begin("encode")
         size = sum([array.nbytes for run in runs for array in run.outputs.values()])
         reply = await offload(size, request.encode, runs)
         if service.request_log.samples(context):
@@ -134,7 +144,7 @@ class Pipeline:
         assert context.lease
         context.signature, started = signature.name, monotonic()
         scheduler = context.lease.schedulers[signature.name]
-        outputs = await scheduler.run(inputs, wanted, context.deadline)
+        outputs = await scheduler.run(inputs, wanted, context.deadline, context.timeline)
         if metrics := self.service.metrics.tf_serving_requests:
             metrics.ran(context, monotonic() - started)
         return outputs

@@ -12,6 +12,7 @@ from app.telemetry.log_files import LogFiles
 from app.telemetry.metrics import Metrics
 from app.telemetry.metrics.report import Report
 from app.telemetry.request_log import RequestLog
+from app.telemetry.tracing import Tracer
 from engine.serving.lifecycle import Manager
 from engine.serving.lifecycle.replicas import Replicas
 from engine.serving.routing import Servable
@@ -32,6 +33,8 @@ class Service:
         self.certificates = Certificates(settings)
         self.buffers = Buffers(settings)
         self.request_log = RequestLog(LogFiles(settings.max_request_log_bytes, settings.processes))
+        self.tracer: Tracer | None = None
+        metrics.refused_files = lambda: list(self.refusals)
 
     @property
     def ready(self) -> bool:
@@ -48,6 +51,12 @@ class Service:
         added = self.manager.configure(models.models)
         self.request_log.configs = models.logging
         return added
+
+    def close(self) -> None:
+        """Write out what the last requests left."""
+        self.request_log.close()
+        if self.tracer:
+            self.tracer.close()
 
     def lease(self, context: RequestContext, target: Target) -> Servable:
         """At most once for a request. The pipeline releases it."""

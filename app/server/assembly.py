@@ -28,6 +28,7 @@ def assemble(
         monitoring_path=read_metrics_path(monitoring) if monitoring else None,
         max_unknown_models=settings.max_unknown_model_labels // max(settings.processes, 1),
         is_model=router.__contains__,
+        memory_budget=settings.max_model_memory_bytes,
     )
     polling = Polling(
         seconds=settings.file_system_poll_wait_seconds,

@@ -12,6 +12,7 @@ from app.server.sizing import sized
 from app.server.startup_banner import log_startup_banner
 from app.server.workers import Workers
 from app.service import Service
+from app.telemetry.tracing import start_tracing
 from engine import EngineError, LoadError
 from engine.compile.isolation import Nursery
 from engine.serving.lifecycle import first_loads
@@ -25,6 +26,7 @@ async def run(settings: Settings, nursery: Nursery) -> int:
     try:
         settings, workers = sized(settings), Workers()
         service, loader = assemble(Service, settings, nursery, workers)
+        service.tracer = start_tracing(is_first_process=True)
         models, ports = read_models(settings), Ports(Pipeline(service))
         workers.start(ports)
         names = configure(service, models)
@@ -48,7 +50,7 @@ async def run(settings: Settings, nursery: Nursery) -> int:
     log.info("Shutting down")
     following.cancel()
     await asyncio.gather(ports.drain(), workers.drain())
-    service.request_log.close()
+    service.close()
     log.info("Stopped")
     return 0
 

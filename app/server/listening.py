@@ -47,6 +47,7 @@ class Ports:
         for stop in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(stop, self.stopping.set)
         self._chores = [asyncio.create_task(self._end_slow_transfers())]
+        self._chores.append(asyncio.create_task(service.metrics.watch_event_loop()))
         if service.keys:
             self._chores.append(asyncio.create_task(service.keys.follow()))
         if settings.tls_cert_file or settings.ssl_config_file:

@@ -26,4 +26,14 @@ class Forwarded(NamedTuple):
     facts: dict[str, Any]  # of its RequestContext
 
 
-FACTS = ("api", "deadline", "examples", "is_admin", "json_bytes", "model", "signature", "version")
+FACTS = (
+    "api",
+    "deadline",
+    "examples",
+    "is_admin",
+    "json_bytes",
+    "model",
+    "signature",
+    "timeline",
+    "version",
+)

@@ -25,6 +25,7 @@ from app.service import Service
 from app.telemetry import logs
 from app.telemetry.metrics.report import Report, report_of
 from app.telemetry.metrics.series import families_of, forget
+from app.telemetry.tracing import start_tracing
 from engine import Model
 from engine.compile.isolation import Nursery
 from engine.compile.package import Package
@@ -91,6 +92,7 @@ class _Follower:
             configure_logs(settings.log_format, settings.log_level)
         logging.getLogger("native").setLevel(logging.WARNING)  # the first has named the kernels
         self._service, self._loader = assemble(_Service, settings, Nursery(), Replicas())
+        self._service.tracer = start_tracing(is_first_process=False)
         pipeline = _Pipeline(self._service)
         pipeline.channel, self._ports = self.channel, Ports(pipeline)
         await self._ports.prepare()
@@ -142,7 +144,7 @@ class _Follower:
     async def _live(self) -> None:
         await self._ports.stopping.wait()
         await self._ports.drain()
-        self._service.request_log.close()
+        self._service.close()
         with suppress(Gone):
             await self.channel.call("take_last_report", os.getpid(), await self.report())
         os._exit(0)

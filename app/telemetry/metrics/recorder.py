@@ -5,6 +5,7 @@ from pathlib import Path
 from time import monotonic
 
 from app.context import RequestContext
+from app.telemetry.metrics.loop_lag import watch_lag
 from app.telemetry.metrics.series import Counter, Histogram, exponential, families_of, forget
 from app.telemetry.metrics.tf_serving import TfServingMetrics
 from engine.serving.batching import BatchReport
@@ -24,8 +25,11 @@ class Metrics:
         monitoring_path: str | None,
         max_unknown_models: int,
         is_model: Callable[[str], bool],
+        memory_budget: int = 0,
     ) -> None:
         self.monitoring_path = monitoring_path  # where TensorFlow Serving's names are asked for
+        self.memory_budget = memory_budget
+        self.refused_files: Callable[[], list[str]] = list  # settings whose file has a bad edit
         self.tf_serving = TfServingMetrics()
         # Requests pay for the second set of names only where somebody reads it.
         self.tf_serving_requests = self.tf_serving if monitoring_path is not None else None
@@ -71,6 +75,12 @@ class Metrics:
             _SECONDS,
             *(*_SIGNATURE, "side"),
         )
+        self._loop_lag = Histogram(
+            "savedserve_event_loop_lag_seconds", "How late timers fire, in all processes.", _SECONDS
+        )
+
+    async def watch_event_loop(self) -> None:
+        await watch_lag(self._loop_lag[()])
 
     def finish(self, context: RequestContext, code: str) -> None:
         seconds = monotonic() - context.started

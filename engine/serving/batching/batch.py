@@ -11,6 +11,7 @@ from engine import limits
 from engine.errors import Cancelled, DeadlineExceeded, EngineError, ResourceExhausted
 from engine.runtime.signature import Signature, Tensors
 from engine.serving.batching.request import Request
+from engine.serving.batching.timeline import BatchTime
 
 log = logging.getLogger(__name__)
 Outcome = tuple[Request, Tensors | EngineError]
@@ -47,18 +48,23 @@ def run_batch(
         return outcomes
     rows = sum(request.rows for request in live)
     padding = 0 if live[0].group is None else padded_size(rows) - rows
+    timed = _timed(live, rows, started)
     try:
         compute = _compute_until_abandoned if on_worker else _compute
         results = compute(signature, live, rows, padding)
     except Exception as error:
+        if timed:
+            timed.end = time.monotonic()
         if len(live) == 1 and not padding:
             return [*outcomes, (live[0], _as_engine_error(error, signature))]
         step = 1 if isinstance(error, _NotRowWise) else (len(live) + 1) // 2
         for start in range(0, len(live), step):
             outcomes += run_batch(signature, live[start : start + step], int, report, on_worker)
         return outcomes
-    waits = [started - request.arrival for request in live]
-    report(live[0], BatchReport(rows, padding, waits, time.monotonic() - started))
+    waits, ended = [started - request.arrival for request in live], time.monotonic()
+    if timed:
+        timed.end = ended
+    report(live[0], BatchReport(rows, padding, waits, ended - started))
     return [*outcomes, *zip(live, results, strict=True)]
 
 
@@ -77,8 +83,21 @@ def try_batch(
     if first.outputs:
         outputs = {alias: outputs[alias] for alias in first.outputs}
     rows, waits = sum([r.rows for r in requests]), [started - r.arrival for r in requests]
-    report(first, BatchReport(rows, 0, waits, time.monotonic() - started))
+    ended = time.monotonic()
+    if timed := _timed(requests, rows, started):
+        timed.end = ended
+    report(first, BatchReport(rows, 0, waits, ended - started))
     return [outputs] if len(requests) == 1 else _split(outputs, requests)
+
+
+def _timed(requests: Sequence[Request], rows: int, started: float) -> BatchTime | None:
+    """Enters the batch in the requests' timelines. None if they have none."""
+    timed = None
+    for request in requests:
+        if request.batch_times is not None:
+            timed = timed or BatchTime(rows, started)
+            request.batch_times.append(timed)
+    return timed
 
 
 def _compute_until_abandoned(

@@ -8,6 +8,7 @@ from typing import Protocol
 from engine.dtypes import STRING
 from engine.limits import Cancellation
 from engine.runtime.signature import Tensors
+from engine.serving.batching.timeline import BatchTime
 
 _GRACE_SECONDS = 0.5
 
@@ -29,6 +30,7 @@ class Request:
     arrival: float
     deadline: float
     future: "asyncio.Future[Tensors]"
+    batch_times: list[BatchTime] | None = None  # of its timeline; its pieces share the list
     wanted_pieces: int = 1  # for as many workers to share
     batch: "tuple[Cancellation, Sequence[Request]] | None" = None  # while a worker runs it
 

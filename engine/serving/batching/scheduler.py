@@ -20,6 +20,7 @@ from engine.serving.batching.fixed_queue import BatchingParameters, FixedQueue
 from engine.serving.batching.pool import WorkerPool
 from engine.serving.batching.request import Queue, QueueLimits, Request
 from engine.serving.batching.splitting import Splitting
+from engine.serving.batching.timeline import Timeline
 
 _TIMED_GROUPS = 64
 _KNOWN_FORMS = 256
@@ -71,7 +72,11 @@ class SignatureScheduler:
         self._classify = lru_cache(_KNOWN_FORMS)(self._rows_and_group)
 
     async def run(
-        self, inputs: Tensors, outputs: Sequence[str] = (), deadline: float = math.inf
+        self,
+        inputs: Tensors,
+        outputs: Sequence[str] = (),
+        deadline: float = math.inf,
+        timeline: Timeline | None = None,
     ) -> Tensors:
         """Answer one request by `deadline`, on time.monotonic's clock. Cancelling abandons it."""
         if self.signature.defaults:
@@ -79,8 +84,9 @@ class SignatureScheduler:
         outputs, loop = tuple(outputs), asyncio.get_running_loop()
         form = tuple([(alias, array.dtype, array.shape) for alias, array in inputs.items()])
         rows, group = self._classify(form, outputs)
+        times = timeline.begin("queue") if timeline else None
         request = Request(
-            inputs, outputs, rows, group, time.monotonic(), deadline, loop.create_future()
+            inputs, outputs, rows, group, time.monotonic(), deadline, loop.create_future(), times
         )
         self.in_flight += 1
         is_alone = self._pool.concurrency.enter(request.arrival)
