@@ -45,6 +45,8 @@ def test_it_is_an_openapi_document(document):
 
 def test_the_examples_work_and_the_answers_fit(server, document):
     for path, operations in document["paths"].items():
+        if path.startswith("/v2/repository/models/"):  # these would change the shared server
+            continue
         ((method, operation),) = operations.items()
         request = operation.get("requestBody", {}).get("content", {}).get("application/json", {})
         body, values = (
