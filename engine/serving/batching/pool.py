@@ -29,6 +29,11 @@ class WorkerPool:
         for _ in range(self.workers):
             self._add_thread()
 
+    @property
+    def busy(self) -> int:
+        """Threads that run a batch now. With the spare ones, that may exceed `workers`."""
+        return self._dispatcher.workers.busy
+
     def put(self, queue: Queue, request: Request, work: _Work) -> list[Request]:
         """Queue a request; a worker will call `work` with the batch that it ends up in."""
         with self._lock:

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -60,7 +60,6 @@ class SignatureScheduler:
             self._queue = FixedQueue(parameters, limits)
             # A batch that fails is run again in parts, which must not repeat a write.
             self._joins = batching and signature.has_row_outputs and not signature.stateful
-        self._trusts_rows = parameters is not None
         self._may_inline = parameters is None and bool(
             signature.cost_follows_shapes or signature.try_briefly
         )
@@ -69,7 +68,10 @@ class SignatureScheduler:
         self._inline: dict[Hashable, list[Request]] = {}
         self._next_try = 0.0
         self._expiry = Expiry()
-        self._classify = lru_cache(_KNOWN_FORMS)(self._rows_and_group)
+        # Not a method: with a cycle, an unloaded version would wait for a collection.
+        self._classify = lru_cache(_KNOWN_FORMS)(
+            partial(_rows_and_group, signature, self._joins, parameters is not None)
+        )
 
     async def run(
         self,
@@ -120,17 +122,6 @@ class SignatureScheduler:
             return self._rejoin(request, pieces)
         self._expiry.add(request)
         return request.future
-
-    def _rows_and_group(self, form: _Form, outputs: tuple[str, ...]) -> tuple[int, Hashable | None]:
-        """Also checks the request."""
-        blanks = {a: np.broadcast_to(np.empty((), dtype), shape) for a, dtype, shape in form}
-        self.signature.check(blanks, outputs)
-        shapes = [blanks[alias].shape for alias in self.signature.inputs]
-        counts = {shape[0] if shape else 0 for shape in shapes}
-        rows = counts.pop() if len(counts) == 1 else 0
-        if rows and self._joins and (self._trusts_rows or self.signature.admits(blanks)):
-            return rows, (outputs, *[shape[1:] for shape in shapes])
-        return rows or 1, None
 
     def _run_inline(self) -> None:
         """Answer, on the event loop, the quick requests that arrived in its last turn."""
@@ -192,6 +183,20 @@ class SignatureScheduler:
             self._costs(first.group).record(report.rows, report.compute_seconds, backlog)
         if self._observer:
             self._observer(report)
+
+
+def _rows_and_group(
+    signature: Signature, joins: bool, trusts_rows: bool, form: _Form, outputs: tuple[str, ...]
+) -> tuple[int, Hashable | None]:
+    """Also checks the request."""
+    blanks = {a: np.broadcast_to(np.empty((), dtype), shape) for a, dtype, shape in form}
+    signature.check(blanks, outputs)
+    shapes = [blanks[alias].shape for alias in signature.inputs]
+    counts = {shape[0] if shape else 0 for shape in shapes}
+    rows = counts.pop() if len(counts) == 1 else 0
+    if rows and joins and (trusts_rows or signature.admits(blanks)):
+        return rows, (outputs, *[shape[1:] for shape in shapes])
+    return rows or 1, None
 
 
 def _are_rows(parts: Sequence[Tensors], pieces: Sequence[Request]) -> bool:

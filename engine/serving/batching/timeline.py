@@ -32,9 +32,11 @@ class Timeline:
 
     def begin(self, name: str) -> list[BatchTime]:
         """Ends the phase before. Workers add their batches to the list, from any thread."""
-        batches: list[BatchTime] = []
-        self._marks.append((name, monotonic(), batches))
-        return batches
+        marks = self._marks
+        # A request that is passed on to another process begins to be decoded twice.
+        if not marks or marks[-1][0] != name or marks[-1][2]:
+            marks.append((name, monotonic(), []))
+        return marks[-1][2]
 
     def phases(self, end: float) -> Iterator[Phase]:
         """The wait for the event loop, after a batch has ended, belongs to none."""
