@@ -2,18 +2,33 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from time import monotonic
+from time import monotonic, time
 
 from app.context import RequestContext
 from app.telemetry.metrics.loop_lag import watch_lag
-from app.telemetry.metrics.series import Counter, Histogram, exponential, families_of, forget
+from app.telemetry.metrics.series import (
+    SIGNATURE,
+    VERSION,
+    Counter,
+    Gauge,
+    Histogram,
+    exponential,
+    families_of,
+    forget,
+)
 from app.telemetry.metrics.tf_serving import TfServingMetrics
 from engine.serving.batching import BatchReport
 from engine.serving.lifecycle import State, VersionEvent
 
-_SECONDS = [round(m * 10.0**e, 6) for e in range(-4, 2) for m in (1, 2.5, 5)]
+# For Triton's statistics, and not scraped. Each is by model and version.
+LAST_INFERENCE = "last_inference"  # seconds since the epoch
+FAILURES = "failures"  # requests, and their seconds
+BATCHES = "batches"  # also by rows: batches, and their seconds
+
+_FINE, _COARSE = (1, 1.5, 2, 2.5, 3.5, 5, 7.5), (1, 2.5, 5)
+_SECONDS = [round(m * 10.0**e, 6) for e in range(-4, 2) for m in (_FINE if e < -1 else _COARSE)]
+_MAX_EXACT_ROWS = 1024  # clients choose the sizes, so larger ones are rounded up
 _ROWS = exponential(1, 2, 11)
-_SIGNATURE = ("model", "version", "signature")
 _MAX_LABEL_LENGTH = 128
 _OTHER_MODELS = "(other)"
 
@@ -36,23 +51,21 @@ class Metrics:
         self._is_model, self._max_unknown_models = is_model, max_unknown_models
         self._unknown_models: set[str] = set()
         self._requests = Counter(
-            "savedserve_requests_total", "Inference requests.", *_SIGNATURE, "protocol", "method"
+            "savedserve_requests_total", "Inference requests.", *SIGNATURE, "protocol", "method"
         )
         self._errors = Counter(
-            "savedserve_errors_total", "Inference requests that failed.", *_SIGNATURE, "code"
+            "savedserve_errors_total", "Inference requests that failed.", *SIGNATURE, "code"
         )
         self._request_seconds = Histogram(
-            "savedserve_request_seconds", "Time to answer, if it succeeded.", _SECONDS, *_SIGNATURE
+            "savedserve_request_seconds", "Time to answer, if it succeeded.", _SECONDS, *SIGNATURE
         )
         self._queue_seconds = Histogram(
-            "savedserve_queue_seconds", "Time that a request waited to run.", _SECONDS, *_SIGNATURE
+            "savedserve_queue_seconds", "Time that a request waited to run.", _SECONDS, *SIGNATURE
         )
         self._compute_seconds = Histogram(
-            "savedserve_compute_seconds", "Time that a batch ran.", _SECONDS, *_SIGNATURE
+            "savedserve_compute_seconds", "Time that a batch ran.", _SECONDS, *SIGNATURE
         )
-        self._batch_size = Histogram(
-            "savedserve_batch_size", "Rows in a batch.", _ROWS, *_SIGNATURE
-        )
+        self._batch_size = Histogram("savedserve_batch_size", "Rows in a batch.", _ROWS, *SIGNATURE)
         self._loads = Counter("savedserve_loads_total", "Attempts to load.", "model", "outcome")
         self.evictions = Counter(
             "savedserve_evictions_total", "Versions that left memory to make room.", "model"
@@ -61,23 +74,26 @@ class Metrics:
             "savedserve_config_refusals_total", "Edits and reload calls that were refused.", "file"
         )
         self.shadow_requests = Counter(
-            "savedserve_shadow_requests_total", "Copies for a shadow.", *_SIGNATURE, "outcome"
+            "savedserve_shadow_requests_total", "Copies for a shadow.", *SIGNATURE, "outcome"
         )
         self.shadow_difference = Histogram(
             "savedserve_shadow_difference",
             "The largest absolute difference between a shadow's floats and the answer's.",
             [0, *exponential(1e-7, 10, 10)],
-            *_SIGNATURE,
+            *SIGNATURE,
         )
         self.shadow_seconds = Histogram(
             "savedserve_shadow_seconds",
             "Time to wait and run, of a copied request on each side: serving and shadow.",
             _SECONDS,
-            *(*_SIGNATURE, "side"),
+            *(*SIGNATURE, "side"),
         )
         self._loop_lag = Histogram(
             "savedserve_event_loop_lag_seconds", "How late timers fire, in all processes.", _SECONDS
         )
+        self._last_inference = Gauge(LAST_INFERENCE, "", *VERSION)
+        self._failures = Histogram(FAILURES, "", [], *VERSION)
+        self._batches = Histogram(BATCHES, "", [], *VERSION, "rows")
 
     async def watch_event_loop(self) -> None:
         await watch_lag(self._loop_lag[()])
@@ -88,10 +104,13 @@ class Metrics:
         if context.api:
             version, signature = context.version, context.signature
             self._requests[model, version, signature, context.protocol, context.api] += 1
+            if signature:
+                self._last_inference[model, version] = time()
             if code == "OK":
                 self._request_seconds[model, version, signature].observe(seconds)
             else:
                 self._errors[model, version, signature, code] += 1
+                self._failures[model, version].observe(seconds)
         if context.examples and code == "OK":
             self.tf_serving.count_examples(model, context.examples)
         if self.tf_serving_requests:
@@ -106,18 +125,24 @@ class Metrics:
             self._unknown_models.add(name)
         return name if name in self._unknown_models else _OTHER_MODELS
 
-    def batch_observer(self, *labels: str | int) -> Callable[[BatchReport], None]:
-        waited, computed = (
-            self._queue_seconds[labels].observe,
-            self._compute_seconds[labels].observe,
-        )
-        sized, tf_serving = self._batch_size[labels].observe, self.tf_serving_requests
+    def batch_observer(
+        self, model: str, version: int, signature: str
+    ) -> Callable[[BatchReport], None]:
+        labels, tf_serving = (model, version, signature), self.tf_serving_requests
+        families = self._queue_seconds, self._compute_seconds, self._batch_size
+        observers: list[Callable[[float], None]] = []
 
         def observe(report: BatchReport) -> None:
+            if not observers:  # only now, so that an idle signature has no series
+                observers[:] = [family[labels].observe for family in families]
+            waited, computed, sized = observers
             for seconds in report.queue_seconds:
                 waited(seconds)
             computed(report.compute_seconds)
-            sized(report.rows)
+            sized(rows := report.rows)
+            if rows > _MAX_EXACT_ROWS:
+                rows = 1 << (rows - 1).bit_length()
+            self._batches[model, version, rows].observe(report.compute_seconds)
             if tf_serving:
                 tf_serving.batch(report)
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from operator import add
 
-from app.telemetry.metrics.recorder import Metrics
+from app.telemetry.metrics.recorder import LAST_INFERENCE, Metrics
 from app.telemetry.metrics.series import Counter, Labels, families_of
 from engine.serving.routing import Router
 
 # By metric, then by labels: a counter's value, or a histogram's counts and then its sum.
 Report = dict[str, dict[Labels, list[float]]]
-IN_FLIGHT, CPU_FALLBACKS = "savedserve_requests_in_flight", "savedserve_cpu_fallbacks"
+IN_FLIGHT, CPU_FALLBACKS = "savedserve_requests_in_flight", "savedserve_cpu_fallbacks_total"
 
 
 def report_of(metrics: Metrics, router: Router) -> Report:
@@ -35,7 +35,7 @@ def summed(reports: Iterable[Report]) -> Report:
     total: Report = {}
     for report in reports:
         for name, series in report.items():
-            sums = total.setdefault(name, {})
+            sums, merge = total.setdefault(name, {}), max if name == LAST_INFERENCE else add
             for labels, values in series.items():
-                sums[labels] = list(map(add, sums[labels], values)) if labels in sums else values
+                sums[labels] = list(map(merge, sums[labels], values)) if labels in sums else values
     return total

@@ -1,6 +1,7 @@
 """Counters and histograms that cost a request a dictionary look-up and an addition.
 
 They take no lock: the GIL changes hands at calls and loops, never within an addition.
+A series exists from its first use. A family without a help text is left out of scrapes.
 """
 
 from bisect import bisect_left
@@ -8,6 +9,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 Labels = tuple[Any, ...]
+VERSION = ("model", "version")
+SIGNATURE = (*VERSION, "signature")
 
 
 class Counter(dict[Labels, float]):
@@ -16,6 +19,14 @@ class Counter(dict[Labels, float]):
 
     def __missing__(self, labels: Labels) -> float:
         return 0
+
+    @property
+    def kind(self) -> str:
+        return "counter" if self.name.endswith("_total") else "untyped"  # as TensorFlow's are named
+
+
+class Gauge(Counter):
+    kind = "gauge"
 
 
 class Buckets:
@@ -30,6 +41,8 @@ class Buckets:
 
 
 class Histogram(dict[Labels, Buckets]):
+    kind = "histogram"
+
     def __init__(self, name: str, help: str, bounds: Sequence[float], *label_names: str) -> None:
         self.name, self.help, self.bounds, self.label_names = name, help, bounds, label_names
 
@@ -37,12 +50,15 @@ class Histogram(dict[Labels, Buckets]):
         return self.setdefault(labels, Buckets(self.bounds))
 
 
+Family = Counter | Histogram
+
+
 def exponential(first: float, factor: float, count: int) -> list[float]:
     return [first * factor**i for i in range(count)]
 
 
-def families_of(owner: object) -> list[Counter | Histogram]:
-    return [value for value in vars(owner).values() if isinstance(value, Counter | Histogram)]
+def families_of(owner: object) -> list[Family]:
+    return [value for value in vars(owner).values() if isinstance(value, Family)]
 
 
 def forget(families: Iterable[dict[Labels, Any]], model: str, version: int) -> None:
