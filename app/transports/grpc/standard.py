@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -74,7 +75,11 @@ class StandardServices:
 
         while (data := await rpc.receive()) is not None:
             request = ServerReflectionRequest.FromString(data)
+            with suppress(KeyError):  # the pool finds a service's file, but not a method's
+                method = POOL.FindMethodByName(request.file_containing_symbol)
+                request.file_containing_symbol = method.containing_service.full_name
             for response in self._reflection.ServerReflectionInfo([request], None):
+                response.original_request.ParseFromString(data)
                 await rpc.send(response.SerializeToString())
         rpc.finish(None)
 

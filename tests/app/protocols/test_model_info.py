@@ -131,6 +131,12 @@ def test_reflection_describes_every_service(server, version):
     assert f"grpc.reflection.{version}.ServerReflection" in database.get_services()
 
 
+def test_reflection_finds_a_method(server):
+    database = ProtoReflectionDescriptorDatabase(channel(server))
+    file = database.FindFileContainingSymbol("tensorflow.serving.PredictionService.Predict")
+    assert "PredictionService" in [service.name for service in file.service]
+
+
 def test_metrics_under_both_sets_of_names(server):
     def theirs(name, **labels):
         return metric(server, name, THEIR_PATH, **labels)
