@@ -4,7 +4,7 @@ from collections import deque
 
 _GAIN_PER_DOUBLING = 1.07  # what a batch twice the size must save on each row
 _MAX_BATCH_SECONDS = 0.1
-_MAX_ROWS = 1024
+MAX_ROWS = 1024
 _AMPLE_SECONDS = 2.5e-3  # a shorter batch takes more from the event loop than another core gives
 _AMPLE_SHARE = 4  # one under a quarter of the best size is mostly fixed cost
 _TINY_SECONDS, _SHORT_SECONDS = 200e-6, 1e-3
@@ -19,7 +19,7 @@ class CostModel:
 
     def __init__(self) -> None:
         self.max_rows = 1
-        self.ample_rows = _MAX_ROWS  # so many are worth a core, though they fill no batch
+        self.ample_rows = MAX_ROWS  # so many are worth a core, though they fill no batch
         self.tiny_rows = 0  # so many rows take less than a hop to a worker and back
         self.short_rows = 0  # and so many do not hold up the event loop
         self._samples: dict[int, deque[float]] = {}
@@ -50,7 +50,7 @@ class CostModel:
         elif self._batches % _RETRY_EVERY == _RETRY_EVERY // 2 + 1:
             chosen = max(best - 1, 0)
         affordable = int(_MAX_BATCH_SECONDS / costs[best])
-        self.max_rows = max(1, min(1 << chosen, affordable, _MAX_ROWS))
+        self.max_rows = max(1, min(1 << chosen, affordable, MAX_ROWS))
         self.ample_rows = max(int(_AMPLE_SECONDS / costs[best]), self.max_rows // _AMPLE_SHARE)
 
 

@@ -14,7 +14,7 @@ from engine.errors import EngineError, InvalidInput, Unavailable
 from engine.runtime.signature import Signature, Tensors
 from engine.serving.batching.adaptive_queue import AdaptiveQueue
 from engine.serving.batching.batch import BatchReport, Outcome, run_batch, try_batch
-from engine.serving.batching.cost import CostModel
+from engine.serving.batching.cost import MAX_ROWS, CostModel
 from engine.serving.batching.expiry import Expiry
 from engine.serving.batching.fixed_queue import BatchingParameters, FixedQueue
 from engine.serving.batching.pool import WorkerPool
@@ -60,6 +60,8 @@ class SignatureScheduler:
             self._queue = FixedQueue(parameters, limits)
             # A batch that fails is run again in parts, which must not repeat a write.
             self._joins = batching and signature.has_row_outputs and not signature.stateful
+        # The most rows that it joins, or 0 if it does not batch.
+        self.max_batch_size = self._joins * (parameters.batch_size if parameters else MAX_ROWS)
         self._may_inline = parameters is None and bool(
             signature.cost_follows_shapes or signature.try_briefly
         )

@@ -61,6 +61,24 @@ async def test_requests_run_alone_unless_rows_are_proven_apart(
     assert model.batches == [[1], [2]]
 
 
+SPLIT = {"enable_large_batch_splitting": True, "max_execution_batch_size": 4}
+
+
+@pytest.mark.parametrize(
+    ("reason", "options", "expected"),
+    [
+        (None, {}, 1024),
+        ("rows mix", {}, 0),
+        (None, {"batching": False}, 0),
+        (None, {"parameters": BatchingParameters(max_batch_size=8)}, 8),
+        (None, {"parameters": BatchingParameters(max_batch_size=8, **SPLIT)}, 4),
+    ],
+)
+def test_the_largest_batch(pool, reason, options, expected):
+    scheduler = SignatureScheduler(signature(Doubler(), reason), pool, **options)
+    assert scheduler.max_batch_size == expected
+
+
 @on_loop
 async def test_a_bad_request_fails_alone(pool, large_batches):
     model = Doubler()
