@@ -1,6 +1,7 @@
 """What is known of one request, on any protocol."""
 
 import math
+import random
 from collections.abc import Callable
 from time import monotonic
 from typing import NamedTuple
@@ -34,6 +35,7 @@ class RequestContext:
     json_bytes = 0  # that parsing its body may take
     examples = 0  # in a MultiInference
     is_admin = False  # the client gave a key from admin_keys_file
+    key = b""  # for routing, once it has been asked for
     timeline: Timeline | None = None  # only if requests are traced or logged
     trace_id = ""  # only if they are traced
 
@@ -42,6 +44,13 @@ class RequestContext:
     ) -> None:
         self.protocol, self.settings, self.header = protocol, settings, header
         self.started = monotonic()
+
+    def routing_key(self) -> bytes:
+        """The caller's, or else a random one, which a process that takes over must keep."""
+        self.key = self.key or self.header(b"x-routing-key") or b""
+        if not self.key and self.api:
+            self.key = random.randbytes(8)
+        return self.key
 
 
 def version_number(text: str) -> int | None:

@@ -1,10 +1,16 @@
 """What all requests share."""
 
+import asyncio
+import logging
+import math
 from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Set
+from time import monotonic
 
-from app.config.files import ModelList
 from app.config.settings import Settings
 from app.context import RequestContext, Target
+from app.model_control import Copying, ModelControl
 from app.security.buffers import Buffers
 from app.security.keys import Keys
 from app.security.tls import Certificates
@@ -13,9 +19,19 @@ from app.telemetry.metrics import Metrics
 from app.telemetry.metrics.report import Report
 from app.telemetry.request_log import RequestLog
 from app.telemetry.tracing import Tracer
+from engine.errors import DeadlineExceeded, Unavailable
+from engine.serving.batching import WorkerPool
 from engine.serving.lifecycle import Manager
 from engine.serving.lifecycle.replicas import Replicas
 from engine.serving.routing import Servable
+from engine.serving.routing.servable import Dormant
+
+log = logging.getLogger(__name__)
+RELOAD_CALL = "reload_call"  # among the sources of refusals, which are otherwise named by a setting
+
+
+class NotInMemory(Exception):
+    """The version is dormant. The pipeline waits for its load, and asks again."""
 
 
 class Reporting(Replicas, ABC):
@@ -24,10 +40,17 @@ class Reporting(Replicas, ABC):
 
 
 class Service:
-    def __init__(self, settings: Settings, metrics: Metrics, manager: Manager) -> None:
+    def __init__(
+        self, settings: Settings, metrics: Metrics, manager: Manager, pool: WorkerPool
+    ) -> None:
         self.settings, self.metrics = settings, metrics
-        self.manager, self.router = manager, manager.router
+        self.manager, self.router, self.pool = manager, manager.router, pool
+        self.models = ModelControl(settings, manager, self.set_copying)
+        self.copying = Copying({}, set(), set())
+        self.guard_only: Callable[[Set[str]], object] = len  # is told the guarded models
+        self._waiting = Counter[str]()  # requests, for each model that loads
         self.refusals: dict[str, str] = {}  # why a file's last edit was refused, by its setting
+        metrics.refused_files = lambda: list(self.refusals.keys() - {RELOAD_CALL})
         self.draining = False  # shutting down, so connections are not kept alive
         self.keys = Keys(settings) if settings.api_keys_file or settings.admin_keys_file else None
         self.certificates = Certificates(settings)
@@ -46,11 +69,18 @@ class Service:
         replicas = self.manager.replicas
         return await replicas.reports() if isinstance(replicas, Reporting) else []
 
-    def configure(self, models: ModelList) -> list[str]:
-        """Replace the list of models, and return the new names."""
-        added = self.manager.configure(models.models)
-        self.request_log.configs = models.logging
-        return added
+    def set_copying(self, copying: Copying) -> None:
+        self.copying, self.request_log.configs = copying, copying.logging
+        self.guard_only(copying.guarded)
+
+    def note_refusal(self, source: str, message: str, detail: Exception | None = None) -> None:
+        """An empty message says that the source is in order again."""
+        if not message:
+            self.refusals.pop(source, None)
+        elif message != self.refusals.get(source) or source == RELOAD_CALL:
+            self.refusals[source] = message
+            self.metrics.refusals[source,] += 1
+            log.error("%s", message, exc_info=detail)
 
     def close(self) -> None:
         """Write out what the last requests left."""
@@ -59,8 +89,25 @@ class Service:
             self.tracer.close()
 
     def lease(self, context: RequestContext, target: Target) -> Servable:
-        """At most once for a request. The pipeline releases it."""
+        """At most once for a request. The pipeline releases it, and handles NotInMemory."""
         context.model = target.name
-        servable = context.lease = self.router.lease(*target)
-        context.version = servable.version
+        servable = self.router.lease(*target, context.routing_key)
+        if servable.is_dormant:
+            servable.release()
+            raise NotInMemory(servable)
+        context.lease, context.version = servable, servable.version
+        servable.last_used = context.started
         return servable
+
+    async def await_load(self, context: RequestContext, dormant: Dormant) -> None:
+        name = dormant.name
+        if self._waiting[name] >= self.settings.for_model(name).max_queued_requests:
+            raise Unavailable(f"Model {name!r} is loading, and max_queued_requests wait for it.")
+        self._waiting[name] += 1
+        seconds = None if context.deadline == math.inf else context.deadline - monotonic()
+        try:
+            await asyncio.wait_for(self.manager.wake(dormant), seconds)
+        except TimeoutError:
+            raise DeadlineExceeded(f"The deadline passed while {name!r} was loading.") from None
+        finally:
+            self._waiting[name] -= 1

@@ -45,6 +45,7 @@ def assemble(
         replicas=replicas,
         load_threads=settings.num_load_threads,
         labels_may_wait=settings.allow_version_labels_for_unavailable_models,
+        max_bytes=settings.max_model_memory_bytes,
     )
     manager.observers.append(metrics.version_changed)
-    return kind(settings, metrics, manager), loader
+    return kind(settings, metrics, manager, loader.pool), loader

@@ -3,11 +3,12 @@
 import asyncio
 import logging
 
+from app.config.model_list import log_misplaced_models, read_models
 from app.config.settings import Settings
 from app.pipeline import Pipeline
 from app.server.assembly import assemble
+from app.server.following import configure, follow_models, follow_settings, log_idle_tables
 from app.server.listening import Ports
-from app.server.model_list import configure, follow_models, log_misplaced_models, read_models
 from app.server.sizing import sized
 from app.server.startup_banner import log_startup_banner
 from app.server.workers import Workers
@@ -39,7 +40,10 @@ async def run(settings: Settings, nursery: Nursery) -> int:
         log.error("%s", error)
         return 1
     await workers.listen()
-    following = asyncio.create_task(follow_models(service, models))
+    following = [
+        asyncio.create_task(follow_models(service, models)),
+        asyncio.create_task(follow_settings(service)),
+    ]
     log.info(
         "Processes: %d. Each has %d worker threads, and gives one call up to %d threads",
         *(settings.processes, loader.pool.workers, settings.threads or available_cpus()),
@@ -48,7 +52,8 @@ async def run(settings: Settings, nursery: Nursery) -> int:
     await ports.stopping.wait()
 
     log.info("Shutting down")
-    following.cancel()
+    for task in following:
+        task.cancel()
     await asyncio.gather(ports.drain(), workers.drain())
     service.close()
     log.info("Stopped")
@@ -66,5 +71,4 @@ async def _first_loads(service: Service, names: list[str]) -> None:
     if not names:
         log.warning("There is no model to serve yet")
     log_misplaced_models(service.settings)
-    if absent := sorted(service.settings.models.keys() - set(names)):
-        log.warning("The settings file has options for %s, which are not being served", absent)
+    log_idle_tables(service, service.settings.models)

@@ -2,18 +2,19 @@
 
 from typing import Any, NamedTuple
 
-from app.config.files import LogConfig
 from app.endpoints import Address
+from app.model_control import Copying
+from engine.serving.routing.routes import Choices
 
 
 class ModelRoutes(NamedTuple):
     versions: dict[int, int]  # each with its Servable's key
-    labels: dict[str, int]
+    choices: Choices
 
 
 class RoutingTable(NamedTuple):
-    models: dict[str, ModelRoutes]
-    logging: dict[str, LogConfig]
+    models: dict[str, ModelRoutes]  # those that have changed
+    copying: Copying
     is_ready: bool
 
 
@@ -32,6 +33,7 @@ FACTS = (
     "examples",
     "is_admin",
     "json_bytes",
+    "key",
     "model",
     "signature",
     "timeline",

@@ -28,7 +28,7 @@ def log_startup_banner(service: Service) -> None:
     }
     listening = ", ".join(f"{what} {where}" for what, where in places.items() if where)
     log.info("%s: %s", "Ready" if service.ready else "Listening, but not ready", listening)
-    servables = [newest for name in router.names() if (newest := router.routes(name).newest)]
+    servables = [each for name in router.names() if (each := router.routes(name).default)]
     if settings.rest_api_port and servables:
         host = "localhost" if settings.host in ("", "0.0.0.0", "::") else settings.host
         scheme = "https" if settings.tls_cert_file else "http"

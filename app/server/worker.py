@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+import math
 import os
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from app.config.settings import Settings
 from app.context import RequestContext, Target
 from app.endpoints import Access, Call, Endpoint, InferenceEndpoint
 from app.pipeline import Pipeline
+from app.rollouts.guard import Sample
 from app.server.assembly import assemble
 from app.server.channel import Channel, Gone
 from app.server.interpreter import tune_interpreter
@@ -31,6 +34,7 @@ from engine.compile.isolation import Nursery
 from engine.compile.package import Package
 from engine.serving.lifecycle.memory import Releaser
 from engine.serving.lifecycle.replicas import Replicas
+from engine.serving.lifecycle.status import HeldBack
 from engine.serving.routing import Servable
 from engine.system.priority import give_way_to_requests
 from engine.system.processes import die_with_parent
@@ -68,6 +72,8 @@ class _Pipeline(Pipeline):
         if isinstance(endpoint, InferenceEndpoint) or endpoint.access is Access.OPEN:
             with suppress(_Remote):
                 return await self.answer(endpoint, context, body)
+        self.release(context)  # a placeholder's lease would hold up the load that replaces it
+        context.routing_key()  # a gRPC call's metadata stays here
         context.version = ""  # the first process chooses again, and may find none
         facts = {name: getattr(context, name) for name in FACTS}
         request = Forwarded(context.protocol, call.address(), body, facts)
@@ -95,6 +101,8 @@ class _Follower:
         self._service.tracer = start_tracing(is_first_process=False)
         pipeline = _Pipeline(self._service)
         pipeline.channel, self._ports = self.channel, Ports(pipeline)
+        self._trials = pipeline.trials
+        self._trials.shadows.pass_on = partial(self.channel.call, "take_shadow_copy")
         await self._ports.prepare()
 
     async def load(self, key: int, name: str, version: int, paths: list[str]) -> None:
@@ -109,19 +117,29 @@ class _Follower:
         if key not in self._loads:
             self._loads[key] = asyncio.get_running_loop().run_in_executor(self._threads, replicate)
         await asyncio.shield(self._loads[key])
+        if servable := self._servables.get(key):
+            with suppress(HeldBack):  # only to warm it: the first process has decided
+                await self._trials.check(servable)
         self._releaser.release_soon()
 
     async def route(self, table: RoutingTable) -> None:
         service = self._service
-        for name, (versions, labels) in table.models.items():
+        for name, (versions, choices) in table.models.items():
             for version, key in versions.items():
                 if key not in self._servables:
                     remote = Servable(name, version, Model(Path(), {}, {}), {}, is_remote=True)
                     self._servables.setdefault(key, remote)
-            routes = service.router.add(name)
-            routes.update({version: self._servables[key] for version, key in versions.items()}, {})
-            routes.labels = labels
-        service.request_log.configs, service.is_first_ready = table.logging, table.is_ready
+            available = {version: self._servables[key] for version, key in versions.items()}
+            service.router.add(name).set(available, choices)
+        service.set_copying(table.copying)
+        service.is_first_ready = table.is_ready
+
+    async def usage(self) -> dict[int, float]:
+        held = {key: each for key, each in self._servables.items() if not each.is_remote}
+        return {key: math.inf if each.leases else each.last_used for key, each in held.items()}
+
+    async def samples(self, name: str) -> list[Sample]:
+        return self._trials.samples.recent(name)
 
     async def release(self, key: int) -> None:
         if loading := self._loads.pop(key, None):
@@ -132,7 +150,8 @@ class _Follower:
             finally:
                 if servable.version not in self._service.router.add(servable.name).available:
                     forget(families_of(self._service.metrics), servable.name, servable.version)
-                self._releaser.release_soon(servable)
+                if not servable.is_remote:
+                    self._releaser.release_soon(servable)
 
     async def report(self) -> Report:
         return report_of(self._service.metrics, self._service.router)

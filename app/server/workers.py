@@ -7,12 +7,14 @@ import asyncio
 import logging
 import socket
 import subprocess
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from time import monotonic
 from typing import Any
 
 from app.context import RequestContext
+from app.rollouts.shadow import Answered
 from app.server.channel import Channel, Gone, sendable
 from app.server.listening import Ports
 from app.server.messages import FACTS, Forwarded, ModelRoutes, RoutingTable
@@ -74,6 +76,7 @@ class Workers(Reporting):
         self._ports, self._service = ports, ports.pipeline.service
         settings = self._service.settings
         self._service.manager.observers.append(self._version_changed)
+        self._service.manager.transitions.guard = self._guard
         for protocol, port in (("gRPC", settings.port), ("REST", settings.rest_api_port)):
             if port and settings.processes > 1:
                 self._claims.enter_context(claim(settings.host, port, protocol))
@@ -105,9 +108,23 @@ class Workers(Reporting):
             await asyncio.gather(*(self._prepare(worker, servable) for worker in self._workers))
 
     async def follow_routes(self) -> None:
+        changed = self._service.manager.rerouted
         if self._workers:
             # A reload's caller may leave, but its change has been made here.
-            await asyncio.shield(self._tell_all("route", self._table(), seconds=_ROUTE_SECONDS))
+            told = self._tell_all("route", self._table(changed), seconds=_ROUTE_SECONDS)
+            changed.clear()
+            await asyncio.shield(told)
+
+    async def usage(self) -> list[dict[int, float]]:
+        return list(filter(None, await self._tell_all("usage", seconds=_ROUTE_SECONDS)))
+
+    async def _guard(self, servable: Servable) -> None:
+        lists = await self._tell_all("samples", servable.name, seconds=_SILENT_SECONDS)
+        others = [sample for samples in lists for sample in samples or ()]
+        await self._ports.pipeline.trials.check(servable, others)
+
+    async def take_shadow_copy(self, answered: Answered) -> None:
+        self._ports.pipeline.trials.shadows.offer(answered)
 
     async def release(self, servable: Servable) -> None:
         self._servables.pop(servable.key, None)
@@ -190,7 +207,7 @@ class Workers(Reporting):
         if self._is_stopping:
             worker.process.terminate()
         else:
-            await worker.tell("route", self._table())
+            await worker.tell("route", self._table(self._service.router.names()))
             await worker.tell("listen")
         listening.set()
 
@@ -200,16 +217,20 @@ class Workers(Reporting):
             "load", servable.key, servable.name, servable.version, servable.package.paths
         )
 
-    async def _tell_all(self, name: str, *arguments: Any, seconds: float | None = None) -> None:
-        await asyncio.gather(*(w.tell(name, *arguments, seconds=seconds) for w in self._workers))
+    async def _tell_all(
+        self, name: str, *arguments: Any, seconds: float | None = None
+    ) -> list[Any]:
+        return await asyncio.gather(
+            *(w.tell(name, *arguments, seconds=seconds) for w in self._workers)
+        )
 
-    def _table(self) -> RoutingTable:
+    def _table(self, names: Iterable[str]) -> RoutingTable:
         service, models = self._service, {}
-        for name in service.router.names():
+        for name in names:
             routes = service.router.routes(name)
             keys = {version: servable.key for version, servable in routes.available.items()}
-            models[name] = ModelRoutes(keys, dict(routes.labels))
-        return RoutingTable(models, service.request_log.configs, service.ready)
+            models[name] = ModelRoutes(keys, routes.choices)
+        return RoutingTable(models, service.copying, service.ready)
 
     def _version_changed(self, event: VersionEvent) -> None:
         if event.status.state is State.END:

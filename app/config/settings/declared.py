@@ -44,6 +44,12 @@ class Settings:
     max_artifact_cache_bytes: int = setting(
         4 << 30, "Disk space for compiled versions, from which evicted ones come back. 0: none."
     )
+    rollout: str = setting(
+        "immediate",
+        "`guarded`: a new version must first answer a sample of recent requests.",
+        per_model=True,
+        pattern="immediate|guarded",
+    )
     max_num_load_retries: int = setting(
         5,
         "Further tries after a failed read or lack of memory. Corrupt files wait for a change.",
@@ -163,9 +169,12 @@ class Settings:
     )
     use_alts_credentials: bool = setting(False, "Secure gRPC with Google Cloud's ALTS.")
     api_keys_file: str = setting("", "Keys, one a line. Every call but the probes then needs one.")
-    admin_keys_file: str = setting("", "Keys that may also reload the model config.")
+    admin_keys_file: str = setting(
+        "", "Keys that may also reload the model config, load and unload."
+    )
     allow_remote_reload: bool = setting(
-        False, "Without admin keys, take config reloads from other hosts and through proxies too."
+        False,
+        "Without admin keys, take reloads, loads and unloads from other hosts and proxies too.",
     )
 
     # Limits
@@ -230,6 +239,8 @@ class Settings:
     shutdown_grace_seconds: float = setting(25.0, "Then, how long accepted requests may take.")
 
     models: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # the per-model values
+    traffic: Mapping[int | str, float] = field(default_factory=dict)  # these two only per model
+    shadow: int | str | None = None
 
     def share(self, limit: int) -> int:
         """One process's part of a limit that holds for the whole server."""
@@ -240,6 +251,16 @@ class Settings:
 
 
 DECLARED: dict[str, Field[Any]] = {f.name: f for f in fields(Settings) if f.metadata}
+
+# In a model's table, changes to these apply without a restart.
+LIVE = ("traffic", "shadow", "rollout", "pinned")
+Tables = Mapping[str, Mapping[str, Any]]  # by model
+
+
+def live_values(tables: Tables) -> Tables:
+    live = {model: {n: table[n] for n in LIVE if n in table} for model, table in tables.items()}
+    return {model: table for model, table in live.items() if table}
+
 
 # TensorFlow Serving's flags that mean nothing here. They are accepted, with one notice.
 IGNORED_FLAGS = (

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from app.config.settings.declared import DECLARED, IGNORED_FLAGS, REDUNDANT_FLAGS, Settings
+from app.config.settings.traffic import PARSERS
 from app.config.settings.values import SettingsError, parse_value
 
 log = logging.getLogger(__name__)
@@ -25,7 +26,7 @@ _THREAD_ADVICE = (
 
 def read_settings(arguments: Sequence[str], environment: Mapping[str, str]) -> Settings:
     given = _from_environment(environment) | _from_flags(arguments)
-    stored = _from_file(given["settings_file"]) if given.get("settings_file") else {}
+    stored = read_file(given["settings_file"]) if given.get("settings_file") else {}
     settings = Settings(**(stored | given))
     secures_grpc = settings.ssl_config_file or settings.use_alts_credentials
     if secures_grpc and not settings.tls_cert_file and "rest_api_port" not in stored | given:
@@ -92,13 +93,13 @@ def _from_environment(environment: Mapping[str, str]) -> dict[str, Any]:
     return values
 
 
-def _from_file(path: str) -> dict[str, Any]:
+def read_file(path: str) -> dict[str, Any]:
     import tomllib
 
     try:
         text = Path(path).read_text("utf-8-sig")
         document = tomllib.loads(text + "\n")  # so that a fault in the last line has its number
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise SettingsError(f"{path} cannot be read: {error}") from error
     models = document.pop("models", {})
     if not isinstance(models, dict) or not all(isinstance(t, dict) for t in models.values()):
@@ -107,17 +108,27 @@ def _from_file(path: str) -> dict[str, Any]:
     def read_table(table: dict[str, Any], model: str | None) -> dict[str, Any]:
         values = {}
         for name, value in table.items():
-            source = f"{path}, line {_line_of(text, model, name)}"
-            if name not in DECLARED:
-                advice = _suggestion(name, DECLARED)
-                raise SettingsError(f"{source}: there is no setting {name!r}.{advice}")
-            if model is not None and not DECLARED[name].metadata["per_model"]:
-                raise SettingsError(f"{source}: {name} is for the whole server, not one model.")
-            values[name] = parse_value(DECLARED[name], value, source)
+            try:
+                values[name] = _read_value(name, value, model is not None, "")
+            except SettingsError as error:
+                raise SettingsError(f"{path}, line {_line_of(text, model, name)}{error}") from None
         return values
 
     per_model = {model: read_table(table, model) for model, table in models.items()}
     return read_table(document, None) | {"models": per_model}
+
+
+def _read_value(name: str, value: object, is_per_model: bool, source: str) -> Any:
+    if name in PARSERS:
+        if not is_per_model:
+            raise SettingsError(f"{source}: {name} goes in a table named [models.NAME].")
+        return PARSERS[name](value, source)
+    if name not in DECLARED:
+        advice = _suggestion(name, [*DECLARED, *PARSERS])
+        raise SettingsError(f"{source}: there is no setting {name!r}.{advice}")
+    if is_per_model and not DECLARED[name].metadata["per_model"]:
+        raise SettingsError(f"{source}: {name} is for the whole server, not one model.")
+    return parse_value(DECLARED[name], value, source)
 
 
 def _line_of(text: str, model: str | None, name: str) -> int:

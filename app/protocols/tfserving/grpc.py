@@ -13,8 +13,8 @@ from app.protocols.tfserving.predict_proto import (
 )
 from app.protocols.unary import unary
 from app.protos import serving
-from app.service import Service
-from engine.errors import InvalidInput
+from app.service import RELOAD_CALL, Service
+from engine.errors import EngineError, InvalidInput
 from engine.protos import Message
 from engine.serving.lifecycle.first_loads import first_loads
 
@@ -44,7 +44,12 @@ async def _reload(service: Service, context: RequestContext, request: Message) -
     before = [(name, total(name)) for name in request.metric_names]
     if not context.is_admin:
         _refuse_new_logging(service, request.config)
-    added = service.configure(model_list(request.config))
+    try:
+        added = service.models.reload(model_list(request.config))
+    except EngineError as error:
+        service.note_refusal(RELOAD_CALL, f"A reload of the model config was refused. {error}")
+        raise
+    service.note_refusal(RELOAD_CALL, "")
     await service.manager.replicas.follow_routes()
     if failures := await first_loads(service.manager, added):
         causes = (

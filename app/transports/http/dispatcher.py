@@ -46,6 +46,8 @@ class HttpDispatcher:
             status = http_status(outcome.error, outcome.code)
             headers = _ERROR_HEADERS.get(outcome.code, JSON)
             body = to_json({"error": outcome.message or "Cancelled."})
+        if context.version != "":
+            headers = (*headers, (b"x-model-version", b"%d" % int(context.version)))
         if is_v1 and self._cors:
             headers = (*headers, *self._cors)
         if outcome.request_id:
@@ -87,7 +89,7 @@ class _HttpCall:
         return self._dispatcher.route(self._exchange)
 
     def is_local(self) -> bool:
-        return False  # no HTTP route asks, so none may count on it
+        return self._exchange.is_local()
 
     async def read(self, context: RequestContext) -> bytes:
         body = await read_body(self._exchange, self._dispatcher.service, context)
@@ -107,5 +109,6 @@ def _cors_headers(settings: Settings) -> Headers:
     return (
         (b"access-control-allow-origin", b"*"),
         (b"access-control-allow-methods", b"POST, GET"),
-        (b"access-control-allow-headers", b"Content-Type" + keys),
+        (b"access-control-allow-headers", b"Content-Type, X-Routing-Key" + keys),
+        (b"access-control-expose-headers", b"X-Model-Version"),
     )

@@ -35,6 +35,20 @@ async def first_loads(manager: Manager, names: Collection[str]) -> dict[str, Ver
     return {name: cause for name, cause in zip(names, causes, strict=True) if cause}
 
 
+async def fresh_load(manager: Manager, name: str) -> VersionStatus | None:
+    """Try all wanted versions now, and wait until they are in memory. Returns why one is not."""
+    model = manager.models[name]
+    source, model.retries_all = model.source, True
+    cause = await _first_load(manager, model, wait_for_files=False)
+    while not (cause or source.fault) and source.candidates.keys() - source.stalled():
+        await asyncio.sleep(_RECHECK_SECONDS)
+        await manager.reconcile(model)
+    if not cause:
+        await manager.wake_all(model)
+    failed = (model.statuses[v] for v, each in source.candidates.items() if each.attempts)
+    return cause or next((status for status in failed if status.error_message), None)
+
+
 async def _first_load(
     manager: Manager, model: ManagedModel, *, wait_for_files: bool
 ) -> VersionStatus | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from engine.serving.lifecycle.config import ModelConfig
 from engine.serving.lifecycle.status import VersionEvent, VersionStatus
 from engine.serving.routing import Servable
-from engine.serving.routing.router import Routes
+from engine.serving.routing.routes import Routes, Wishes
 from engine.serving.sources.source import VersionSource
 
 
@@ -17,22 +17,57 @@ class ManagedModel:
     source: VersionSource
     routes: Routes
     announce: Callable[[VersionEvent], None]
+    note_routes: Callable[[str], None]  # is told the name whenever they change
     config: ModelConfig | None = None  # None once the model is dropped
     statuses: dict[int, VersionStatus] = field(default_factory=dict)
     is_awaited: bool = False  # it was wanted at the start, and has not served since
+    scanned_for: ModelConfig | None = None  # the config under which it was last looked for
+    has_loaded: bool = False  # some version has been in memory
+    retries_all: bool = False  # the versions that failed get another try, once
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # held while versions come or go
-    reconfigured: asyncio.Event = field(default_factory=asyncio.Event)
+    look_again: asyncio.Event = field(default_factory=asyncio.Event)
 
     def configure(self, config: ModelConfig | None) -> None:
         if config != self.config:
+            if self.config and config and self.config.is_guarded > config.is_guarded:
+                self.retries_all = True
             self.config = config
             self.is_awaited &= config is not None
             self.publish(self.routes.available)
-            self.reconfigured.set()
+            self.look_again.set()
 
     def publish(self, available: Mapping[int, Servable]) -> None:
-        self.routes.update(available, self.config.labels if self.config else {})
-        self.is_awaited &= not available
+        self.routes.update(available, self.config.wishes(available) if self.config else Wishes())
+        self.is_awaited &= self.routes.default is None
+        self.note_routes(self.name)
+
+    @property
+    def is_dormant(self) -> bool:
+        """Whether it has versions, and none of them is in memory."""
+        available = self.routes.available
+        return bool(available) and all(each.is_dormant for each in available.values())
+
+    def may_defer_loads(self) -> bool:
+        """A model in use must not find out at a request that its new version is broken."""
+        config = self.config
+        if not config or not config.on_demand or config.stays_loaded:
+            return False
+        is_in_memory = bool(self.routes.available) and not self.is_dormant
+        return not is_in_memory and not (config.is_guarded and self.has_loaded)
+
+    def unmet_wishes(self) -> list[str]:
+        """Why the split or the shadow is not as asked, unless a load is about to put it right."""
+        config, source, faults = self.config, self.source, []
+        if config is None:
+            return []
+        for version in sorted(config.named() - self.routes.available.keys()):
+            if version not in source.stored and self.scanned_for is config:
+                faults.append(f"Model {self.name!r} has no version {version}.")
+            elif (candidate := source.candidates.get(version)) and candidate.attempts:
+                faults.append(f"Version {version} of {self.name!r} did not load: see its status.")
+        if self.routes.available.keys() == {config.shadow_version}:
+            faults.append(f"Model {self.name!r} has no other version than its shadow.")
+        return faults
 
     def set_status(self, version: int, status: VersionStatus) -> None:
         if status != self.statuses.get(version):

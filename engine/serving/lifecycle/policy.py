@@ -1,6 +1,6 @@
 """Which versions are wanted, and what to do next about it. Pure functions."""
 
-from collections.abc import Collection, Iterable, Set
+from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import dataclass
 from typing import Literal
 
@@ -30,15 +30,20 @@ class VersionPolicy:
 
 
 def next_action(
-    wanted: Set[int], available: Set[int], held_back: Set[int]
+    wanted: Set[int],
+    available: Set[int],
+    held_back: Set[int],
+    weights: Mapping[int, float] | None = None,
+    shadow: int | None = None,
 ) -> tuple[Literal["load", "unload"], int] | None:
     """Unloading comes first, to make room, but the last version stays until another serves.
 
-    `held_back` are the versions that failed and may not be tried again yet.
+    `held_back` are the versions that failed and may not be tried again yet. The largest
+    weight loads first and the shadow last, so that a canary never stands alone.
     """
-    unwanted = available - wanted
-    if unwanted and (len(available) > 1 or not wanted):
-        return "unload", min(unwanted)
+    for version in sorted(available - wanted):
+        if available - {version, shadow} or version == shadow or not wanted:
+            return "unload", version
     if missing := wanted - available - held_back:
-        return "load", max(missing)
+        return "load", max(missing, key=lambda v: (v != shadow, (weights or {}).get(v, 0), v))
     return None

@@ -12,5 +12,9 @@ class Replicas:
     async def follow_routes(self) -> None:
         """Return once all route as the manager's router does now."""
 
+    async def usage(self) -> list[dict[int, float]]:
+        """When each last used each servable, by its key. Infinite while it is in use."""
+        return []
+
     async def release(self, servable: Servable) -> None:
         """Return once none has a request on a version that is no longer routed to."""

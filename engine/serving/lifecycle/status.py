@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from engine.errors import FailedPrecondition
+
 # The folders of an absolute path or an address, up to its last part.
 _FOLDERS = re.compile(r"""(?:\b\w+:/|(?<![^\s'"(=]))(?:/[^/\s'"]+)+/""")
 
@@ -29,11 +31,20 @@ class VersionStatus:
 
 @dataclass(frozen=True)
 class VersionEvent:
-    """A version's status has changed."""
+    """A version's status has changed, or it has been evicted."""
 
     name: str
     version: int
     status: VersionStatus
+    is_eviction: bool = False
+
+
+class HeldBack(FailedPrecondition):
+    """By a guarded rollout. The message may quote a request, which only admins may see."""
+
+    def __init__(self, message: str, public_message: str) -> None:
+        super().__init__(message)
+        self.public_message = public_message
 
 
 def faulty(state: State, code: str, message: str, base_path: str) -> VersionStatus:

@@ -4,51 +4,66 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import Context
+from dataclasses import replace
 from pathlib import Path
 
 from engine import limits
 from engine.errors import EngineError
+from engine.serving.lifecycle.budget import Claim, MemoryBudget
 from engine.serving.lifecycle.managed import ManagedModel
 from engine.serving.lifecycle.memory import Releaser
 from engine.serving.lifecycle.replicas import Replicas
-from engine.serving.lifecycle.status import State, VersionStatus, faulty
+from engine.serving.lifecycle.status import HeldBack, State, VersionEvent, VersionStatus, faulty
 from engine.serving.routing import Servable
-from engine.serving.sources.candidates import is_transient
+from engine.serving.routing.servable import Dormant
+from engine.serving.sources.candidates import Candidate, is_transient
 from engine.serving.sources.copies import refuse_unfinished_assets
 from engine.serving.sources.writers import StillOpen
 from engine.system.priority import give_way_to_requests
+from engine.system.threads import ElasticExecutor
 
 log = logging.getLogger(__name__)
 # Loads, proves and warms a version of a model, on a thread of its own.
 Loader = Callable[[str, int, Path], Servable]
+# Raises HeldBack if a version that has loaded must not take traffic.
+Guard = Callable[[Servable], Awaitable[None]]
 # Threads start on demand. There are enough that a slow load or a hung mount stalls no other model.
 MAX_THREADS = 256
 _DRAIN_SECONDS = 60.0
 _LEAST_LOOK_SECONDS, _LONGEST_LOOK_SECONDS = 1.0, 60.0
 
 
-class _Unwanted(Exception):
+class Unwanted(Exception):
     """The version's folder has gone, or its model has left the list."""
 
 
+async def _admit(_: Servable) -> None:
+    pass
+
+
 class Transitions:
-    def __init__(self, load: Loader, threads: int, replicas: Replicas) -> None:
+    def __init__(self, load: Loader, threads: int, replicas: Replicas, max_bytes: int) -> None:
         self._loader, self._releaser = load, Releaser()
-        self._replicas = replicas
-        self._threads = ThreadPoolExecutor(threads or MAX_THREADS, "load", give_way_to_requests)
+        self.replicas, self.budget = replicas, MemoryBudget(max_bytes, replicas, self._evict)
+        self.guard: Guard = _admit
+        self._threads = ElasticExecutor(threads or MAX_THREADS, "load", give_way_to_requests)
 
     async def load(self, model: ManagedModel, version: int) -> None:
-        started, source = time.monotonic(), model.source
-        candidate, directory, servable = source.candidates[version], None, None
+        started, source, claim = time.monotonic(), model.source, Claim(model, version)
+        candidate, directory = source.candidates[version], None
+        servable: Servable | None = None
         try:
-            if await source.is_unchanged(version):
+            is_unchanged = await source.is_unchanged(version)
+            if is_unchanged and model.may_defer_loads():
+                servable = Dormant(model.name, version)
+            elif is_unchanged:
                 directory = await source.fetch(candidate)
-                loaded = await self._load_while_wanted(model, version, directory)
-                _refuse_lost_signatures(model, loaded)
+                loaded = await self.read(model, version, candidate, directory)
+                await self._check(model, loaded)
+                await self.budget.take(claim, loaded.model.artifact.nbytes)
                 servable = loaded if await source.is_unchanged(version) else None
         except StillOpen as error:
             source.postpone(version)
@@ -57,45 +72,67 @@ class Transitions:
             if not candidate.attempts:
                 log.warning("Version %d of %r must wait: %s", version, model.name, error)
             return
-        except _Unwanted:
+        except Unwanted:
             log.info("Stopped loading version %d of %r, which has gone", version, model.name)
         except Exception as error:
-            _report_failure(model, version, directory, error)
+            report_failure(model, version, directory, error)
         unused = source.loaded(version) if servable else candidate
         if servable:
-            await self._replicas.prepare(servable)
-            replaced = model.routes.available.get(version)
-            model.publish({**model.routes.available, version: servable})
-            await self._replicas.follow_routes()
-            _announce(model, servable, time.monotonic() - started)
-            if replaced:
-                await self._drain(replaced)
+            await self.route(model, servable, claim, started)
+        else:
+            self.budget.give_back(claim)
+            self._releaser.release_soon()
         if unused:
             await source.discard(unused)
-        self._releaser.release_soon()
+
+    async def route(
+        self, model: ManagedModel, servable: Servable, claim: Claim, started: float
+    ) -> None:
+        await self.replicas.prepare(servable)
+        replaced = model.routes.available.get(servable.version)
+        model.publish({**model.routes.available, servable.version: servable})
+        if not servable.is_dormant:
+            claim.servable, model.has_loaded = servable, True
+            self._releaser.release_soon()
+        await self.replicas.follow_routes()
+        _announce(model, servable, time.monotonic() - started)
+        if replaced:
+            await self.drain(replaced)
 
     async def unload(self, model: ManagedModel, version: int) -> None:
         others = dict(model.routes.available)
         servable, origin = others.pop(version), model.source.unloaded(version)
         model.publish(others)
-        await self._replicas.follow_routes()
+        await self.replicas.follow_routes()
         model.set_status(version, VersionStatus(State.UNLOADING))
-        await self._drain(servable)
+        await self.drain(servable)
         await model.source.discard(origin)
         model.set_status(version, VersionStatus(State.END))
         log.info("Unloaded %r version %d", model.name, version)
 
-    async def _drain(self, servable: Servable) -> None:
+    async def _evict(self, model: ManagedModel, servable: Servable) -> None:
+        version, held = servable.version, servable.model
+        if model.routes.available.get(version) is servable:
+            dormant = Dormant(model.name, version, held.directory, held.artifact.nbytes)
+            model.publish({**model.routes.available, version: dormant})
+            await self.replicas.follow_routes()
+            await self.drain(servable)
+            model.announce(VersionEvent(model.name, version, model.statuses[version], True))
+            log.info("Evicted %r version %d", model.name, version)
+
+    async def drain(self, servable: Servable) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(_DRAIN_SECONDS):
-                await self._replicas.release(servable)
+                await self.replicas.release(servable)
                 await servable.drain()
-        self._releaser.release_soon(servable)
+        if not servable.is_dormant:
+            self.budget.release(servable)
+            self._releaser.release_soon(servable)
 
-    async def _load_while_wanted(
-        self, model: ManagedModel, version: int, directory: Path
+    async def read(
+        self, model: ManagedModel, version: int, candidate: Candidate, directory: Path
     ) -> Servable:
-        """One that hangs would hold up the model's later versions."""
+        """Gives up once the version is unwanted: a load that hangs would hold up later ones."""
         source, cancellation, context = model.source, limits.Cancellation(), Context()
         context.run(limits.cancellation.set, cancellation)
         load = asyncio.get_running_loop().run_in_executor(
@@ -105,20 +142,28 @@ class Transitions:
             seconds = min(max(source.poll_seconds(), _LEAST_LOOK_SECONDS), _LONGEST_LOOK_SECONDS)
             if (await asyncio.wait([load], timeout=seconds))[0]:
                 return load.result()
-            if model.config is None or await source.is_gone(source.candidates[version]):
+            if model.config is None or await source.is_gone(candidate):
                 cancellation.request()
                 load.cancel()
-                raise _Unwanted
+                raise Unwanted
 
     def _load_whole(self, model: ManagedModel, version: int, directory: Path) -> Servable:
-        newest = model.routes.newest
-        refuse_unfinished_assets(directory, newest.model.directory if newest else None)
+        serving = model.routes.default
+        served = serving.model.directory if serving and not serving.is_dormant else None
+        refuse_unfinished_assets(directory, served)
         return self._loader(model.name, version, directory)
+
+    async def _check(self, model: ManagedModel, loaded: Servable) -> None:
+        _refuse_lost_signatures(model, loaded)
+        serving, config = model.routes.default, model.config
+        # Nothing may stand in the way of a rollback.
+        if serving and config and config.is_guarded and loaded.version >= serving.version:
+            await self.guard(loaded)
 
 
 def _refuse_lost_signatures(model: ManagedModel, loaded: Servable) -> None:
     """Calls that the serving version answers must not begin to fail."""
-    if (serving := model.routes.newest) and model.config:
+    if (serving := model.routes.default) and model.config:
         is_added_below = loaded.version < serving.version and model.config.policy.latest != 1
         for name, error in () if is_added_below else loaded.model.disabled.items():
             if name in serving.model.signatures:
@@ -128,16 +173,17 @@ def _refuse_lost_signatures(model: ManagedModel, loaded: Servable) -> None:
 def _announce(model: ManagedModel, servable: Servable, seconds: float) -> None:
     version = servable.version
     model.set_status(version, VersionStatus(State.AVAILABLE))
-    log.info("Serving %r version %d (loaded in %.2f s)", model.name, version, seconds)
+    if not servable.is_dormant:
+        log.info("Serving %r version %d (loaded in %.2f s)", model.name, version, seconds)
     newer = sorted(other for other in model.source.stalled() if other > version)
-    if newer and len(model.routes.available) == 1:
+    if newer and len(model.routes.available) == 1 and not model.routes.shares:
         log.error(
             "Model %r is served at the OLDER version %d, because %s cannot be loaded",
             *(model.name, version, newer),
         )
 
 
-def _report_failure(
+def report_failure(
     model: ManagedModel, version: int, directory: Path | None, error: Exception
 ) -> None:
     source = model.source
@@ -148,6 +194,8 @@ def _report_failure(
         address = os.path.join(source.base_path, source.candidates[version].folder)
         message = message.replace(str(directory), address)
     status = faulty(State.LOADING if retries else State.END, code, message, source.base_path)
+    if isinstance(error, HeldBack):
+        status = replace(status, public_message=error.public_message)
     model.set_candidate_status(version, status)
     log.error(
         "Version %d of %r failed to load, and will be tried again %s: %s",

@@ -1,31 +1,11 @@
 """From a model's name, and a version or label, to the version that answers."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 
 from engine.errors import InvalidInput, NotFound
+from engine.serving.routing.routes import Routes
 from engine.serving.routing.servable import Servable
-
-
-class Routes:
-    """One model's. Each mapping is replaced whole, so a scrape can read it on another thread."""
-
-    def __init__(self) -> None:
-        self.available: Mapping[int, Servable] = {}
-        self.newest: Servable | None = None
-        self.labels: Mapping[str, int] = {}
-        # Of the requests that name no version; they add up to 1. Empty: the newest takes all.
-        self.shares: Mapping[int, float] = {}
-        self.shadow: Servable | None = None
-
-    def update(self, available: Mapping[int, Servable], labels: Mapping[str, int]) -> None:
-        """A label that is moved keeps its old version until the new one is available."""
-        self.available = dict(sorted(available.items()))
-        self.newest = available[max(available)] if available else None
-        kept = {label: old for label, old in self.labels.items() if old in available}
-        self.labels = {
-            label: new if new in available else kept.get(label, new)
-            for label, new in labels.items()
-        }
+from engine.serving.routing.split import choose
 
 
 class Router:
@@ -35,7 +15,9 @@ class Router:
         self._models: dict[str, Routes] = {}
 
     def add(self, name: str) -> Routes:
-        return self._models.setdefault(name, Routes())
+        if name not in self._models:
+            self._models[name] = Routes()
+        return self._models[name]
 
     def __contains__(self, name: str) -> bool:
         return name in self._models
@@ -53,12 +35,23 @@ class Router:
     def servables(self) -> list[Servable]:
         return [each for name in self.names() for each in self._models[name].available.values()]
 
-    def lease(self, name: str, version: int | None = None, label: str | None = None) -> Servable:
-        """The version stays loaded until the caller releases it."""
+    def lease(
+        self,
+        name: str,
+        version: int | None = None,
+        label: str | None = None,
+        routing_key: Callable[[], bytes] = bytes,
+    ) -> Servable:
+        """The version stays loaded until the caller releases it.
+
+        Under a split, the key chooses the version. Without one, that of the largest share answers.
+        """
         if label is not None:
             version = self._labelled(name, label)
         routes = self.routes(name)
-        if servable := routes.newest if version is None else routes.available.get(version):
+        if routes.shares and version is None and (key := routing_key()):
+            version = choose(routes.shares, b"%s:%s" % (name.encode(), key))
+        if servable := routes.default if version is None else routes.available.get(version):
             servable.leases += 1
             return servable
         if version is None:

@@ -41,6 +41,7 @@ class VersionSource:
     ) -> None:
         self.base_path = ""
         self.candidates: dict[int, Candidate] = {}  # wanted, and yet to be read
+        self.stored: Set[int] = frozenset()  # as of the last scan
         self.fault = self.absence = ""  # why it cannot be listed; why nothing is wanted
         self._name, self.polling = name, polling
         self._threads, self._downloads = threads, downloads
@@ -67,7 +68,7 @@ class VersionSource:
         absence = "" if wanted else why_no_version(base_path, names)
         if absence and absence != self.absence:
             log.warning("Waiting for a version of %r. %s", self._name, absence)
-        self.fault, self.absence = "", absence
+        self.stored, self.fault, self.absence = folders.keys(), "", absence
         self.candidates = {version: each for version, each in found.items() if each}
         return wanted
 
@@ -86,10 +87,10 @@ class VersionSource:
         if is_remote(self.base_path):
             # Replicas that started together should neither ask nor load together.
             return self.polling.remote_seconds * random.uniform(0.75, 1.25)
-        return self.polling.seconds
+        return self.polling.seconds * random.uniform(0.9, 1)  # or all models would ask at once
 
-    def seconds_to_next_scan(self, is_polled: bool) -> float:
-        polling, interval = self.polling, self.poll_seconds() if is_polled else math.inf
+    def seconds_to_next_scan(self, least_poll_seconds: float) -> float:
+        polling, interval = self.polling, max(self.poll_seconds(), least_poll_seconds)
         load_at = min((each.load_at for each in self.candidates.values()), default=math.inf)
         wait = load_at - time.monotonic()
         return min(interval, max(wait, polling.retry_seconds, 1) if self.fault else wait)
@@ -130,6 +131,21 @@ class VersionSource:
         """Returns the reading that this one replaces, for the caller to discard."""
         earlier, self._origins[version] = self._origins.get(version), self.candidates.pop(version)
         return earlier
+
+    def origin(self, version: int) -> Candidate:
+        return self._origins[version]
+
+    async def await_stillness(self, version: int) -> bool:
+        """Before a version that was put off is read. Returns whether its files had changed."""
+        first = origin = self._origins[version]
+        while (files := await self._examine(origin.storage, origin.folder)) != origin.files:
+            origin = self._origins[version] = replace(origin, files=files)
+            await asyncio.sleep(files.quiet_seconds(urgent=False))
+        return origin is not first
+
+    def disown(self, version: int) -> None:
+        """A version that was put off has turned out to be unfit."""
+        self.candidates[version] = self._origins.pop(version)
 
     def unloaded(self, version: int) -> Candidate:
         return self._origins.pop(version)

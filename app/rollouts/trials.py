@@ -1,0 +1,42 @@
+"""Where answered requests go, if their model has a shadow or a guarded rollout."""
+
+import asyncio
+from collections.abc import Sequence
+from time import monotonic
+
+from app.endpoints import Run
+from app.rollouts.copies import RequestCopy
+from app.rollouts.guard import Sample, Samples, check
+from app.rollouts.shadow import Answered, Shadows
+from app.service import Service
+from engine.serving.routing import Servable
+from engine.system.priority import give_way_to_requests
+from engine.system.threads import ElasticExecutor
+
+_MOST_CHECKS = 16
+
+
+class Trials:
+    def __init__(self, service: Service) -> None:
+        self._service, self.samples, self.shadows = service, Samples(), Shadows(service)
+        self._threads = ElasticExecutor(_MOST_CHECKS, "guard", give_way_to_requests)
+        service.guard_only = self.samples.keep_only
+
+    def observe(
+        self, servable: Servable, copy: RequestCopy, runs: Sequence[Run], seconds: float
+    ) -> None:
+        name, routes = servable.name, self._service.router.routes(servable.name)
+        if not routes.takes_traffic(servable.version):
+            return  # a new version does not take this one's place
+        self.samples.add(name, copy, runs)
+        if shadow := routes.shadow:
+            where = name, shadow.version, runs[-1].signature.name
+            answered = Answered(*where, copy, [run.outputs for run in runs], seconds, monotonic())
+            self.shadows.offer(answered, any(run.signature.stateful for run in runs))
+
+    async def check(self, servable: Servable, others: Sequence[Sample] = ()) -> None:
+        """On this process's sample, and that of `others`. Raises HeldBack."""
+        if samples := [*self.samples.recent(servable.name), *others]:
+            await asyncio.get_running_loop().run_in_executor(
+                self._threads, check, servable, samples, self._service.settings
+            )

@@ -1,0 +1,123 @@
+"""Keeps the loaded versions within a number of bytes, by evicting the least recently used."""
+
+import asyncio
+import math
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from time import monotonic
+from typing import Any
+
+from engine.errors import ResourceExhausted, Unavailable
+from engine.serving.lifecycle.managed import ManagedModel
+from engine.serving.lifecycle.replicas import Replicas
+from engine.serving.routing import Servable
+
+_RECHECK_SECONDS = 0.005
+_PATIENCE_SECONDS = 0.25  # after which a busy version is given no new requests, so that it idles
+_LONGEST_WAIT_SECONDS = 60.0
+
+# Stops routing to a version at once. The coroutine ends when its last request has.
+Evict = Callable[[ManagedModel, Servable], Coroutine[Any, Any, None]]
+
+
+@dataclass(eq=False)
+class Claim:
+    """The room of one version, from before it is routed to until its last request has ended."""
+
+    model: ManagedModel
+    version: int
+    nbytes: int = 0
+    servable: Servable | None = None
+
+    @property
+    def is_routed(self) -> bool:
+        routed = self.model.routes.available.get(self.version)
+        return routed is not None and routed is self.servable
+
+    @property
+    def is_fixed(self) -> bool:
+        config, servable = self.model.config, self.servable
+        must_stay = bool(config and config.stays_loaded) or bool(servable and servable.has_state)
+        return must_stay and self.is_routed
+
+
+class MemoryBudget:
+    def __init__(self, limit: int, replicas: Replicas, evict: Evict) -> None:
+        self.limit, self.used = limit, 0  # a limit of 0 is none
+        self._replicas, self._evict = replicas, evict
+        self._claims: set[Claim] = set()
+        self._evictions: dict[Claim, asyncio.Task[None]] = {}
+        self._turn = asyncio.Lock()
+
+    async def take(self, claim: Claim, nbytes: int) -> None:
+        """Wait until the claim can be that large. Claims are met in order."""
+        is_covered = claim in self._claims and nbytes <= claim.nbytes
+        self.give_back(claim)  # to wait while holding room could block those ahead
+        claim.nbytes = nbytes
+        if self.limit and not is_covered:
+            self._refuse_if_hopeless(claim)
+            async with self._turn:
+                await self._make_room(claim)
+        self._claims.add(claim)
+        self.used += nbytes
+
+    def release(self, servable: Servable) -> None:
+        """Its last request has ended."""
+        for claim in [each for each in self._claims if each.servable is servable]:
+            self.give_back(claim)
+
+    def give_back(self, claim: Claim) -> None:
+        if claim in self._claims:
+            self._claims.remove(claim)
+            self.used -= claim.nbytes
+
+    async def _make_room(self, claim: Claim) -> None:
+        started = monotonic()
+        while (excess := self.used + claim.nbytes - self.limit) > 0:
+            self._refuse_if_hopeless(claim)
+            if (waited := monotonic() - started) > _LONGEST_WAIT_SECONDS:
+                raise Unavailable(
+                    f"There is no room for {claim.model.name!r} under max_model_memory_bytes, "
+                    "while other models are in use."
+                )
+            victim, is_busy = await self._least_recently_used()
+            if self.used + claim.nbytes <= self.limit:
+                return
+            is_coming = sum(each.nbytes for each in self._claims if not each.is_routed) >= excess
+            if victim and not is_busy:
+                await asyncio.wait([self._start_eviction(victim)], timeout=_PATIENCE_SECONDS)
+                continue
+            if victim and waited > _PATIENCE_SECONDS and not is_coming:
+                self._start_eviction(victim)
+            await asyncio.sleep(_RECHECK_SECONDS)
+
+    async def _least_recently_used(self) -> tuple[Claim | None, bool]:
+        """One that is idle in every process, if there is one; and whether it is in use."""
+        elsewhere = await self._replicas.usage()
+
+        def last_use(claim: Claim) -> tuple[float, float]:
+            servable = claim.servable
+            assert servable
+            times = [each.get(servable.key, 0) for each in elsewhere]
+            here = math.inf if servable.leases else servable.last_used
+            return max([here, *times]), servable.last_used
+
+        movable = (each for each in self._claims if each.is_routed and not each.is_fixed)
+        victim = min(movable, key=last_use, default=None)
+        return victim, victim is not None and last_use(victim)[0] == math.inf
+
+    def _start_eviction(self, victim: Claim) -> asyncio.Task[None]:
+        assert victim.servable
+        task = asyncio.create_task(self._evict(victim.model, victim.servable))
+        self._evictions[victim] = task  # the loop itself keeps none alive
+        task.add_done_callback(lambda _: self._evictions.pop(victim))
+        return task
+
+    def _refuse_if_hopeless(self, claim: Claim) -> None:
+        fixed = sum(each.nbytes for each in self._claims if each.is_fixed)
+        if claim.nbytes + fixed > self.limit:
+            held = f", of which pinned and stateful models hold {fixed}" if fixed else ""
+            raise ResourceExhausted(
+                f"Version {claim.version} of {claim.model.name!r} needs {claim.nbytes} bytes, but "
+                f"max_model_memory_bytes is {self.limit}{held}."
+            )
