@@ -7,8 +7,12 @@ from importlib import import_module
 _COMMANDS = {
     "serve": ("app.cli.serve", "serve models over REST and gRPC"),
     "inspect": ("app.cli.inspect", "say whether a model will run, and how"),
-    "verify": ("app.cli.verify", "compare a model's answers and speed with TensorFlow's"),
+    "verify": (
+        "app.cli.verify",
+        "compare answers and speed with TensorFlow's or another version's",
+    ),
     "profile": ("app.cli.profile", "time a model by step, back end and batch size"),
+    "publish": ("app.cli.publish", "check a model, and make it the next version"),
 }
 
 

@@ -3,40 +3,44 @@
 import argparse
 import logging
 import math
-import os
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from app.cli.terminal import printable
+from app.cli.terminal import note
 from app.config.settings import Settings, SettingsError
 from app.config.settings.declared import DECLARED
 from app.config.settings.values import parse_value
 from app.server.loading import engine_options
-from engine import EngineError, Options
-from engine.serving.sources.storage import numbered
+from engine import EngineError, Options, library
 
 _SETTINGS = ("saved_model_tags", "runtime", "device", "precision", "threads")
 _SWITCHES = ("prefer_tflite_model",)
 
 
-def new_parser(
-    command: str, description: str, without: Sequence[str] = ()
-) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+def plain_parser(command: str, description: str) -> argparse.ArgumentParser:
+    return argparse.ArgumentParser(
         prog=f"savedserve {command}", description=description, allow_abbrev=False
     )
+
+
+def new_parser(command: str, description: str) -> argparse.ArgumentParser:
+    parser = plain_parser(command, description)
     parser.add_argument(
         "directory",
         metavar="DIR",
-        type=_version_directory,
+        type=version_directory,
         help="A version's folder, or a model's base path for its latest version.",
     )
+    add_settings(parser)
+    return parser
+
+
+def add_settings(parser: argparse.ArgumentParser) -> None:
     settings = parser.add_argument_group("settings, as for `savedserve serve`")
-    for name in (name for name in _SETTINGS if name not in without):
+    for name in _SETTINGS:
         settings.add_argument(
             f"--{name}",
             type=partial(_setting, name),
@@ -47,7 +51,6 @@ def new_parser(
         settings.add_argument(
             f"--{name}", action="store_true", help=DECLARED[name].metadata["help"]
         )
-    return parser
 
 
 def options_of(arguments: argparse.Namespace) -> Options:
@@ -67,7 +70,7 @@ def exit_code(command: Callable[[argparse.Namespace], bool], arguments: argparse
     try:
         return 0 if command(arguments) else 1
     except (EngineError, OSError) as error:
-        print(printable(str(error)), file=sys.stderr)
+        note(" ".join([str(error), *getattr(error, "__notes__", [])]))
         return 1
     except KeyboardInterrupt:
         return 130
@@ -80,19 +83,8 @@ def _setting(name: str, text: str) -> Any:
         raise argparse.ArgumentTypeError(str(error)) from error
 
 
-def _version_directory(text: str) -> Path:
-    path = Path(text).absolute()
-    names = ("saved_model.pb", "saved_model.pbtxt", "model.tflite")
+def version_directory(text: str) -> Path:
     try:
-        if path.name in names and path.is_file():
-            return path.parent
-        if any((path / name).exists() for name in names):
-            return path
-        versions = numbered(os.listdir(path))
-    except OSError as error:
-        raise argparse.ArgumentTypeError(f"{text} cannot be read: {error.strerror}") from error
-    if not versions:
-        raise argparse.ArgumentTypeError(
-            f"{text} holds no saved_model.pb, model.tflite or numbered folders of versions"
-        )
-    return path / versions[max(versions)]
+        return library.version_directory(text)
+    except EngineError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error

@@ -13,20 +13,20 @@ from typing import Any
 from urllib.parse import quote
 
 from app.cli.arguments import exit_code, new_parser, options_of
+from app.cli.checks import load_whole, warm
 from app.cli.terminal import commonest, counted, say, table
 from app.config.settings import Settings
 from app.protocols.codecs.json_writing import tensor_json, to_json
-from app.protocols.tfserving.warmup import WARMUP_FILE, replay_warmup
 from app.server.startup_banner import predict_command
-from engine import EngineError, Options, Signature, TensorSpec, UnsupportedOps, dtypes, load
+from engine import EngineError, Options, Signature, TensorSpec, UnsupportedOps, dtypes
 from engine.compile.breakdown import ops_by_backend
 from engine.compile.sample_inputs import find_recipe
-from engine.compile.warmup import example_inputs, warm_up
+from engine.compile.warmup import example_inputs
 from engine.frontends import tflite
 from engine.frontends.savedmodel.bundle import read_bundle
 from engine.frontends.savedmodel.signatures import endpoints
 from engine.protos import Message
-from engine.runtime.model import DEFAULT_SIGNATURE, NO_SIGNATURES
+from engine.runtime.model import DEFAULT_SIGNATURE
 
 _Report = dict[str, Any]
 _MAX_PASTED_BYTES = 20_000
@@ -70,14 +70,10 @@ def _report(directory: Path, options: Options) -> _Report:
         "warmup_records": 0,
         "signatures": {},
     }
-    try:  # all that the server does before a version takes traffic
-        model = load(directory, options)
-        if not model.signatures:
-            raise EngineError(NO_SIGNATURES)
+    try:
+        model = load_whole(directory, options)
         report["memory_bytes"] = model.artifact.nbytes or None
-        warm_up(model)
-        if (directory / WARMUP_FILE).exists():
-            report["warmup_records"] = replay_warmup(model, 1)
+        report["warmup_records"] = warm(model)
     except (EngineError, OSError) as error:
         with suppress(EngineError, OSError, ValueError):
             stored = _stored_signatures(directory, options)

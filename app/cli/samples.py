@@ -2,10 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
 
@@ -16,13 +18,18 @@ from app.protocols.tfserving.predict_proto import decode_inputs
 from app.protocols.tfserving.warmup import WARMUP_FILE
 from app.protos import serving
 from app.protos.tfrecord import read_records
-from engine import EngineError, InvalidInput, Model
+from engine import EngineError, InvalidInput, Model, Signature
+from engine.compile.comparison import Answer
+from engine.compile.sample_inputs import Recipe
+from engine.runtime.model import DEFAULT_SIGNATURE
 from engine.runtime.signature import Tensors
 
 REQUESTS_HELP = (
-    "A file of requests: REST bodies in JSON, one after another, or PredictionLog records. "
+    "A file of requests: REST bodies in JSON, one after another, or PredictionLog records, "
+    "as in a request log. "
     "Without it: the bundle's warm-up records, else made-up inputs."
 )
+_MADE_UP_ROWS = (1, 1, 2, 3, 8)
 _SPACE = re.compile(r"\s*")
 
 
@@ -34,27 +41,80 @@ class Sample:
     number: int  # its place in that source, from 1
     outputs: tuple[str, ...] = ()  # none: all
 
+    def answer(self, model: Model) -> Answer:
+        try:
+            return model.signatures[self.signature].run(self.inputs, self.outputs)
+        except EngineError as error:
+            return error
+
+
+class Request(NamedTuple):
+    """As it was sent, and so for any version."""
+
+    signature: str
+    decode: Callable[[Signature], Tensors]
+    source: str
+    number: int
+    outputs: tuple[str, ...] = ()
+
+    def sample(self, model: Model) -> Sample:
+        signature = model.signature(self.signature)
+        inputs = signature.check(self.decode(signature), self.outputs)
+        return Sample(self.signature, inputs, self.source, self.number, self.outputs)
+
 
 def recorded_samples(model: Model, file: Path | None, default_signature: str = "") -> list[Sample]:
     """`default_signature` is for requests that name none."""
-    path, source = file or model.directory / WARMUP_FILE, file.name if file else "warm-up"
-    if file is None and not path.exists():
+    path = file or model.directory / WARMUP_FILE
+    if file is None and not (path.exists() and path.stat().st_size):
         return []
+    samples = []
+    for request in read_requests(path, default_signature, "" if file else "warm-up"):
+        with _blaming(path, request.number):
+            samples.append(request.sample(model))
+    return samples
+
+
+def read_requests(path: Path, default_signature: str, source: str = "") -> list[Request]:
     with path.open("rb") as opened:
         is_binary = b"\0" in opened.read(8)  # the high bytes of the first record's length
-    samples = []
-    for number, request in enumerate(read_records(path) if is_binary else _documents(path), 1):
-        try:
-            read = _from_record if is_binary else _from_json
-            for name, inputs, outputs in read(request, model, default_signature):
-                signature = model.signature(name)
-                inputs = signature.check(inputs, outputs)
-                samples.append(Sample(signature.name, inputs, source, number, outputs))
-        except (EngineError, DecodeError) as error:
-            raise InvalidInput(f"Request {number} of {path} is not valid: {error}") from error
-    if file and not samples:
+    requests, default = [], default_signature or DEFAULT_SIGNATURE
+    for number, sent in enumerate(read_records(path) if is_binary else _documents(path), 1):
+        with _blaming(path, number):
+            for name, decode, outputs in (_from_record if is_binary else _from_json)(sent):
+                requests.append(
+                    Request(name or default, decode, source or path.name, number, outputs)
+                )
+    if not requests:
         raise InvalidInput(f"{path} holds no requests.")
-    return samples
+    return requests
+
+
+def made_up_requests(signature: str, recipe: Recipe) -> list[Request]:
+    made = [recipe.inputs(rows, seed) for seed, rows in enumerate(_MADE_UP_ROWS)]
+    return [
+        Request(signature, partial(_as_json_would, inputs), "made-up", number)
+        for number, inputs in enumerate(made, 1)
+    ]
+
+
+def _as_json_would(inputs: Tensors, signature: Signature) -> Tensors:
+    """Another version may want the same numbers in another width."""
+    wanted = {alias: spec.dtype for alias, spec in signature.inputs.items()}
+    return {
+        alias: array.astype(wanted[alias], copy=False)
+        if alias in wanted and wanted[alias].kind == array.dtype.kind
+        else array
+        for alias, array in inputs.items()
+    }
+
+
+@contextmanager
+def _blaming(path: Path, number: int) -> Iterator[None]:
+    try:
+        yield
+    except (EngineError, DecodeError) as error:
+        raise InvalidInput(f"Request {number} of {path} is not valid: {error}") from error
 
 
 def _documents(path: Path) -> Iterator[Any]:
@@ -68,27 +128,27 @@ def _documents(path: Path) -> Iterator[Any]:
         raise InvalidInput(f"{path} is neither JSON nor a TFRecord file: {error}") from error
 
 
-_Call = tuple[str, Tensors, tuple[str, ...]]
+_Call = tuple[str, Callable[[Signature], Tensors], tuple[str, ...]]
 
 
-def _from_json(document: Any, model: Model, default: str) -> Iterator[_Call]:
+def _from_json(document: Any) -> Iterator[_Call]:
     if not isinstance(document, dict):
         raise InvalidInput('It must be an object with "instances", "inputs" or "examples".')
-    name = member(document, "signature_name", str, "") or default
+    name = member(document, "signature_name", str, "")
     if "examples" in document:
-        yield name, {"inputs": examples_json.decode(document, model.signature(name)).tensor()}, ()
+        yield name, lambda to: {"inputs": examples_json.decode(document, to).tensor()}, ()
     else:
-        yield name, predict_json.decode(document, model.signature(name)), ()
+        yield name, partial(predict_json.decode, document), ()
 
 
-def _from_record(data: Any, _: Model, default: str) -> Iterator[_Call]:
+def _from_record(data: Any) -> Iterator[_Call]:
     record = serving("PredictionLog").FromString(data)
     if (kind := record.WhichOneof("log_type")) is None:
         raise InvalidInput("It is no predict, classify, regress or multi-inference request.")
     request = getattr(record, kind).request
     for task in request.tasks if kind == "multi_inference_log" else [request]:
-        name = task.model_spec.signature_name or default
+        name = task.model_spec.signature_name
         if kind == "predict_log":
-            yield name, decode_inputs(request), tuple(request.output_filter)
+            yield name, lambda _: decode_inputs(request), tuple(request.output_filter)
         else:
-            yield name, {"inputs": Examples.of(request.input).tensor()}, ()
+            yield name, lambda _: {"inputs": Examples.of(request.input).tensor()}, ()

@@ -11,7 +11,8 @@ import requests
 
 from engine.errors import LoadError
 from engine.serving.sources.downloads import Downloads
-from engine.serving.sources.object_storage import ObjectStorage, confined, s3_options
+from engine.serving.sources.object_storage import ObjectStorage, confined
+from engine.serving.sources.stores import s3_options
 from tests.support import buckets
 from tests.support.serving import DIGITS, eventually, serve
 from tests.support.traffic import ask_rest, fails, serving, statuses, traffic

@@ -1,8 +1,8 @@
 """Tells a version that is whole from one that is still being copied.
 
 Variables and warm-up records carry checksums, and the loader finds missing files. What is left for
-this module are the graph, a TFLite file and the assets, whose length and checksum are recorded
-nowhere.
+this module are the graph, a TFLite file and the assets, whose length and checksum only a
+published version's manifest records. Without one, it goes by signs.
 """
 
 import os
@@ -11,11 +11,12 @@ import stat
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from engine.errors import LoadError
+from engine.serving.sources.manifest import MANIFEST, check_files, read_manifest
 from engine.serving.sources.writers import refuse_open_files
 
 _QUIET_SECONDS = 0.5
@@ -42,6 +43,9 @@ class Fingerprint:
     has_holes: bool = False
     # It looks like a stalled copy, as few whole versions do.
     is_doubtful: bool = field(default=False, compare=False)
+    # The load will check it against a manifest, which leaves out no asset or extra file.
+    is_recorded: bool = field(default=False, compare=False)
+    is_complete: bool = field(default=False, compare=False)  # and every size is as recorded
 
     def age_seconds(self) -> float:
         newest = max((file.changed_ns for file in self.files.values()), default=0)
@@ -58,11 +62,13 @@ class Fingerprint:
     @property
     def is_unchecked(self) -> bool:
         """Whether it has a file that could load although it is not whole."""
-        return bool(self.assets) or _TFLITE in self.files
+        return not self.is_recorded and (bool(self.assets) or _TFLITE in self.files)
 
     def quiet_seconds(self, *, urgent: bool) -> float:
         """How much longer the files must stay as they are. It is urgent if nothing serves yet."""
         age = self.age_seconds()
+        if self.is_recorded:  # the wait only spares a copy that is under way a failed load
+            return 0 if self.is_complete and not self.has_holes else max(_QUIET_SECONDS - age, 0)
         if self.has_holes and age < _QUIET_SECONDS_WITH_HOLES:
             return _QUIET_SECONDS_WITH_HOLES - age
         if urgent:
@@ -102,7 +108,7 @@ class Fingerprint:
 
 
 def fingerprint(directory: Path) -> Fingerprint:
-    files, has_holes, is_doubtful = {}, False, False
+    files, folders, has_holes, is_doubtful = {}, set(), False, False
     for path, found in _walk(directory):
         name = path.relative_to(directory).as_posix()
         files[name] = FileState(found.st_size, found.st_ctime_ns, found.st_mtime_ns)
@@ -110,7 +116,21 @@ def fingerprint(directory: Path) -> Fingerprint:
             with suppress(OSError), path.open("rb") as file:
                 is_doubtful |= not name.startswith(_GRAPH) and _ends_abruptly(file, found.st_size)
                 has_holes |= os.lseek(file.fileno(), 0, os.SEEK_HOLE) < found.st_size
-    return Fingerprint(files, has_holes, is_doubtful)
+        if stat.S_ISDIR(found.st_mode):
+            folders.add(name)
+    signs = Fingerprint(files, has_holes, is_doubtful)
+    if MANIFEST not in files:
+        return signs
+    try:
+        manifest = read_manifest(directory) or {}
+    except (LoadError, OSError):  # its load will say why
+        return replace(signs, is_recorded=True)
+    if signs._under(_ASSETS, f"{_EXTRAS}/", _TFLITE).keys() - folders - manifest.keys():
+        return signs
+    is_complete = all(
+        name in files and files[name].size == manifest[name].size for name in manifest
+    )
+    return replace(signs, is_recorded=True, is_complete=is_complete)
 
 
 def _ends_abruptly(file: BinaryIO, size: int) -> bool:
@@ -132,8 +152,15 @@ def is_start_of(path: Path, whole: Path) -> bool:
 
 
 def refuse_unfinished_assets(directory: Path, served: Path | None) -> None:
-    """A vocabulary that is short, or still zeros, would load and then answer wrongly."""
-    files = [path for path, found in _walk(directory) if stat.S_ISREG(found.st_mode)]
+    """A vocabulary that is short, or still zeros, would load and then answer wrongly.
+
+    What a manifest lists must be as it says. All else is judged by signs.
+    """
+    check_files(directory, manifest := read_manifest(directory) or {})
+    recorded = {directory / name for name in manifest}
+    files = [
+        p for p, found in _walk(directory) if stat.S_ISREG(found.st_mode) and p not in recorded
+    ]
     assets = [path for path in files if path.is_relative_to(directory / _ASSETS)]
     extras = [path for path in files if path.is_relative_to(directory / _EXTRAS)]
     models = [path for path in files if path == directory / _TFLITE]

@@ -11,10 +11,11 @@ from typing import Protocol
 from engine.errors import InvalidInput
 from engine.serving.sources.copies import Fingerprint, fingerprint, is_start_of
 
+GRAPH_FILES = frozenset({"saved_model.pb", "saved_model.pbtxt", "model.tflite"})
+PUBLISHING = ".publishing-"  # starts the name of what marks a version as unfinished
 _VERSION_NAME = re.compile(r" *\+?0*[0-9]{1,19} *")
-_GRAPH_FILES = frozenset({"saved_model.pb", "saved_model.pbtxt", "model.tflite"})
 _SHOWN_NAMES = 5
-_BUCKET_URI = re.compile(r"(s3|gs)://[\w.-]+(/(?!\.\.?(/|$))[^/\x00-\x1f\x7f]+)*")
+_BUCKET_URI = re.compile(r"(s3|gs|az)://[\w.-]+(/(?!\.\.?(/|$))[^/\x00-\x1f\x7f]+)*")
 
 
 class Storage(Protocol):
@@ -55,7 +56,7 @@ class LocalStorage:
 
 
 def is_remote(base_path: str) -> bool:
-    return base_path.startswith(("s3://", "gs://"))
+    return base_path.startswith(("s3://", "gs://", "az://"))
 
 
 def checked_base_path(name: str, base_path: str) -> str:
@@ -66,11 +67,11 @@ def checked_base_path(name: str, base_path: str) -> str:
         return os.path.abspath(base_path)
     if not _BUCKET_URI.fullmatch(uri := base_path.rstrip("/")):
         raise InvalidInput(
-            f"The base path of {name!r} must be a local folder, s3://BUCKET/FOLDER or "
-            f"gs://BUCKET/FOLDER, not {base_path!r}."
+            f"The base path of {name!r} must be a local folder, s3://BUCKET/FOLDER, "
+            f"gs://BUCKET/FOLDER or az://CONTAINER/FOLDER, not {base_path!r}."
         )
     if find_spec("obstore") is None:
-        raise InvalidInput(f"To read {uri}, install savedserve with its `storage` extra.")
+        raise InvalidInput(f"To use {uri}, install savedserve with its `storage` extra.")
     return uri
 
 
@@ -88,7 +89,7 @@ def why_no_version(base_path: str, names: Collection[str]) -> str:
     example = os.path.join(base_path, "1")
     if versions := sorted(numbered(names)):
         return f"{base_path} has no wanted version, only {versions[-_SHOWN_NAMES:]}."
-    if graphs := sorted(_GRAPH_FILES.intersection(names)):
+    if graphs := sorted(GRAPH_FILES.intersection(names)):
         return (
             f"{base_path} holds {graphs[0]} itself. A base path holds numbered versions: move the "
             f"model's files to {example}, or name the folder above if this one is a version."
@@ -120,8 +121,8 @@ def why_not_models(folder: str) -> list[str]:
     for name in sorted(names):
         with suppress(OSError):
             inside = os.listdir(child := os.path.join(folder, name))
-            if numbered([name]) and _GRAPH_FILES.intersection(inside):
+            if numbered([name]) and GRAPH_FILES.intersection(inside):
                 return [f"{folder} holds one model's versions. Pass it as model_base_path."]
             if name[0] != "." and name != "__pycache__" and inside and not numbered(inside):
                 hints.append(why_no_version(child, inside))
-    return [why_no_version(folder, names)] if _GRAPH_FILES.intersection(names) else hints
+    return [why_no_version(folder, names)] if GRAPH_FILES.intersection(names) else hints
