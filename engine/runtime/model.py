@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from engine.errors import InvalidInput, UnsupportedOps
 from engine.runtime.artifact import Artifact
 from engine.runtime.signature import Signature, Tensors
@@ -43,7 +45,7 @@ class Model:
 
     def predict(
         self,
-        inputs: Mapping[str, Any],
+        inputs: Mapping[str, Any] | ArrayLike,
         signature: str = DEFAULT_SIGNATURE,
         outputs: Sequence[str] = (),
     ) -> Tensors:

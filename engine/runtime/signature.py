@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from engine import dtypes
 from engine.dtypes import STRING, Array, DType
@@ -56,13 +57,25 @@ class Signature:
     declined: Sequence[Declined] = ()  # why patterns and back ends left nodes as they are
     placement: Placement = field(default_factory=Placement)
 
-    def __call__(self, inputs: Mapping[str, Any], outputs: Sequence[str] = ()) -> Tensors:
-        """Run on arrays, or on lists and scalars, which are converted to the inputs' dtypes."""
+    def __call__(
+        self, inputs: Mapping[str, Any] | ArrayLike, outputs: Sequence[str] = ()
+    ) -> Tensors:
+        """Run on arrays, lists or scalars. A single input needs no name."""
+        if not isinstance(inputs, Mapping):
+            inputs = {self._only_input(): inputs}
         arrays = {
             alias: _convert(alias, value, self.inputs[alias]) if alias in self.inputs else value
             for alias, value in inputs.items()
         }
         return self.run(self.check(arrays, outputs), outputs)
+
+    def _only_input(self) -> str:
+        needed = [alias for alias in self.inputs if alias not in self.defaults] or list(self.inputs)
+        if len(needed) != 1:
+            raise InvalidInput(
+                f"Signature {self.name!r} takes inputs {list(self.inputs)}, so pass a dict of them."
+            )
+        return needed[0]
 
     def check(self, inputs: Tensors, outputs: Sequence[str] = ()) -> Tensors:
         """Check names and dtypes, and return the inputs with defaults filled in."""
@@ -131,7 +144,7 @@ def _convert(alias: str, value: Any, spec: TensorSpec) -> Array:
             ]
             return np.array(encoded, STRING).reshape(texts.shape)
         if isinstance(value, np.ndarray | np.generic):
-            return np.asarray(value)
+            return _cast(np.asarray(value), spec.dtype)
         natural = np.asarray(value)
         if natural.size and natural.dtype.kind == "f" and spec.dtype.kind in "iub":
             raise TypeError("it holds fractions")
@@ -140,3 +153,19 @@ def _convert(alias: str, value: Any, spec: TensorSpec) -> Array:
         raise InvalidInput(
             f"Input {alias!r} cannot be made a {dtypes.name(spec.dtype)} tensor: {error}"
         ) from error
+
+
+def _cast(array: Array, dtype: DType) -> Array:
+    """To another width of its own kind. `check` refuses any other kind."""
+    if array.dtype == dtype:
+        return array
+    kinds = {array.dtype.kind, dtype.kind}
+    is_inexact = kinds == {"c"} or (dtypes.is_float(array.dtype) and dtypes.is_float(dtype))
+    if not (is_inexact or kinds <= {"i", "u"}):
+        return array
+    with np.errstate(all="ignore"):
+        cast = array.astype(dtype)
+        faulty = np.isinf(cast) & np.isfinite(array) if is_inexact else cast != array
+    if faulty.any():
+        raise OverflowError(f"{array[faulty][0]} does not fit")
+    return cast

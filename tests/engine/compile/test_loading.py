@@ -316,7 +316,7 @@ def test_a_graph_deeper_than_the_recursion_limit(tmp_path):
     ("inputs", "message"),
     [
         ({"z": X}, r"missing \['x'\], unknown \['z'\]"),
-        ({"x": X.astype("float64")}, "'x' must be float32, but float64"),
+        ({"x": X > 0}, "'x' must be float32, but bool"),
         ({"x": X[0]}, r"shape \[200\], but the signature declares \[-1, 200\].*outer list"),
         ({"x": [["a"]]}, "'x' cannot be made a float32"),
     ],
