@@ -4,6 +4,7 @@ from typing import Annotated, Any
 from urllib.parse import unquote
 
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from fastapi.responses import JSONResponse
 from pydantic import AfterValidator
 
 from app.api.common import ERRORS, Name, TheContext, TheService
@@ -16,10 +17,12 @@ from app.api.open_inference_models import (
     ModelReady,
     ServerMetadata,
 )
+from app.api.open_inference_triton import Empty, ModelConfig, Statistics
 from app.protocols.codecs.json_reading import member, parse_json
 from app.protocols.open_inference import catalogue
 from app.protocols.open_inference.catalogue import target_of
-from engine.errors import Unimplemented
+from app.protocols.open_inference.model_config import model_config
+from app.protocols.open_inference.statistics import model_statistics
 
 _MAX_OPTIONS_BYTES = 1 << 20
 _MODEL, _VERSIONED = "/models/{name:path}", "/models/{name:path}/versions/{version}"
@@ -56,10 +59,45 @@ async def model_ready(name: Name, service: TheService, response: Response) -> Mo
     return await version_ready(name, "", service, response)
 
 
-@served.get(f"{_MODEL}/config", include_in_schema=False)
-@served.get(f"{_MODEL}/stats", include_in_schema=False)
-async def triton_only() -> None:
-    raise Unimplemented("Triton's config and statistics are not served; metadata is.")
+@served.get(f"{_VERSIONED}/config", response_model_exclude_unset=True)
+async def version_config(
+    name: Name,
+    version: Version,
+    service: TheService,
+    context: TheContext,
+    signature_name: _SignatureName = "",
+) -> ModelConfig:
+    """A signature, as Triton's config."""
+    servable = service.lease(context, target_of(name, version))
+    return ModelConfig(**model_config(servable, signature_name))
+
+
+@served.get(f"{_MODEL}/config", response_model_exclude_unset=True)
+async def config(
+    name: Name, service: TheService, context: TheContext, signature_name: _SignatureName = ""
+) -> ModelConfig:
+    """A signature, as Triton's config."""
+    return await version_config(name, "", service, context, signature_name)
+
+
+@served.get(f"{_VERSIONED}/stats")
+async def version_statistics(name: Name, version: Version, service: TheService) -> Statistics:
+    """Triton's statistics of one version."""
+    return Statistics(**await model_statistics(service, target_of(name, version)))
+
+
+@served.get(f"{_MODEL}/stats")
+async def statistics(name: Name, service: TheService) -> Statistics:
+    """Triton's statistics of each available version."""
+    return await version_statistics(name, "", service)
+
+
+@served.get("/models/stats", response_model=Statistics)
+async def all_statistics(service: TheService, context: TheContext) -> Any:
+    """Triton's statistics of every model. If one is named `stats`, this is its metadata instead."""
+    if "stats" in service.router:
+        return JSONResponse((await model_metadata("stats", service, context)).model_dump())
+    return await statistics("", service)
 
 
 @served.get(_VERSIONED)
@@ -105,9 +143,14 @@ async def repository_index(
     return [IndexEntry(**entry) for entry in entries]
 
 
-@served.post("/repository/models/{rest:path}", include_in_schema=False)
-async def load_or_unload() -> None:
-    raise Unimplemented("Models are loaded from the model config or folder, not by this call.")
+@described.post("/repository/models/{name:path}/load", response_model=Empty)
+def load(name: Name) -> None:
+    """Look for the model again, and answer once it serves. An admin call."""
+
+
+@described.post("/repository/models/{name:path}/unload", response_model=Empty)
+def unload(name: Name) -> None:
+    """Answer once the model has drained. It stays unloaded until a load. An admin call."""
 
 
 _INFER: dict[str, Any] = {

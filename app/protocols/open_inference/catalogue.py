@@ -11,6 +11,7 @@ from engine.serving.lifecycle import Manager, State
 from engine.serving.routing import Router, Servable
 
 PLATFORM = "tensorflow_savedmodel"
+_EXTENSIONS = ["binary_tensor_data", "model_configuration", "model_repository", "statistics"]
 _STATES = {
     State.LOADING: "LOADING",
     State.AVAILABLE: "READY",
@@ -32,7 +33,7 @@ def signature_name(model: Model, given: str) -> str:
 
 
 def server_metadata() -> dict[str, Any]:
-    return {"name": about.NAME, "version": about.version(), "extensions": ["binary_tensor_data"]}
+    return {"name": about.NAME, "version": about.version(), "extensions": _EXTENSIONS}
 
 
 def is_ready(router: Router, target: Target) -> bool:
@@ -56,14 +57,14 @@ def model_metadata(router: Router, servable: Servable, signature: str = "") -> d
 
 def _tensors(specs: Mapping[str, TensorSpec]) -> list[dict[str, Any]]:
     return [
-        {
-            "name": name,
-            "datatype": datatype(spec.dtype),
-            # The protocol cannot say "any rank".
-            "shape": [-1] if spec.shape is None else [-1 if n is None else n for n in spec.shape],
-        }
+        {"name": name, "datatype": datatype(spec.dtype), "shape": sizes(spec)}
         for name, spec in specs.items()
     ]
+
+
+def sizes(spec: TensorSpec) -> list[int]:
+    """The protocol cannot say "any rank"."""
+    return [-1] if spec.shape is None else [-1 if n is None else n for n in spec.shape]
 
 
 def index(manager: Manager, only_ready: bool, is_admin: bool) -> list[dict[str, str]]:

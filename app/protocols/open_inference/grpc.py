@@ -11,9 +11,11 @@ from app.endpoints import Access, Endpoint, Inference, InferenceEndpoint, Run
 from app.offload import LARGE_BYTES
 from app.protocols.codecs.json_tensors import narrowed
 from app.protocols.codecs.proto_wire import Unusual, cut_fields
-from app.protocols.open_inference import catalogue, tensors
+from app.protocols.open_inference import catalogue, repository, tensors
 from app.protocols.open_inference.catalogue import target_of
+from app.protocols.open_inference.model_config import model_config
 from app.protocols.open_inference.parameters import apply_parameters, refuse_unsupported
+from app.protocols.open_inference.statistics import model_statistics
 from app.protocols.unary import parsed, unary
 from app.protos import inference
 from app.service import Service
@@ -137,6 +139,28 @@ async def _index(service: Service, context: RequestContext, request: Message) ->
     return {"models": catalogue.index(service.manager, request.ready, context.is_admin)}
 
 
+async def _config(service: Service, context: RequestContext, request: Message) -> Message:
+    servable = service.lease(context, target_of(request.name, request.version))
+    return {"config": model_config(servable)}
+
+
+async def _statistics(service: Service, _: RequestContext, request: Message) -> Message:
+    return await model_statistics(service, target_of(request.name, request.version))
+
+
+# KServe's form of these two has the model's name where Triton's has the repository's.
+async def _load(service: Service, context: RequestContext, request: Message) -> Message:
+    name = request.model_name or request.repository_name
+    await repository.load(service, context, name, request.parameters)
+    return {} if request.model_name else {"model_name": name, "isLoaded": True}
+
+
+async def _unload(service: Service, context: RequestContext, request: Message) -> Message:
+    name = request.model_name or request.repository_name
+    await repository.unload(service, context, name)
+    return {} if request.model_name else {"model_name": name, "isUnloaded": True}
+
+
 _NAME = "inference.GRPCInferenceService"
 SERVICES: dict[str, Mapping[str, Endpoint | InferenceEndpoint]] = {
     _NAME: {
@@ -148,7 +172,10 @@ SERVICES: dict[str, Mapping[str, Endpoint | InferenceEndpoint]] = {
             ModelReady=_model_ready,
             ServerMetadata=_server_metadata,
             ModelMetadata=_model_metadata,
+            ModelConfig=_config,
+            ModelStatistics=_statistics,
             RepositoryIndex=_index,
         ),
+        **unary(_NAME, Access.ADMIN, RepositoryModelLoad=_load, RepositoryModelUnload=_unload),
     }
 }

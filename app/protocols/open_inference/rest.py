@@ -1,28 +1,32 @@
-"""Inference over HTTP, with JSON and binary tensors."""
+"""Inference over HTTP, with JSON and binary tensors, and the routes that need an admin."""
 
 import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
 
 from app.context import RequestContext, Target
-from app.endpoints import Inference, InferenceEndpoint, Run
+from app.endpoints import Access, Endpoint, Inference, InferenceEndpoint, Run
+from app.offload import offload
 from app.protocols.codecs.json_reading import member, parse_json, shown
 from app.protocols.codecs.json_tensors import to_tensor
 from app.protocols.codecs.json_writing import tensor_json, to_json
 from app.protocols.http import JSON, Reply
-from app.protocols.open_inference import tensors
+from app.protocols.open_inference import repository, tensors
 from app.protocols.open_inference.catalogue import target_of
 from app.protocols.open_inference.parameters import apply_parameters, refuse_unsupported
+from app.service import Service
 from engine import InvalidInput, Model, Signature
 from engine.dtypes import STRING, is_float
 from engine.runtime.signature import Tensors
 
 _PATH = re.compile(rb"/v2/models/(.+?)(?:/versions/([^/]+))?/infer")
+_REPOSITORY_PATH = re.compile(rb"/v2/repository/models/(.+)/(load|unload)")
 _JSON_LENGTH = b"inference-header-content-length"
 
 
@@ -35,11 +39,26 @@ class _Wanted:
     binary: dict[str, bool]  # by output
 
 
-def route(method: str, path: bytes) -> InferenceEndpoint | None:
+def route(method: str, path: bytes) -> Endpoint | InferenceEndpoint | None:
     if method == "POST" and (match := _PATH.fullmatch(path)):
         name, version = map(unquote, match.groups(b""))
         return InferenceEndpoint("infer", InferJson, target_of(name, version))
+    if method == "POST" and (match := _REPOSITORY_PATH.fullmatch(path)):
+        name, verb = map(unquote, match.groups())
+        return Endpoint(partial(_load_or_unload, name, verb), Access.ADMIN)
     return None
+
+
+async def _load_or_unload(
+    name: str, verb: str, service: Service, context: RequestContext, body: bytes
+) -> Reply:
+    options = await offload(len(body), parse_json, body, context.json_bytes) if body else {}
+    parameters = member(_present(options), "parameters", dict, {})
+    if verb == "load":
+        await repository.load(service, context, name, parameters)
+    else:
+        await repository.unload(service, context, name)
+    return 200, JSON, b"{}"
 
 
 class InferJson(Inference):

@@ -2,16 +2,14 @@
 
 import json
 import struct
-from contextlib import closing
 
 import ml_dtypes
 import numpy as np
 import pytest
 import tensorflow as tf
-import tritonclient.grpc
 import tritonclient.http
 from tritonclient.grpc import service_pb2, service_pb2_grpc
-from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+from tritonclient.utils import InferenceServerException
 
 from tests.support.clients import (
     answer,
@@ -26,31 +24,11 @@ from tests.support.clients import (
 )
 from tests.support.served_models import DTYPES
 from tests.support.serving import DIGITS
+from tests.support.triton import as_json, tensor
 
 case = pytest.param
 LENGTH = "Inference-Header-Content-Length"
 X = {"name": "x", "datatype": "FP32", "shape": [2], "data": [1, 2]}
-
-
-@pytest.fixture(params=["http", "grpc"])
-def triton(request):
-    return getattr(tritonclient, request.param)
-
-
-@pytest.fixture
-def client(triton, server):
-    port = server.rest_port if triton is tritonclient.http else server.grpc_port
-    with closing(triton.InferenceServerClient(f"127.0.0.1:{port}")) as connected:
-        yield connected
-
-
-def tensor(triton, name, array, **options):
-    sent = triton.InferInput(name, list(array.shape), np_to_triton_dtype(array.dtype))
-    return sent.set_data_from_numpy(array, **options)
-
-
-def as_json(triton):
-    return {"as_json": True} if triton is tritonclient.grpc else {}
 
 
 def sample(dtype, shape):
@@ -160,8 +138,6 @@ def test_errors_reach_the_client(triton, client):
         (lambda: client.infer("times", inputs, "9" * 19), "64-bit number"),
         (lambda: client.infer("times", [tensor(triton, "x", np.int32([1]))]), "must be FP32"),
         (lambda: client.infer("times", inputs, sequence_id=1), "sequence_id"),
-        (lambda: client.get_model_config("times"), "501|UNIMPLEMENTED"),
-        (lambda: client.unload_model("times"), "501|UNIMPLEMENTED"),
     ]:
         with pytest.raises(InferenceServerException, match=mention):
             call()

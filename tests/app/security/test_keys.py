@@ -2,6 +2,8 @@
 
 import pytest
 import requests
+import tritonclient.grpc
+import tritonclient.http
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from tensorflow_serving.apis import model_management_pb2
 from tritonclient.grpc import InferenceServerClient
@@ -27,6 +29,7 @@ from tests.support.clients import (
     write,
 )
 from tests.support.serving import eventually, serve
+from tests.support.triton import connected
 
 USER, OTHER, ADMIN = "user-SECRET", "other-SECRET", "admin-SECRET"
 
@@ -143,6 +146,24 @@ def test_reloading_needs_an_admin_key(guarded, models):
         reload(guarded, models, USER)
     with fails("UNAUTHENTICATED"):
         reload(guarded, models, "")
+
+
+@pytest.mark.parametrize("triton", [tritonclient.http, tritonclient.grpc], ids=["http", "grpc"])
+def test_loading_and_unloading_need_an_admin_key(guarded, triton):
+    with connected(triton, guarded) as client:
+        for call in (client.unload_model, client.load_model):
+            with pytest.raises(Exception, match=r"401|UNAUTHENTICATED"):
+                call("times")
+            with pytest.raises(Exception, match="needs a key from admin_keys_file"):
+                call("times", headers={"x-api-key": USER})
+        anywhere = {"x-api-key": ADMIN, "x-forwarded-for": "203.0.113.7", "origin": "null"}
+        client.unload_model("times", headers=anywhere)
+        assert not client.is_model_ready("times", headers={"x-api-key": USER})
+        client.load_model("times", headers=anywhere)
+        for call in (client.get_model_config, client.get_inference_statistics):
+            assert call("times", headers={"x-api-key": USER})
+            with pytest.raises(Exception, match=r"401|UNAUTHENTICATED"):
+                call("times")
 
 
 def test_admin_keys_alone_leave_inference_open(times, models, tmp_path):
