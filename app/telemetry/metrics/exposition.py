@@ -44,7 +44,7 @@ class Exposition:
         for family in families:
             if family.help:
                 series = report[family.name]
-                if isinstance(family, Histogram):  # their counts go on when the version is back
+                if isinstance(family, Histogram):  # other processes may not have dropped them yet
                     series = {k: each for k, each in series.items() if k[:2] not in dormant}
                 yield from lines(family, series)
         for each in (*state_metrics(metrics, self._router), *device_metrics(servables)):

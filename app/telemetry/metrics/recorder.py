@@ -129,17 +129,14 @@ class Metrics:
         self, model: str, version: int, signature: str
     ) -> Callable[[BatchReport], None]:
         labels, tf_serving = (model, version, signature), self.tf_serving_requests
-        families = self._queue_seconds, self._compute_seconds, self._batch_size
-        observers: list[Callable[[float], None]] = []
 
         def observe(report: BatchReport) -> None:
-            if not observers:  # only now, so that an idle signature has no series
-                observers[:] = [family[labels].observe for family in families]
-            waited, computed, sized = observers
+            # Looked up each time: an idle signature has no series, and an eviction drops them.
+            waited = self._queue_seconds[labels].observe
             for seconds in report.queue_seconds:
                 waited(seconds)
-            computed(report.compute_seconds)
-            sized(rows := report.rows)
+            self._compute_seconds[labels].observe(report.compute_seconds)
+            self._batch_size[labels].observe(rows := report.rows)
             if rows > _MAX_EXACT_ROWS:
                 rows = 1 << (rows - 1).bit_length()
             self._batches[model, version, rows].observe(report.compute_seconds)
@@ -152,6 +149,13 @@ class Metrics:
         self._loads[model, "success" if succeeded else "failure"] += 1
         self.tf_serving.loaded(directory, succeeded, seconds)
 
+    def histograms(self) -> list[Histogram]:
+        """An evicted version leaves these, where most series are. Its counters go on."""
+        return [each for each in families_of(self) if isinstance(each, Histogram)]
+
     def version_changed(self, event: VersionEvent) -> None:
-        if event.status.state is State.END:
+        if event.is_eviction:
+            self.evictions[event.name,] += 1
+            forget(self.histograms(), event.name, event.version)
+        elif event.status.state is State.END:
             forget(families_of(self), event.name, event.version)
