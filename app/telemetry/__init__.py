@@ -1,1 +1,1 @@
-"""Logs and metrics, which only observe."""
+"""Logs, metrics and traces, which only observe."""

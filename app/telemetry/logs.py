@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from textwrap import indent
 from typing import Any
 
+MAX_TEXT = 200  # characters of a path or name that a client chose
 _HANDLER = logging.StreamHandler()
 _REQUEST_ID = re.compile(r"[!-~]{1,128}")
 

@@ -11,6 +11,15 @@ from tests.support.clients import get, post, predict_request, prediction
 from tests.support.serving import serve
 
 FORGERY = "x\n2030-01-01 00:00:00,000 ERROR forged\x1b[2J\u2028"
+TRACE, SPAN = "ab" * 16, "cd" * 8
+PARENTS = {
+    f"00-{TRACE}-{SPAN}-01": TRACE,
+    f"01-{TRACE}-{SPAN}-00-later": TRACE,
+    f"00-{TRACE}-{SPAN}-01-more": None,
+    f"ff-{TRACE}-{SPAN}-01": None,
+    f"00-{TRACE}-{'0' * 16}-01": None,
+    f"00-{TRACE.upper()}-{SPAN}-01": None,
+}
 
 
 def grpc_id(server, model, given=None):
@@ -35,11 +44,17 @@ def test_an_id_is_echoed_and_an_error_always_has_one(server, request_id):
 def test_json_log(times):
     with serve(*times, "--log_format=json", "--log_requests", "--other=1") as server:
         ids = [rest_id(server, "times"), grpc_id(server, FORGERY)]
+        for parent in PARENTS:
+            post(server, "times:predict", headers={"traceparent": parent})
         get(server, "/health/ready")
         records = [json.loads(line) for line in server.log().splitlines()]
     assert records[0]["level"] == "WARNING" and "--other" in records[0]["message"]
     fields = "request_id", "protocol", "model", "code"
-    assert [[r[f] for f in fields] for r in records if "request_id" in r] == [
+    requests = [record for record in records if "request_id" in record]
+    assert [r.get("trace_id") for r in requests] == [None, None, *PARENTS.values()]
+    split = [requests[0][f"{name}_seconds"] for name in ("decode", "queue", "compute", "encode")]
+    assert min(split) > 0 and sum(split) <= requests[0]["seconds"] + 1e-5
+    assert [[r[f] for f in fields] for r in requests[:2]] == [
         [ids[0], "rest", "times", "OK"],
         [ids[1], "grpc", FORGERY, "NOT_FOUND"],
     ]
