@@ -70,6 +70,9 @@ class Metrics:
         self.evictions = Counter(
             "savedserve_evictions_total", "Versions that left memory to make room.", "model"
         )
+        self.held_back = Counter(
+            "savedserve_held_back_total", "Versions that a guarded rollout refused.", "model"
+        )
         self.refusals = Counter(
             "savedserve_config_refusals_total", "Edits and reload calls that were refused.", "file"
         )
