@@ -18,11 +18,13 @@ from app.api.open_inference_models import (
     ServerMetadata,
 )
 from app.api.open_inference_triton import Empty, ModelConfig, Statistics
+from app.context import RequestContext, Target
 from app.protocols.codecs.json_reading import member, parse_json
 from app.protocols.open_inference import catalogue
 from app.protocols.open_inference.catalogue import target_of
 from app.protocols.open_inference.model_config import model_config
 from app.protocols.open_inference.statistics import model_statistics
+from app.service import Service
 
 _MAX_OPTIONS_BYTES = 1 << 20
 _MODEL, _VERSIONED = "/models/{name:path}", "/models/{name:path}/versions/{version}"
@@ -45,18 +47,29 @@ async def server_metadata() -> ServerMetadata:
 
 @served.get(f"{_VERSIONED}/ready")
 async def version_ready(
-    name: Name, version: Version, service: TheService, response: Response
+    name: Name, version: Version, service: TheService, context: TheContext, response: Response
 ) -> ModelReady:
     """503 with the same body if it is not ready."""
-    ready = catalogue.is_ready(service.router, target_of(name, version))
+    target = target_of(name, version)
+    if ready := catalogue.is_ready(service.router, target):
+        _name_version(service, context, target)
     response.status_code = 200 if ready else 503
     return ModelReady(name=name, ready=ready)
 
 
 @served.get(f"{_MODEL}/ready")
-async def model_ready(name: Name, service: TheService, response: Response) -> ModelReady:
+async def model_ready(
+    name: Name, service: TheService, context: TheContext, response: Response
+) -> ModelReady:
     """503 with the same body if it is not ready."""
-    return await version_ready(name, "", service, response)
+    return await version_ready(name, "", service, context, response)
+
+
+def _name_version(service: Service, context: RequestContext, target: Target) -> None:
+    """For X-Model-Version: the one that would answer. The router's own lease loads nothing."""
+    servable = service.router.lease(*target, context.routing_key)
+    servable.release()
+    context.version = servable.version
 
 
 @served.get(f"{_VERSIONED}/config", response_model_exclude_unset=True)
@@ -81,15 +94,19 @@ async def config(
 
 
 @served.get(f"{_VERSIONED}/stats")
-async def version_statistics(name: Name, version: Version, service: TheService) -> Statistics:
+async def version_statistics(
+    name: Name, version: Version, service: TheService, context: TheContext
+) -> Statistics:
     """Triton's statistics of one version."""
-    return Statistics(**await model_statistics(service, target_of(name, version)))
+    found = Statistics(**await model_statistics(service, target_of(name, version)))
+    context.version = int(found.model_stats[0].version)
+    return found
 
 
 @served.get(f"{_MODEL}/stats")
 async def statistics(name: Name, service: TheService) -> Statistics:
     """Triton's statistics of each available version."""
-    return await version_statistics(name, "", service)
+    return Statistics(**await model_statistics(service, Target(name)))
 
 
 @served.get("/models/stats", response_model=Statistics)

@@ -40,7 +40,9 @@ def is_ready(router: Router, target: Target) -> bool:
     routes = router.routes(target.name)
     if target.label is not None:
         return routes.labels.get(target.label) in routes.available
-    return bool(routes.available) if target.version is None else target.version in routes.available
+    if target.version is None:
+        return routes.default is not None  # a shadow alone answers no such request
+    return target.version in routes.available
 
 
 def model_metadata(router: Router, servable: Servable, signature: str = "") -> dict[str, Any]:

@@ -18,12 +18,16 @@ ONE = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1], "data": [1]}]}
 def pair(models, tmp_path_factory):
     """Each model multiplies by its version."""
     folder = tmp_path_factory.mktemp("config")
-    config = model_config(*[entry(name, models / "times") for name in ("split", *DORMANT)])
-    settings = "[models.split]\ntraffic = { 1 = 55, 2 = 45 }\n"
+    config = model_config(
+        *[entry(name, models / "times") for name in ("split", *DORMANT)],
+        entry("shadowed", models / "count"),  # its only version is the shadow
+    )
+    settings = "[models.split]\ntraffic = { 1 = 55, 2 = 45 }\n[models.shadowed]\nshadow = 1\n"
     with serve(
         f"--model_config_file={write(folder / 'models', config)}",
         f"--settings_file={write(folder / 'settings.toml', settings)}",
         "--load_on_demand",
+        "--ready_needs_all_models=false",
         "--processes=2",
     ) as running:
         eventually(lambda: get(running, "/v1/models/split").text.count("AVAILABLE") == 3)
@@ -70,6 +74,8 @@ def test_a_key_reaches_the_same_version_on_every_protocol_and_process(triton, pa
             post(pair, "/v2/models/split/infer", ONE, headers=headers),
             get(pair, "/v2/models/split", headers=headers),
             get(pair, "/v2/models/split/config", headers=headers),
+            get(pair, "/v2/models/split/ready", headers=headers),
+            get(pair, f"/v2/models/split/versions/{version}/stats"),
         ):
             assert (reply.status_code, reply.headers["x-model-version"]) == (200, version)
     assert reached == {"1", "2"}
@@ -83,6 +89,12 @@ def test_requests_without_a_key_are_divided_too(triton, pair):
 def test_metadata_without_a_key_is_of_the_largest_share(pair):
     reply = get(pair, "/v2/models/split")
     assert (answer(reply)["versions"], reply.headers["x-model-version"]) == (["1", "2", "3"], "1")
+
+
+def test_a_shadow_alone_does_not_make_a_model_ready(triton, pair):
+    with connected(triton, pair) as client:
+        eventually(lambda: client.is_model_ready("shadowed", "1"))
+        assert not client.is_model_ready("shadowed")
 
 
 def test_an_error_names_the_version_that_gave_it(pair):
