@@ -27,16 +27,12 @@ class SharedSession:
                 self._first.release()
         if not self._pool_threads.acquire(blocking=False):
             return self._session.run(outputs, inputs, options)
-        answers: SimpleQueue[tuple[list[Array], str]] = SimpleQueue()
+        answers: SimpleQueue[list[Array]] = SimpleQueue()
         try:
-            self._session.run_async(outputs, inputs, _deliver, answers, options)
-            results, error = answers.get()
+            # A callback in Python could still want the GIL while the session's end, which holds
+            # it, waits for that thread. `put` ignores its further arguments, the error among them.
+            self._session.run_async(outputs, inputs, answers.put, None, options)
+            results = answers.get()
         finally:
             self._pool_threads.release()
-        if error:
-            raise RuntimeError(error)
-        return results
-
-
-def _deliver(results: list[Array], answers: SimpleQueue[Any], error: str) -> None:
-    answers.put((results, error))
+        return results or self._session.run(outputs, inputs, options)  # which raises the error

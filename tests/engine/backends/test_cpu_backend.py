@@ -178,8 +178,8 @@ def test_callers_that_share_a_pool_get_their_own_answers_and_errors(tmp_path, mo
 
     tf.saved_model.save(tf.Module(), str(tmp_path), convolved)
     model = engine.load(tmp_path, engine.Options(device="cpu", threads=threads))
-    on_the_pool, deliver = [], sharing._deliver
-    monkeypatch.setattr(sharing, "_deliver", lambda *a: (on_the_pool.append(1), deliver(*a)))
+    on_the_pool, queue = [], sharing.SimpleQueue
+    monkeypatch.setattr(sharing, "SimpleQueue", lambda: on_the_pool.append(1) or queue())
     sent = [ints(1, 64, 64, low=0, high=5 if seed % 7 else 6, seed=seed) for seed in range(200)]
 
     def call(ids):
