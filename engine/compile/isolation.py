@@ -46,6 +46,8 @@ class Nursery:
         self._lock, self._turns = threading.Lock(), threading.Semaphore(available_cpus())
         self._requests: socket.socket | None = None
         self._loads, self._last_use = 0, 0.0
+        self._timer: threading.Timer | None = None
+        self.stays = False  # where requests wait for loads, which a new interpreter would slow
 
     def fork_now(self) -> None:
         """While this process has no threads. That spares the first loads a new interpreter."""
@@ -60,7 +62,7 @@ class Nursery:
         with self._lock:
             if (
                 self._requests
-                and not self._loads
+                and not (self._loads or self.stays)
                 and time.monotonic() - self._last_use >= idle_seconds
             ):
                 self._requests.close()
@@ -100,9 +102,16 @@ class Nursery:
                 self._loads, self._last_use = self._loads - 1, time.monotonic()
             if has_turn:
                 self._turns.release()
-            timer = threading.Timer(_IDLE_SECONDS, self.rest, [_IDLE_SECONDS])
-            timer.daemon = True
-            timer.start()
+            self._rest_later()
+
+    def _rest_later(self) -> None:
+        with self._lock:
+            if self._timer:
+                self._timer.cancel()
+            if not (self._loads or self.stays):
+                self._timer = threading.Timer(_IDLE_SECONDS, self.rest, [_IDLE_SECONDS])
+                self._timer.daemon = True
+                self._timer.start()
 
     def _hand_over(self, line: socket.socket) -> None:
         if self._requests:

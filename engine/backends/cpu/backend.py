@@ -3,24 +3,27 @@
 import importlib
 import pkgutil
 from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from engine.analysis.size_formulas import SizeFormulas
 from engine.backends.cpu import rules
+from engine.backends.cpu.elastic import ElasticSession
 from engine.backends.cpu.lowering import RULES, Lowering
 from engine.backends.cpu.onnx_graph import OnnxGraph, needed_nodes, serialise
 from engine.backends.cpu.regions import lower_region
 from engine.backends.cpu.running import Region
 from engine.backends.cpu.runtime import create_session
 from engine.backends.cpu.session import Session
+from engine.dtypes import Array
 from engine.ir.decline import Attempt, require
 from engine.ir.explanation import note
 from engine.ir.facts import shape
 from engine.ir.graph import Graph, Node, Tensor
 from engine.ir.op import Runner
-from engine.ir.recipes import made_by
+from engine.ir.recipes import is_recording, made_by
 from engine.ir.weights import WeightStore
 from engine.runtime.placement import Placement
 from native.binding import DOMAIN, Library, best_library
@@ -28,6 +31,7 @@ from native.binding import DOMAIN, Library, best_library
 _WINDOWS = ("Convolution", "TransposedConvolution", "ResizeBilinear", "ResizeNearestNeighbor")
 _PRODUCTS = ("Dot", "Recurrent")
 _HEAVY_WEIGHT_BYTES, _HEAVY_STEPS = 16 << 20, 32
+_SESSION_BYTES, _OUR_OPS_BYTES = 70 << 10, 190 << 10  # measured; the second is for their schemas
 for _module in pkgutil.iter_modules(rules.__path__):
     importlib.import_module(f"{rules.__name__}.{_module.name}")
 
@@ -80,7 +84,31 @@ class CpuBackend:
         self._store.copied_bytes += sum(a.nbytes for a in weights.values() if id(a) in repacked)
         for name in in_place:
             weights[name] = self._store.kept(np.ascontiguousarray(weights[name]))
+        library = library if _has_our_ops(graph) else None
+        # Only a package can keep what a session is made from, and not hold it in memory.
+        if threads > 1 and is_recording():
+            return made_by(_elastic_session, model, weights, threads, library, in_place)
         return made_by(create_session, model, weights, threads, library, in_place)
+
+
+def _elastic_session(
+    model: bytes, weights: dict[str, Array], threads: int, library: Library | None, kept: list[str]
+) -> ElasticSession:
+    create = partial(create_session, model, weights, library=library, in_place=kept)
+    return ElasticSession(create, threads)
+
+
+def session_bytes(maker: object, arguments: tuple[Any, ...]) -> int:
+    """What a session takes apart from its nodes and weights, or 0 if that call makes none."""
+    if maker not in (create_session, _elastic_session):
+        return 0
+    _, _, _, library, _ = arguments
+    return _SESSION_BYTES + (_OUR_OPS_BYTES if library else 0)
+
+
+def _has_our_ops(graph: OnnxGraph) -> bool:
+    inner = (a for node in graph.nodes for a in node.attrs.values() if isinstance(a, OnnxGraph))
+    return any(node.op.startswith(DOMAIN) for node in graph.nodes) or any(map(_has_our_ops, inner))
 
 
 def _repacked(graph: OnnxGraph) -> set[int]:

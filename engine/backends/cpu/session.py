@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from engine import limits
+from engine.backends.cpu.elastic import ElasticSession
 from engine.backends.cpu.onnx_graph import STOP_NAME, OnnxGraph
 from engine.backends.cpu.runtime import onnxruntime
 from engine.backends.cpu.sharing import SharedSession
@@ -18,7 +19,8 @@ _GO_ON = np.zeros(1, np.float32)
 class Session:
     def __init__(self, session: Any, graph: OnnxGraph, threads: int) -> None:
         self._session = session
-        self._run = (SharedSession(session, threads) if threads > 1 else session).run
+        is_shared = threads > 1 and not isinstance(session, ElasticSession)
+        self._run = (SharedSession(session, threads) if is_shared else session).run
         self._inputs = [f"in{position}" for position in range(len(graph.inputs))]
         self._outputs = [f"out{position}" for position in range(len(graph.outputs))]
         self._has_stop = graph.has_stop

@@ -17,12 +17,14 @@ from engine.backends.litert.worker.session import Entry, Program
 from engine.backends.litert.worker.wire import Shapes
 from engine.dtypes import Array
 from engine.system.cgroups import available_cpus
+from engine.system.idle import Holders
 
 log = logging.getLogger(__name__)
 
 _WAIT_SECONDS, _PREPARE_SECONDS = 0.02, 60.0
 _QUIET_SECONDS = 0.05
 _MOST_THREADS = 8
+_STARTED = Holders()
 
 
 class _Traffic:
@@ -43,6 +45,7 @@ class Pool:
         automatic = 1 if program.keeps_state else min(available_cpus(), _MOST_THREADS)
         self._threads = threads or automatic
         self._choices = defaultdict[tuple[int, int], ThreadingChoice](ThreadingChoice)
+        self.last_used = time.monotonic()
         self._reset()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -67,7 +70,7 @@ class Pool:
         """A lone call may get several threads, in the first worker: they cost it an
         interpreter of their own. Under load, each call has one."""
         slot, worker = self._lease()
-        started = time.monotonic()
+        self.last_used = started = time.monotonic()
         if _Traffic.workers:
             _Traffic.last_overlap = started
         _Traffic.workers.add(worker)
@@ -85,6 +88,16 @@ class Pool:
             _Traffic.workers.discard(worker)
             self._release(slot)
 
+    def rest(self) -> bool:
+        """The next call starts a worker again."""
+        with self._lock:
+            if len(self._free) < self._size:
+                return False
+            workers, self._workers = self._workers, [None] * self._size
+        for worker in filter(None, workers):
+            worker.stop()
+        return True
+
     def _lease(self) -> tuple[int, Worker]:
         if self._owner != os.getpid():  # a fork must not talk to its parent's workers
             self._reset()
@@ -101,6 +114,8 @@ class Pool:
                 log.warning("A TFLite model's interpreter has ended. Its state starts anew.")
             try:
                 worker = self._workers[slot] = Worker(*self._settings[:3])
+                if not self._keeps_state:
+                    _STARTED.add(self)
             except BaseException:
                 self._release(slot)
                 raise
