@@ -23,6 +23,7 @@ from engine.frontends.savedmodel.signatures import endpoints, quantised_outputs
 from engine.ir.op import Effect
 from engine.protos import Message
 from engine.protos.tensors import to_array
+from engine.runtime.artifact import Artifact
 from engine.runtime.model import Model
 from engine.runtime.options import Options
 from engine.runtime.signature import Signature, TensorSpec
@@ -68,7 +69,16 @@ def load_bundle(bundle: Bundle, options: Options, is_edited: bool) -> Model:
             raise kind(message) from error
         raise LoadError(message, None if kind is EngineError else kind.code) from error
     stored = bundle.meta_graph.signature_def
-    return Model(bundle.directory, signatures, {n: stored[n].SerializeToString() for n in stored})
+    serialised = {name: stored[name].SerializeToString() for name in stored}
+    artifact = Artifact(copied_bytes=_stored_bytes(bundle))
+    return Model(bundle.directory, signatures, serialised, artifact=artifact)
+
+
+def _stored_bytes(bundle: Bundle) -> int:
+    """TensorFlow does not say what a session holds, but it reads all of these."""
+    prefix = bundle.checkpoint_prefix
+    files = {bundle.file, *prefix.parent.glob(f"{prefix.name}.*"), *bundle.assets().values()}
+    return sum(file.stat().st_size for file in files if file.is_file())
 
 
 def _load_edited(tf: Any, session: Any, bundle: Bundle) -> None:

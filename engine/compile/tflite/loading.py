@@ -39,6 +39,8 @@ from engine.system.memory import check_room
 
 _MAX_TRIED_ELEMENTS = 1 << 24
 _TRIAL_SECONDS = 2.0
+# Of one worker: Python with LiteRT, and the weights as stored and as XNNPACK packs them.
+_WORKER_BYTES, _WEIGHT_COPIES = 16 << 20, 2
 _PARTLY_FILLING_OP = "TFLite_Detection_PostProcess"  # only as many rows as it finds objects
 
 
@@ -110,7 +112,8 @@ def _load(model: LiteModel, directory: Path, options: Options) -> Model:
                 options,
             )
     serialised = {name: each.definition.SerializeToString() for name, each in stored.items()}
-    return Model(directory, signatures, serialised, disabled, Artifact(copied_bytes=len(content)))
+    artifact = Artifact(copied_bytes=_WORKER_BYTES + _WEIGHT_COPIES * len(content))
+    return Model(directory, signatures, serialised, disabled, artifact)
 
 
 def _disabled(
