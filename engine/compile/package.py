@@ -15,12 +15,15 @@ import tempfile
 import threading
 import weakref
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, BinaryIO
 
 import cloudpickle
 import numpy as np
 
+from engine.compile import remains
+from engine.compile.overhead import Call, overhead_bytes
 from engine.dtypes import Array
 from engine.ir import graph
 from engine.ir.op import Op
@@ -59,11 +62,12 @@ class Package:
         # Faults every page in. MAP_POPULATE would hold the GIL meanwhile.
         np.frombuffer(files[0], np.uint8)[:: mmap.PAGESIZE].max()
         views = [memoryview(file) for file in files]
-        places = pickle.loads(views[0][int.from_bytes(views[0][-8:]) :])
+        places, overhead = pickle.loads(views[0][int.from_bytes(views[0][-8:]) :])
         *buffers, plans = [views[file][start : start + size] for file, start, size in places]
-        model = pickle.load(_YieldingReader(plans), buffers=buffers)
+        unpickler = pickle.Unpickler(_YieldingReader(plans), buffers=buffers)
+        remains.watch(model := unpickler.load(), unpickler.load(), files)
         files[1].madvise(mmap.MADV_DONTNEED)  # ONNX Runtime has copied what it read there
-        return model
+        return replace(model, artifact=replace(model.artifact, overhead_bytes=overhead))
 
 
 class _YieldingReader(io.BytesIO):
@@ -79,7 +83,10 @@ class Pickled:
     def __init__(self, model: Model, recipes: Recipes) -> None:
         sys.setrecursionlimit(max(sys.getrecursionlimit(), _MAX_DEPTH))
         self._buffers: list[Array] = []
-        _Pickler(plans := io.BytesIO(), recipes, self._keeps_inline).dump(model)
+        pickler = _Pickler(plans := io.BytesIO(), recipes, self._keeps_inline)
+        pickler.dump(model)
+        pickler.dump(pickler.nodes)
+        self._overhead = overhead_bytes(model, len(pickler.nodes), pickler.calls, plans.tell())
         self._buffers.append(np.frombuffer(plans.getbuffer(), np.uint8))
         tables = [table.packed.block for table in model.artifact.tables if table.packed]
         self._resident = {_address(array) for array in (*model.artifact.weights, *tables)}
@@ -92,7 +99,7 @@ class Pickled:
     def move_out(self) -> Package:
         """This destroys the model: its memory is given up as the files take it."""
         places, shared = list[_Place](), _overlapping(self._buffers)
-        with _in_memory() as in_memory, _on_disk() as on_disk:
+        with memory_file() as in_memory, _on_disk() as on_disk:
             for number, buffer in enumerate(self._buffers):
                 place, is_spent = None, number not in shared
                 if _address(buffer) not in self._resident:
@@ -101,7 +108,8 @@ class Pickled:
                 if place and is_spent:
                     _give_up(buffer)
                 places.append(place or (0, _append(in_memory, buffer, is_spent), len(buffer)))
-            start = _append(in_memory, np.frombuffer(pickle.dumps(places), np.uint8), False)
+            trailer = pickle.dumps((places, self._overhead))
+            start = _append(in_memory, np.frombuffer(trailer, np.uint8), False)
             in_memory.write(start.to_bytes(8))
             return Package([os.dup(in_memory.fileno()), os.dup(on_disk.fileno())])
 
@@ -140,11 +148,11 @@ def _on_disk() -> BinaryIO:
         file: BinaryIO = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         file.write(b"\0")
     except OSError:  # the temporary folder cannot be written
-        (file := _in_memory()).write(b"\0")
+        (file := memory_file()).write(b"\0")
     return file
 
 
-def _in_memory() -> BinaryIO:
+def memory_file() -> BinaryIO:
     return open(os.memfd_create("savedserve-model"), "w+b", buffering=0)
 
 
@@ -157,10 +165,15 @@ class _Pickler(cloudpickle.Pickler):
         super().__init__(file, 5, buffer_callback)
         self._recipes = recipes
         self._kernels = {id(op.kernel): name for name, op in OPS.items()}
+        self.nodes: list[graph.Node] = []
+        self.calls: list[Call] = []  # that opening it will make
 
     def reducer_override(self, value: Any) -> Any:
         if recipe := self._recipes.get(id(value)):
+            self.calls.append(recipe[1:])
             return recipe[1:]
+        if isinstance(value, graph.Node):
+            self.nodes.append(value)
         if isinstance(value, Op):
             is_ours = value.kernel or value in (graph.INPUT, graph.CONSTANT) or value.name in OPS
             return _op_named if is_ours else Op, (value.name,)  # or one that LiteRT runs
