@@ -2,7 +2,7 @@
 
 import logging
 import time
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -10,10 +10,13 @@ from app.config.files import Batching, read_batching
 from app.config.settings import Settings
 from app.protocols.tfserving.warmup import WARMUP_FILE, replay_warmup
 from app.telemetry.metrics import Metrics
-from engine import EngineError, Model, Options, load
+from engine import EngineError, Model, Options
 from engine.backends.base import STREAMS_PER_GPU
+from engine.compile import remains
+from engine.compile.artifact_cache import ArtifactCache, key_of
 from engine.compile.devices import choose_gpus, find_gpus
 from engine.compile.isolation import Nursery
+from engine.compile.loading import load
 from engine.compile.package import Package
 from engine.compile.warmup import warm_up
 from engine.runtime.model import NO_SIGNATURES
@@ -32,6 +35,8 @@ class VersionLoader:
         file = settings.batching_parameters_file
         self._batching = read_batching(file) if file else Batching(BatchingParameters())
         self.pool = WorkerPool(settings.share(self._batching.threads or available_cpus()))
+        self._cache = ArtifactCache(settings.max_artifact_cache_bytes)
+        nursery.stays = settings.load_on_demand
 
     @cached_property
     def _gpu_pool(self) -> WorkerPool:
@@ -41,17 +46,20 @@ class VersionLoader:
     def load(self, name: str, version: int, directory: Path) -> Servable:
         settings = self._settings.for_model(name)
         started, succeeded = time.monotonic(), False
+        remains.clear_away()  # of the versions that were evicted to make room
         try:
             parameters, options = self._parameters(settings, directory), engine_options(settings)
             # Neither a GPU's state nor TensorFlow's can move to another process.
             if options.runtime == "native" and not choose_gpus(options):
-                package = self._nursery.compile(directory, options, settings.max_load_seconds)
-                model = package.open()
+                package, model = self._compiled(name, settings, directory, options)
             else:
                 package, model = None, load(directory, options)
-            self._warm_up(model, settings)
+                remains.watch_unpackaged(model)
+                self._warm_up(model, settings)
             succeeded = True
         finally:
+            if not succeeded:
+                remains.expect_garbage()
             self._metrics.loaded(name, directory, succeeded, time.monotonic() - started)
         for fault in model.disabled.values() if model.signatures else [NO_SIGNATURES]:
             log.warning("Version %d of %r: %s", version, name, fault)
@@ -59,14 +67,31 @@ class VersionLoader:
             wanted = settings.batching and not settings.enable_batching
             if wanted and (reason := signature.unbatchable_reason):
                 log.info("Requests to %r, signature %r, run one by one: %s", name, key, reason)
-        has_state = any(each.stateful or each.is_seeded for each in model.signatures.values())
         # With a queue in each process, requests that together fill a batch would sit out the wait.
         waits_long = parameters and parameters.batch_timeout_micros >= _LONG_WAIT_MICROS
-        shared = package if settings.processes > 1 and not (has_state or waits_long) else None
+        shared = (
+            package if settings.processes > 1 and not (_has_state(model) or waits_long) else None
+        )
         return self._servable(name, version, model, parameters, shared)
+
+    def _compiled(
+        self, name: str, settings: Settings, directory: Path, options: Options
+    ) -> tuple[Package, Model]:
+        may_come_back = settings.max_model_memory_bytes or settings.load_on_demand
+        is_cached = may_come_back and settings.max_artifact_cache_bytes
+        key = key_of(directory, options) if is_cached else None
+        if key and (package := self._cache.get(key)):
+            log.info("Loading %r from the cache of compiled versions", name)
+            return package, package.open()  # it has passed its warm-up, and a request is waiting
+        package = self._nursery.compile(directory, options, settings.max_load_seconds)
+        self._warm_up(model := package.open(), settings)
+        if key and not _has_state(model) and key == key_of(directory, options):
+            self._cache.put(key, package)
+        return package, model
 
     def replicate(self, name: str, version: int, package: Package) -> Servable:
         """In a process that follows the one which loaded it."""
+        remains.clear_away()
         settings, model = self._settings.for_model(name), package.open()
         warm_up(model)
         return self._servable(
@@ -83,6 +108,8 @@ class VersionLoader:
     ) -> Servable:
         settings = self._settings.for_model(name)
         limits = settings.max_queued_requests, settings.max_queued_bytes
+        if package:
+            model = replace(model, artifact=model.artifact.in_processes(settings.processes))
         schedulers = {}
         for key, signature in model.signatures.items():
             on_gpu = bool(signature.placement.gpus())
@@ -120,6 +147,10 @@ class VersionLoader:
             self._metrics.tf_serving.warmed(
                 model.directory, code, records, time.monotonic() - started
             )
+
+
+def _has_state(model: Model) -> bool:
+    return any(each.stateful or each.is_seeded for each in model.signatures.values())
 
 
 def engine_options(settings: Settings) -> Options:
