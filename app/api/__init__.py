@@ -1,1 +1,1 @@
-"""FastAPI: every HTTP route but inference and the probes, and the OpenAPI document."""
+"""FastAPI: every HTTP route but inference and the probes, the pages, and the OpenAPI document."""

@@ -6,10 +6,13 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Header, Request, Response
 
 from app.api.common import ERRORS, Label, Name, TheContext, TheService, Version
+from app.api.overview import listed_models
 from app.api.tf_serving_models import (
     ClassifyResponse,
     ExamplesRequest,
+    ListedModel,
     Metadata,
+    ModelList,
     ModelStatus,
     PredictRequest,
     PredictResponse,
@@ -20,6 +23,20 @@ from app.protocols.tfserving.model_info import metadata_json
 from engine.errors import InvalidInput
 
 served, described = (APIRouter(tags=["TensorFlow Serving"], responses=ERRORS) for _ in range(2))
+
+
+@served.get("/v1/models")
+async def list_models(service: TheService) -> ModelList:
+    """Every model, with its available versions and its labels. TensorFlow Serving lacks this."""
+    models = [
+        ListedModel(
+            name=model.name,
+            versions=list(map(str, reversed(list(model.routes.available)))),
+            labels={label: str(version) for label, version in sorted(model.routes.labels.items())},
+        )
+        for model in listed_models(service)
+    ]
+    return ModelList(models=models)
 
 
 async def _newest(name: Name) -> Target:

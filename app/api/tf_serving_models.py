@@ -74,6 +74,19 @@ class ModelStatus(BaseModel):
     model_version_status: list[VersionStatus]
 
 
+class ListedModel(BaseModel):
+    name: str
+    versions: list[str] = Field(description="Those that can be called, highest first.")
+    labels: dict[str, str] = Field(description="The version that each label points at.")
+
+
+class ModelList(BaseModel):
+    model_config = example(
+        models=[{"name": "digits", "versions": ["2"], "labels": {"stable": "2"}}]
+    )
+    models: list[ListedModel]
+
+
 class ModelSpec(BaseModel):
     name: str
     signature_name: str = ""

@@ -30,7 +30,7 @@ def owns(path: bytes) -> bool:
 
 def route(method: str, path: bytes) -> Endpoint | InferenceEndpoint | None:
     """None for those that FastAPI serves."""
-    if method == "OPTIONS":
+    if method == "OPTIONS" or (method, path.lower()) == ("GET", b"/v1/models"):
         return None
     if match := _PATH.fullmatch(path):
         name, digits, label, ending = (part.decode() for part in match.groups(b""))
@@ -45,7 +45,7 @@ def route(method: str, path: bytes) -> Endpoint | InferenceEndpoint | None:
     raise InvalidInput(
         f"There is no route {method} {path[:200].decode()}. For M = /v1/models/NAME, with "
         "/versions/N or /labels/L if wanted, there are GET M, GET M/metadata, POST M:predict, "
-        "POST M:classify and POST M:regress."
+        "POST M:classify and POST M:regress. GET /v1/models lists the models."
     )
 
 

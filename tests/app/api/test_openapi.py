@@ -48,6 +48,8 @@ def test_the_examples_work_and_the_answers_fit(server, document):
         if path.startswith("/v2/repository/models/"):  # these would change the shared server
             continue
         ((method, operation),) = operations.items()
+        if "x-model" in operation:  # test_model_paths.py calls these
+            continue
         request = operation.get("requestBody", {}).get("content", {}).get("application/json", {})
         body, values = (
             example_of(document, request),

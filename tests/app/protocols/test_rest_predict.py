@@ -61,7 +61,7 @@ def test_route_picks_the_version(server, path, factor):
         ("POST", "/v1/models/times", 400),
         ("PUT", "/v1/models/times:predict", 400),
         ("GET", "/v1/models/times/", 400),
-        ("GET", "/v1/models", 400),
+        ("POST", "/v1/models", 400),
     ],
 )
 def test_bad_route(server, method, path, status):
