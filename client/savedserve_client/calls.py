@@ -25,6 +25,7 @@ from savedserve_client.errors import (
     DeadlineExceeded,
     InvalidInput,
     ResourceExhausted,
+    ServingError,
     Unavailable,
     Unimplemented,
     is_wrong_dtype,
@@ -146,7 +147,9 @@ class Calls:
             try:
                 return messages.read_outputs((yield from self._send(call, request)))
             except InvalidInput as error:
-                used, metadata = metadata, (yield from self._describe(call))
+                used, metadata = metadata, None
+                with suppress(ServingError):  # the first error is the one to report
+                    metadata = yield from self._describe(call)
                 if metadata is None:
                     raise
                 # Behind a balancer, the description may be another replica's, and look unchanged.

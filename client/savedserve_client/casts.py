@@ -50,8 +50,13 @@ def _without_buffers(value: Any) -> Any:
 
 
 def to_numbers(value: Any, dtype: DType) -> Array:
+    if type(value) is not np.ndarray and np.ma.is_masked(value):
+        raise ValueError("some values are masked. Fill them first")
     array = np.asarray(value)
     if array.dtype.kind == "O":  # as pandas gives mixed columns
+        for item in array.ravel():
+            if item is None or isinstance(item, str | bytes):
+                raise TypeError(f"it holds {'None' if item is None else 'text'}")
         array = np.asarray(value := array.tolist())
     if array.dtype.name == BFLOAT16.name:
         array = array.astype(np.float32)
@@ -71,7 +76,7 @@ def _exact_integers(value: Any) -> Array:
     """NumPy reads [2**53 + 1, 1.0] as floats, and so rounds the first."""
     items = np.array(value, object)
     for item in items.ravel():
-        if not isinstance(item, Integral) and not (item is not None and float(item).is_integer()):
+        if not isinstance(item, Integral) and not float(item).is_integer():
             raise ValueError(f"{item} is no whole number")
     return np.array([int(item) for item in items.ravel()], object).reshape(items.shape)
 
