@@ -12,7 +12,9 @@ def state_metrics(metrics: Metrics, router: Router) -> list[Gauge]:
         "savedserve_model_available", "1 for each version that answers, in memory or not.", *VERSION
     )
     memory = Gauge(
-        "savedserve_model_bytes", "The weights and tables of each version in memory.", *VERSION
+        "savedserve_model_bytes",
+        "What each version in memory holds, as the budget counts it.",
+        *VERSION,
     )
     shares = Gauge(
         "savedserve_traffic_share", "What a version gets of requests that name none.", *VERSION
