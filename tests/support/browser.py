@@ -3,7 +3,6 @@
 from contextlib import contextmanager
 
 from selenium import webdriver
-from selenium.common import StaleElementReferenceException
 from selenium.webdriver.common.by import By
 
 from tests.support.programs import program
@@ -17,6 +16,12 @@ _FLAGS = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+_FIND = """
+const [selector, mentions] = arguments;
+return [...document.querySelectorAll(selector)].find(
+  (each) => each.checkVisibility() && mentions.every((text) => each.innerText.includes(text)),
+);
+"""
 
 
 class Browser:
@@ -34,16 +39,8 @@ class Browser:
 
     def find(self, selector, *mentions):
         """Waits for a visible element whose text has all those."""
-
-        def first():
-            try:
-                shown = (each for each in self.all(selector) if each.is_displayed())
-                return next((each for each in shown if all(m in each.text for m in mentions)), None)
-            except StaleElementReferenceException:
-                return None
-
         try:
-            return eventually(first)
+            return eventually(lambda: self.run(_FIND, selector, mentions))
         except AssertionError:
             page = self.run("return document.body.innerText")
             raise AssertionError(f"No {selector} with {mentions} in:\n{page}") from None

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+from itertools import pairwise
 from types import SimpleNamespace
 from urllib.parse import quote, urlencode
 
@@ -164,7 +165,7 @@ def test_all_of_it_by_keyboard_from_the_key_to_an_answer(browser, visit):
 
 def test_a_canary_and_a_shadow_under_traffic(browser, visit, site):
     visit(model="ranker")
-    browser.find("tr", "v1", "available", "stable", "75%", "CPU", " B")
+    browser.find("tr", "v1", "available", "stable", "75%", "CPU", "B")
     browser.find("tr", "v2", MARKUP, "25%")
     browser.find("tr", "v3", "shadow")
     retype(typed := browser.find("textarea"), "[5]")
@@ -175,7 +176,7 @@ def test_a_canary_and_a_shadow_under_traffic(browser, visit, site):
     def agrees_with_the_metrics():
         pattern = r'savedserve_shadow_requests_total{.*outcome="(\w+)".*} (\d+)'
         counted = dict(re.findall(pattern, get(site, "/metrics", **AS_USER).text))
-        shown = zip(browser.texts(".bars dt"), browser.texts(".bars .number"), strict=True)
+        shown = pairwise(browser.texts(".bars :is(dt, .number)"))
         return sum(map(int, counted.values())) >= 20 and counted.items() <= set(shown)
 
     eventually(agrees_with_the_metrics)
