@@ -32,7 +32,7 @@ from savedserve_client.errors import (
     translated,
 )
 from savedserve_client.examples import Example, fill_input
-from savedserve_client.messages import DEFAULT_SIGNATURE, Inputs
+from savedserve_client.messages import Inputs
 from savedserve_client.protos import Message, method_of, serving
 from savedserve_client.results import (
     Classification,
@@ -43,6 +43,7 @@ from savedserve_client.results import (
 )
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 2.0
+_FOREVER_SECONDS = 1e9  # gRPC's clock overflows not far beyond
 _MAX_RECASTS = 4
 _MAX_MESSAGE_BYTES = 2**31 - 1
 _MAX_REMEMBERED = 4096
@@ -140,22 +141,23 @@ class Calls:
 
         request = None
         with suppress(KeyError, InvalidInput, Unimplemented):  # unseen, or perhaps out of date
-            request = request_for(metadata := self._known[call.target])
+            request = request_for(self._known[call.target])
         if request is None:
-            request = request_for(metadata := (yield from self._describe(call)))
+            request = request_for((yield from self._describe(call)))
         for _ in range(_MAX_RECASTS):
             try:
                 return messages.read_outputs((yield from self._send(call, request)))
             except InvalidInput as error:
-                used, metadata = metadata, None
+                metadata = None
                 with suppress(ServingError):  # the first error is the one to report
                     metadata = yield from self._describe(call)
                 if metadata is None:
                     raise
-                # Behind a balancer, the description may be another replica's, and look unchanged.
-                if not is_wrong_dtype(error) and _same_inputs(used, metadata, signature):
+                # One that fits the signature reached the ops, and is not sent again. But behind a
+                # balancer, the description may be of another replica's version.
+                sent, request = request, request_for(metadata)
+                if request == sent and not is_wrong_dtype(error):
                     raise
-            request = request_for(metadata)
         return messages.read_outputs((yield from self._send(call, request)))
 
     def classify(
@@ -195,7 +197,7 @@ class Calls:
         while True:
             if (left := call.deadline - monotonic() - pause) <= 0:
                 raise DeadlineExceeded("The timeout passed before the request was sent.")
-            timeout = None if left == math.inf else left
+            timeout = left if left < _FOREVER_SECONDS else None
             reply = yield Attempt(pause, method, data, timeout, tuple(call.headers.items()))
             if isinstance(reply, bytes):
                 return response.FromString(reply)
@@ -209,16 +211,6 @@ class Calls:
             ):
                 raise error
             retries, longest = retries - 1, min(2 * longest, _LONGEST_PAUSE_SECONDS)
-
-
-def _same_inputs(used: ModelMetadata | None, fresh: ModelMetadata, signature: str) -> bool:
-    """Shapes do not count: no server enforces them."""
-
-    def inputs(metadata: ModelMetadata | None) -> dict[str, tuple[str, bool]] | None:
-        found = metadata.signatures.get(signature or DEFAULT_SIGNATURE) if metadata else None
-        return {a: (s.dtype, s.has_default) for a, s in found.inputs.items()} if found else None
-
-    return inputs(used) == inputs(fresh)
 
 
 def _serialized(request: Message) -> bytes:

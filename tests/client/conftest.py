@@ -27,7 +27,16 @@ def composite():
     return {"serving_default": signature({"s": sparse, "r": ragged}, outputs)}
 
 
+def defaulted():
+    x, more = tf1.placeholder("float32", [None]), tf1.placeholder("float32")
+    described = signature({"x": x, "more": more}, {"y": x + more})
+    described.defaults["more"].CopyFrom(tf.make_tensor_proto(1.0))
+    return {"serving_default": described}
+
+
 OWN_MODELS = {
+    "growing/1": doubling("x", "float32"),
+    "growing/2": defaulted,
     "shifting/1": doubling("x", "float32"),
     "shifting/2": doubling("x", "int64"),
     "shifting/3": doubling("renamed", "float64"),

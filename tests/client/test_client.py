@@ -368,6 +368,15 @@ class TestRetries:
             Client(stand_in.address, **options).predict("times", [1])
         assert (caught.value.code, stand_in.count("Predict")) == (code, attempts)
 
+    def test_what_a_new_version_ran_and_rejected_is_not_sent_again(self, stand_in):
+        client, stand_in.latest["growing"] = Client(stand_in.address), 1
+        client.predict("growing", [1])
+        stand_in.latest["growing"] = 2
+        stand_in.script["Predict"] = [refusing("INVALID_ARGUMENT", "an op refused")]
+        with pytest.raises(InvalidInput, match="an op refused"):
+            client.predict("growing", [1])
+        assert stand_in.count("Predict") == 2
+
     def test_a_rejected_request_keeps_its_own_error(self, stand_in):
         client = Client(stand_in.address)
         client.predict("times", [1])
@@ -419,7 +428,8 @@ class TestRetries:
         with pytest.raises(DeadlineExceeded):
             client.predict("count", ENDLESS, timeout=0.2)
         eventually(lambda: in_flight(server) == 0)
-        assert client.predict("count", 3, timeout=None) == {"reached": 3}
+        for forever in (None, sys.maxsize):
+            assert client.predict("count", 3, timeout=forever) == {"reached": 3}
 
 
 class TestAsyncio:
