@@ -15,6 +15,7 @@ from app.config.settings.declared import DECLARED
 from app.config.settings.values import parse_value
 from app.server.loading import engine_options
 from engine import EngineError, Options, library
+from engine.serving.sources.storage import is_remote
 
 _SETTINGS = ("saved_model_tags", "runtime", "device", "precision", "threads")
 _SWITCHES = ("prefer_tflite_model",)
@@ -70,7 +71,7 @@ def exit_code(command: Callable[[argparse.Namespace], bool], arguments: argparse
     try:
         return 0 if command(arguments) else 1
     except (EngineError, OSError) as error:
-        note(" ".join([str(error), *getattr(error, "__notes__", [])]))
+        note("\n".join([str(error), *getattr(error, "__notes__", [])]))
         return 1
     except KeyboardInterrupt:
         return 130
@@ -84,6 +85,8 @@ def _setting(name: str, text: str) -> Any:
 
 
 def version_directory(text: str) -> Path:
+    if is_remote(text):
+        raise argparse.ArgumentTypeError(f"{text} is in a bucket. Download it first")
     try:
         return library.version_directory(text)
     except EngineError as error:

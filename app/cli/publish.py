@@ -5,21 +5,21 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from app.cli.arguments import add_settings, exit_code, options_of, plain_parser
 from app.cli.checks import load_whole, warm
 from app.cli.terminal import byte_progress, counted, note, say, size_text
-from engine import InvalidInput, Options
-from engine.errors import Cancelled
+from engine import EngineError, InvalidInput, Options
+from engine.errors import Cancelled, LoadError
 from engine.library import version_directory
-from engine.serving.sources.manifest import Manifest
-from engine.serving.sources.publishing import Destination, destination, list_files, publish, record
+from engine.serving.sources.copies import is_start_of
+from engine.serving.sources.manifest import Manifest, measure
+from engine.serving.sources.publishing import Destination, destination, list_files, publish
 from engine.serving.sources.storage import checked_base_path
 
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_INTERRUPTED = "Interrupted. Nothing was published."
 
 
 def main(arguments: list[str]) -> int:
@@ -51,21 +51,21 @@ def _base_path(text: str) -> str:
 
 
 def _publish(arguments: argparse.Namespace) -> bool:
-    source, base = version_directory(arguments.source), arguments.base
-    try:
-        with _on_stop(signal.default_int_handler):
-            target = destination(base, source)
-            manifest = _check(source, options_of(arguments), target)
-        # From here on, a signal only asks: neither the last step nor the clean-up may be cut short.
-        stop = threading.Event()
-        with _on_stop(lambda *_: stop.set()):
+    base, stop = arguments.base, threading.Event()
+    # A signal only asks, except during the checks: no copy or clean-up may be cut short.
+    with _on_stop(lambda *_: stop.set()):
+        try:
+            with _on_stop(signal.default_int_handler):
+                source = version_directory(arguments.source)
+                target = destination(base, source)
+                manifest = _check(source, options_of(arguments), target)
             version = _copy(source, manifest, target, stop)
-            say(f"Published version {version}: {os.path.join(base, str(version))}")
-    except KeyboardInterrupt:
-        raise Cancelled(_INTERRUPTED) from None
-    except OSError as error:
-        notes = getattr(error, "__notes__", [])
-        raise OSError(" ".join([f"Nothing was published to {base}: {error}.", *notes])) from error
+        except KeyboardInterrupt:
+            raise Cancelled("Interrupted.\nNothing was published.") from None
+        except (EngineError, OSError) as error:
+            error.add_note(f"Nothing was published to {base}.")
+            raise
+        say(f"Published version {version}: {os.path.join(base, str(version))}")
     return True
 
 
@@ -75,10 +75,16 @@ def _check(source: Path, options: Options, target: Destination) -> Manifest:
     total = sum(sizes.values())
     note(f"Checking {source}: {counted(len(sizes), 'file')}, {size_text(total)}")
     with byte_progress("Reading", total) as progress:
-        manifest = record(source, sizes, progress)
-    with target.newest_assets() as served:
-        model = load_whole(source, options, served)
+        manifest = {name: measure(source / name, progress) for name in sizes}
+    assets = [name for name in sizes if name.startswith("assets/")]
+    with target.newest_assets() if assets else nullcontext() as newest:
+        model = load_whole(source, options, newest)
+        for name in assets:
+            if newest and is_start_of(source / name, newest / name):
+                note(f"Warning: {name} is only the start of the newest version's. Was it cut off?")
     records = warm(model)
+    if list_files(source) != sizes:
+        raise LoadError(f"{source} changed while it was checked. Publish it once it is finished.")
     for fault in model.disabled.values():
         note(f"Warning: {fault}")
     passed = f", and passes {counted(records, 'warm-up record')}" if records else ""
@@ -93,7 +99,7 @@ def _copy(source: Path, manifest: Manifest, target: Destination, stop: threading
 
         def progress(size: int) -> None:
             if stop.is_set():
-                raise Cancelled(_INTERRUPTED)
+                raise Cancelled("Interrupted.")
             show(size)
 
         return publish(source, manifest, target, progress)

@@ -26,7 +26,7 @@ from engine.runtime.signature import Tensors
 
 REQUESTS_HELP = (
     "A file of requests: REST bodies in JSON, one after another, or PredictionLog records, "
-    "as in a request log. "
+    "as in a request log. Or a folder of such files. "
     "Without it: the bundle's warm-up records, else made-up inputs."
 )
 _MADE_UP_ROWS = (1, 1, 2, 3, 8)
@@ -76,18 +76,26 @@ def recorded_samples(model: Model, file: Path | None, default_signature: str = "
 
 
 def read_requests(path: Path, default_signature: str, source: str = "") -> list[Request]:
-    with path.open("rb") as opened:
-        is_binary = b"\0" in opened.read(8)  # the high bytes of the first record's length
-    requests, default = [], default_signature or DEFAULT_SIGNATURE
-    for number, sent in enumerate(read_records(path) if is_binary else _documents(path), 1):
-        with _blaming(path, number):
-            for name, decode, outputs in (_from_record if is_binary else _from_json)(sent):
-                requests.append(
-                    Request(name or default, decode, source or path.name, number, outputs)
-                )
+    """From a file, or from a folder's files, such as a request log's, numbered straight through."""
+    files = sorted(filter(Path.is_file, path.glob("[!.]*"))) if path.is_dir() else [path]
+    requests: list[Request] = []
+    for file in files:
+        before = requests[-1].number if requests else 0
+        found = _read_file(file, default_signature, source or path.absolute().name)
+        requests += [each._replace(number=before + each.number) for each in found]
     if not requests:
         raise InvalidInput(f"{path} holds no requests.")
     return requests
+
+
+def _read_file(path: Path, default_signature: str, source: str) -> Iterator[Request]:
+    with path.open("rb") as opened:
+        is_binary = b"\0" in opened.read(8)  # the high bytes of the first record's length
+    default = default_signature or DEFAULT_SIGNATURE
+    for number, sent in enumerate(read_records(path) if is_binary else _documents(path), 1):
+        with _blaming(path, number):
+            for name, decode, outputs in (_from_record if is_binary else _from_json)(sent):
+                yield Request(name or default, decode, source, number, outputs)
 
 
 def made_up_requests(signature: str, recipe: Recipe) -> list[Request]:

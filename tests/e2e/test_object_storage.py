@@ -1,20 +1,27 @@
-"""`s3://` and `gs://` base paths, against SeaweedFS and against stores that misbehave."""
+"""`s3://`, `gs://` and `az://` base paths, against SeaweedFS and against stores that misbehave."""
 
 import json
+import os
+import shutil
 import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from threading import Barrier
 from urllib.parse import parse_qs, unquote, urlsplit
 from xml.sax.saxutils import escape
 
 import pytest
 import requests
 
-from engine.errors import LoadError
+from engine.errors import Cancelled, LoadError
+from engine.serving.sources import publishing, uploads
 from engine.serving.sources.downloads import Downloads
+from engine.serving.sources.manifest import MANIFEST, measure
 from engine.serving.sources.object_storage import ObjectStorage, confined
-from engine.serving.sources.stores import s3_options
+from engine.serving.sources.stores import azure_options, s3_options
 from tests.support import buckets
-from tests.support.serving import DIGITS, eventually, serve
+from tests.support.serving import COMMAND, DIGITS, ROOT, eventually, serve
 from tests.support.traffic import ask_rest, fails, serving, statuses, traffic
 
 KEYS = {"AWS_ACCESS_KEY_ID": buckets.ACCESS_KEY, "AWS_SECRET_ACCESS_KEY": buckets.SECRET_KEY}
@@ -242,3 +249,153 @@ def test_an_odd_key_spoils_only_its_own_version(tmp_path):
     ):
         assert ask_rest(server.url) == 1
         fails(server, 2, "a//b")
+
+
+def publish(source, uri, progress=lambda _: None):
+    manifest = {name: measure(source / name) for name in publishing.list_files(source)}
+    return publishing.publish(source, manifest, uploads.Bucket(uri), progress)
+
+
+def stored(client, prefix):
+    keys = [each["path"] for each in client.list(prefix).collect()]
+    return {key.removeprefix(f"{prefix}/"): bytes(client.get(key).bytes()) for key in keys}
+
+
+def test_a_version_is_published_in_one_step_and_held_to_its_manifest(
+    seaweedfs, storage_at, tmp_path
+):
+    uri, bucket = "s3://models/published", seaweedfs.client
+    storage, seen = storage_at(seaweedfs.address, uri), set()
+    done = subprocess.run([*COMMAND, "publish", DIGITS / "1", uri], cwd=ROOT, capture_output=True)
+    assert done.stdout.decode() == f"Published version 1: {uri}/1\n", done.stderr
+    source = shutil.copytree(DIGITS / "2", tmp_path / "export")
+    (source / "assets").mkdir(exist_ok=True)
+    (source / "assets/words").write_text("red\ngreen\n")
+    with serve_from(uri, tmp_path, {}) as server:
+        assert publish(source, uri, lambda _: seen.update(storage.names())) == 2
+        assert seen == {"1", ".publishing-2"}
+        eventually(lambda: ask_rest(server.url) == 2)
+        copy = stored(bucket, "published/2") | {"assets/words": b"red\n"}
+        upload(bucket, "published/3", dict(sorted(copy.items())))
+        fails(server, 3, "3/assets/words has 4 bytes, but was published with 10")
+        assert 3 not in serving(server)
+
+
+def test_publishers_that_claim_the_same_number(seaweedfs, storage_at, monkeypatch):
+    storage_at(seaweedfs.address)
+    together = Barrier(2)
+
+    def in_step(*arguments):
+        if (version := publishing.next_version(*arguments)) == 1:
+            together.wait(60)
+        return version
+
+    monkeypatch.setattr(uploads, "next_version", in_step)
+    with ThreadPoolExecutor() as pool:
+        versions = list(pool.map(lambda n: publish(DIGITS / n, "s3://models/raced"), "12"))
+    assert sorted(versions) == [1, 2]
+    for export, version in enumerate(versions, 1):
+        found = stored(seaweedfs.client, f"raced/{version}")
+        assert found.pop(MANIFEST)
+        assert found == files_of(export)
+    assert not [key for key in stored(seaweedfs.client, "raced") if key.startswith(".")]
+
+
+def test_a_large_file_arrives_whole_or_not_at_all(seaweedfs, storage_at, tmp_path, monkeypatch):
+    storage_at(seaweedfs.address)
+    monkeypatch.setattr(uploads, "_PART_BYTES", 5 << 20)  # the least that S3 allows
+    (source := tmp_path / "export").mkdir()
+    (source / "weights").write_bytes(data := os.urandom(6 << 20))
+    sizes = []
+
+    def stop_in_the_second_part(size):
+        sizes.append(size)
+        if sum(sizes) > 5 << 20:
+            raise Cancelled("Interrupted.")
+
+    with pytest.raises(Cancelled):
+        publish(source, "s3://models/large", stop_in_the_second_part)
+    assert stored(seaweedfs.client, "large") == {}
+    version = publish(source, "s3://models/large")
+    assert stored(seaweedfs.client, f"large/{version}")["weights"] == data
+
+
+def test_credentials_that_cannot_delete_write_nothing(storage_at):
+    paths, document = [], b"<Error><Code>AccessDenied</Code></Error>"
+    with buckets.stand_in(lambda path: paths.append(path) or (403, document)) as address:
+        storage_at(address)
+        with pytest.raises(OSError, match="AccessDenied"):
+            publish(DIGITS / "1", "s3://bucket/m")
+    assert paths == ["/bucket?delete"]
+
+
+@pytest.mark.parametrize("variable", ["GOOGLE_BASE_URL", "STORAGE_EMULATOR_HOST"])
+def test_a_public_gs_bucket_needs_no_credentials(seaweedfs, storage_at, variable):
+    """`sealed` fails if the instance is asked."""
+    upload(seaweedfs.client, "open/4", files_of(1))
+    storage = storage_at("", "gs://models/open", **{variable: f"http://{seaweedfs.address}"})
+    assert storage.names() == ["4"]
+    assert (storage.fetch("4") / "saved_model.pb").read_bytes() == files_of(1)["saved_model.pb"]
+
+
+def test_a_private_gs_bucket_gets_the_instances_token(storage_at):
+    listing = b"<ListBucketResult><CommonPrefixes><Prefix>m/3/</Prefix></CommonPrefixes>"
+    token, headers = json.dumps({"access_token": "t", "expires_in": 3600}).encode(), []
+
+    def bucket(_):
+        is_known = headers[-1]["Authorization"] == "Bearer t"
+        return (200, listing + b"</ListBucketResult>") if is_known else (403, b"")
+
+    with (
+        buckets.stand_in(lambda _: (200, token)) as instance,
+        buckets.stand_in(bucket, headers) as address,
+    ):
+        hosts = dict.fromkeys(buckets.GOOGLE_METADATA_HOSTS, instance)
+        storage = storage_at("", "gs://bucket/m", GOOGLE_BASE_URL=f"http://{address}", **hosts)
+        assert storage.names() == storage.names() == ["3"]
+    assert [each["Authorization"] for each in headers] == [None, "Bearer t", "Bearer t"]
+
+
+def test_az_with_a_connection_string(tmp_path):
+    objects, headers = {f"m/6/{name}": data for name, data in files_of(2).items()}, []
+
+    def answer(path):
+        query = parse_qs(urlsplit(path).query)
+        if "comp" not in query:
+            return 200, objects[unquote(path).removeprefix("/me/box/")]
+        blobs = "<BlobPrefix><Name>m/6/</Name></BlobPrefix>"
+        if "delimiter" not in query:
+            blobs = "".join(
+                f"<Blob><Name>{key}</Name><Properties><Content-Length>{len(data)}</Content-Length>"
+                "<Last-Modified>Wed, 01 Jan 2020 00:00:00 GMT</Last-Modified>"
+                "<Content-Type>text/plain</Content-Type></Properties></Blob>"
+                for key, data in objects.items()
+            )
+        return 200, f"<EnumerationResults><Blobs>{blobs}</Blobs></EnumerationResults>".encode()
+
+    with buckets.stand_in(answer, headers) as address:
+        connection = f"AccountName=me;AccountKey=a2V5cw==;BlobEndpoint=http://{address}/me;"
+        environment = {"AZURE_STORAGE_CONNECTION_STRING": connection}
+        with serve_from("az://box/m", tmp_path, environment) as server:
+            assert serving(server) == {6}
+            assert ask_rest(server.url) == 2
+    assert all(each["Authorization"].startswith("SharedKey me:") for each in headers)
+
+
+def test_a_shared_access_signature_is_not_passed_on(storage_at):
+    paths, document = [], b"<Error><Code>AuthenticationFailed</Code></Error>"
+    with buckets.stand_in(lambda path: paths.append(path) or (403, document)) as address:
+        connection = f"BlobEndpoint=http://{address}/me;SharedAccessSignature=sv=1&sig=secret"
+        with pytest.raises(OSError, match="AuthenticationFailed") as raised:
+            storage_at("", "az://box/m", AZURE_STORAGE_CONNECTION_STRING=connection).names()
+    assert "sig=secret" in paths[0]
+    assert "secret" not in str(raised.value)
+
+
+def test_azures_variables():
+    connection = "AccountName=a;AccountKey=old==;EndpointSuffix=example.net"
+    given = {"AZURE_STORAGE_CONNECTION_STRING": connection, "AZURE_STORAGE_KEY": "new==\n"}
+    wanted = {"account_name": "a", "account_key": "new==", "endpoint": "https://a.blob.example.net"}
+    assert azure_options(given) == (wanted, {})
+    with pytest.raises(OSError, match="set AZURE_STORAGE_ACCOUNT_NAME"):
+        azure_options({})

@@ -14,14 +14,22 @@ from tests.support.programs import free_ports, make_certificate, running
 from tests.support.serving import eventually
 
 ACCESS_KEY, SECRET_KEY = "test-access-key", "test-secret-key"
+CLOUD_VARIABLES = ("AWS_", "S3_", "GOOGLE_", "GCE_", "SERVICE_ACCOUNT", "STORAGE_EMULATOR", "AZUR")
+METADATA_URLS = ("AWS_METADATA_ENDPOINT", "AZURE_MSI_ENDPOINT", "IDENTITY_ENDPOINT")
+GOOGLE_METADATA_HOSTS = ("GCE_METADATA_HOST", "GCE_METADATA_ROOT", "GCE_METADATA_IP")
 
 
 @contextmanager
-def stand_in(answer):
-    """An HTTP server that replies with `answer(path)`, a status and a body. Yields host:port."""
+def stand_in(answer, headers=None):
+    """An HTTP server that replies with `answer(path)`, a status and a body. Yields host:port.
+
+    Before that, it adds the request's headers to the list `headers`.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
+            if headers is not None:
+                headers.append(self.headers)
             status, body = answer(self.path)
             self.send_response(status)
             self.send_header("Content-Length", str(len(body)))
@@ -45,13 +53,13 @@ def stand_in(answer):
 def sealed(patch, home):
     """Drop the developer's cloud settings, and fail if anything asks for metadata or a cloud."""
     for name in list(os.environ):
-        if name.upper().startswith(("AWS_", "S3_", "GOOGLE_", "GCE_")) or "PROXY" in name.upper():
+        if name.upper().startswith(CLOUD_VARIABLES) or "PROXY" in name.upper():
             patch.delenv(name)
     strays = []
     with stand_in(lambda path: strays.append(path) or (403, b"")) as trap:
-        for name in ("AWS_METADATA_ENDPOINT", "HTTP_PROXY", "HTTPS_PROXY"):
+        for name in (*METADATA_URLS, "HTTP_PROXY", "HTTPS_PROXY"):
             patch.setenv(name, f"http://{trap}")
-        for name in ("GCE_METADATA_HOST", "GCE_METADATA_ROOT", "GCE_METADATA_IP"):
+        for name in GOOGLE_METADATA_HOSTS:
             patch.setenv(name, trap)
         patch.setenv("NO_PROXY", "127.0.0.1")
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")

@@ -8,7 +8,9 @@ import json
 import os
 import re
 import stat
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +23,7 @@ FORMAT_VERSION = 1
 MAX_FILES, MAX_BYTES = 10_000, 4 << 20
 _MAX_NAME_BYTES = 1024
 _CHUNK_BYTES = 1 << 20
+_TICK_SECONDS = 2.0
 _SHA256 = re.compile("[0-9a-f]{64}")
 _NO_TEXT = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
 
@@ -91,7 +94,7 @@ def is_file_name(name: str) -> bool:
 
 def check_files(directory: Path, manifest: Manifest) -> None:
     """Raises LoadError for the first file that is not as recorded."""
-    remedy = "Copy it again, or publish the changed model as a new version."
+    remedy = f"Copy it again. If the change is meant, publish a copy that has no {MANIFEST}."
     for name, entry in manifest.items():  # all sizes first: they cost nothing
         if (size := _regular_file(directory, name).st_size) != entry.size:
             raise LoadError(
@@ -99,14 +102,34 @@ def check_files(directory: Path, manifest: Manifest) -> None:
                 f"{remedy}"
             )
     for name, entry in manifest.items():
-        digest = hashlib.sha256()
-        for chunk in chunks(directory / name):
-            digest.update(chunk)
-        if digest.hexdigest() != entry.sha256:
+        if _checksum(directory / name) != entry.sha256:
             raise LoadError(
                 f"{directory / name} does not have the checksum that it was published with. "
                 f"{remedy}"
             )
+
+
+def _checksum(path: Path) -> str:
+    """A model that comes back after an eviction need not read unchanged files again."""
+    found = path.stat()
+    # A second write within one tick of the file system's clock would leave no trace.
+    is_settled = time.time() - found.st_ctime > _TICK_SECONDS
+    revision = found.st_ino, found.st_size, found.st_ctime_ns, found.st_mtime_ns
+    return _remembered(path, revision) if is_settled else measure(path).sha256
+
+
+@lru_cache(MAX_FILES)
+def _remembered(path: Path, _revision: object) -> str:
+    return measure(path).sha256
+
+
+def measure(path: Path, progress: Callable[[int], None] = lambda _: None) -> Entry:
+    digest, size = hashlib.sha256(), 0
+    for chunk in chunks(path):
+        digest.update(chunk)
+        size += len(chunk)
+        progress(len(chunk))
+    return Entry(size, digest.hexdigest())
 
 
 def chunks(path: Path) -> Iterator[bytes]:

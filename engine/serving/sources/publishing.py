@@ -77,18 +77,6 @@ def list_files(source: Path) -> dict[str, int]:
     return sizes
 
 
-def record(source: Path, names: Iterable[str], progress: Progress) -> Manifest:
-    manifest = {}
-    for name in names:
-        digest, size = hashlib.sha256(), 0
-        for chunk in chunks(source / name):
-            digest.update(chunk)
-            size += len(chunk)
-            progress(len(chunk))
-        manifest[name] = Entry(size, digest.hexdigest())
-    return manifest
-
-
 def publish(source: Path, manifest: Manifest, target: Destination, progress: Progress) -> int:
     """Returns the new version's number."""
     encoded = encode(manifest)

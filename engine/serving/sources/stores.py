@@ -22,6 +22,7 @@ _UPLOAD_PATIENCE = {"read_timeout": timedelta(minutes=5)}  # no reply comes whil
 _RETRIES: Any = {"max_retries": 3, "retry_timeout": timedelta(seconds=60)}
 # The store's error code or the connection's fault, which the first line of an error leaves out.
 _CAUSE = re.compile(r"(?<=<Code>)\w+|InvalidCertificate|ConnectionRefused|TimedOut|dns error")
+_QUERY = re.compile(r"\?\S*=\S*")  # of a URL, where a shared access signature travels
 _DENIED = re.compile("401 Unauthorized|403 Forbidden")
 _AWS_HEADER_VALUES = (
     "AWS_ACCESS_KEY_ID",
@@ -100,8 +101,11 @@ def s3_options(environment: Mapping[str, str]) -> _Options:
 
 
 def google_options(environment: Mapping[str, str]) -> _Options:
-    is_plain = environment.get("GOOGLE_BASE_URL", "").startswith("http://")
-    return {}, {"allow_http": True} if is_plain else {}
+    config: dict[str, Any] = {}
+    if host := environment.get("STORAGE_EMULATOR_HOST"):
+        config = {"base_url": host if "://" in host else f"http://{host}", "skip_signature": True}
+    url = config.get("base_url", environment.get("GOOGLE_BASE_URL", ""))
+    return config, {"allow_http": True} if url.startswith("http://") else {}
 
 
 def azure_options(environment: Mapping[str, str]) -> _Options:
@@ -136,7 +140,7 @@ def as_os_error() -> Iterator[None]:
     except EngineError:  # from the data of an upload
         raise
     except Exception as error:
-        summary = re.split("[\n<]", str(error))[0].rstrip(": \ufeff")
+        summary = _QUERY.sub("", re.split("[\n<]", str(error))[0]).rstrip(": \ufeff")
         codes = _CAUSE.findall(str(error))[:1]
         kind = PermissionError if _DENIED.search(str(error)) else OSError
         raise kind(": ".join([summary, *codes])) from error

@@ -2,10 +2,12 @@
 
 import os
 import subprocess
+import sys
 from functools import cache
 
 import pytest
 
+from app import cli
 from tests.support import command_models as models
 from tests.support.serving import COMMAND, ROOT
 
@@ -34,6 +36,19 @@ def savedserve():
             timeout=300,
             **({"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams),
         )
+
+    return run
+
+
+@pytest.fixture
+def in_process(monkeypatch, capsys):
+    """A command in this process, which has paid for its imports already."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["savedserve", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exited:
+            cli.main()
+        return subprocess.CompletedProcess(arguments, exited.value.code, *capsys.readouterr())
 
     return run
 

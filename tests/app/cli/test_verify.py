@@ -1,14 +1,11 @@
 import functools
 import json
 import re
-import sys
-from subprocess import CompletedProcess
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from app import cli
 from engine import InvalidInput, load
 from engine.compile.comparison import Tolerance, compare
 from engine.compile.sample_inputs import find_recipe
@@ -16,19 +13,12 @@ from engine.ops.registry import get_op
 from tests.support import command_models as models
 from tests.support.oracle import floats, replace_kernel, strings
 from tests.support.serving import DIGITS
+from tests.support.traffic import PIXELS, probabilities
 
 
 @pytest.fixture
-def verify(monkeypatch, capsys):
-    """The command in this process, which has paid for importing TensorFlow already."""
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["savedserve", "verify", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exited:
-            cli.main()
-        return CompletedProcess(arguments, exited.value.code, *capsys.readouterr())
-
-    return run
+def verify(in_process):
+    return functools.partial(in_process, "verify")
 
 
 def table_of(done):
@@ -154,6 +144,48 @@ def test_a_bad_request_file(verify, tmp_path, content, message):
     done = verify(DIGITS, "--requests", tmp_path / "requests")
     assert done.returncode == 1
     assert message in done.stderr
+
+
+def test_two_versions_need_no_tensorflow(savedserve, without_tensorflow, tmp_path):
+    body = json.dumps({"instances": PIXELS.tolist()})
+    (file := tmp_path / "requests.json").write_text(f"{body}\n{body}\n")
+    arguments = DIGITS / "1", "--requests", file, DIGITS / "2", "--seconds=0"
+    done = savedserve("verify", *arguments, environment=without_tensorflow)
+    assert done.returncode == 1, done.stdout + done.stderr
+    requests, largest, *_, result = table_of(done)["serving_default"]
+    assert (requests, result) == ("2 requests.json", "DIFFERENT")
+    assert largest == f"{np.abs(probabilities(1) - probabilities(2)).max():.1e}"
+
+
+def test_two_versions_on_a_request_log(verify, tmp_path):
+    record = models.warmup_record("", pixels=PIXELS)
+    models.write_records(tmp_path / "log" / "a.tfrecord", record, record)
+    models.write_records(tmp_path / "log" / "b.tfrecord", models.warmup_record("", no=PIXELS))
+    done = verify(DIGITS / "2", DIGITS, f"--requests={tmp_path / 'log'}", "--seconds=0")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert table_of(done)["serving_default"][:2] == ["2 log", "0"]
+    assert "log request 3 is refused by both" in done.stdout
+
+
+def test_a_version_matches_itself_whatever_state_it_keeps(verify, base_path):
+    done = verify(base_path("varied"), base_path("varied"), "--seconds=0")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert table_of(done)["recorded"][0] == "2 warm-up"
+    assert "PASSED: 37 answers" in done.stdout
+
+
+def test_a_lost_signature_and_a_new_refusal_are_differences(verify, base_path):
+    done = verify(base_path("varied"), DIGITS, "--seconds=0")
+    assert done.returncode == 1
+    assert {row[-1] for row in table_of(done).values()} == {"DIFFERENT"}
+    assert "It has gone" in done.stdout
+    assert "A answers, but B refuses" in done.stdout
+
+
+def test_two_versions_that_answer_nothing_alike_do_not_pass(verify, base_path):
+    done = verify(base_path("unverifiable"), base_path("unverifiable"))
+    assert done.returncode == 1
+    assert {row[-1] for row in table_of(done).values()} == {"NOT COMPARED"}
 
 
 F, NAN, INF = np.float32, np.nan, np.inf
