@@ -338,6 +338,15 @@ def test_a_public_gs_bucket_needs_no_credentials(seaweedfs, storage_at, variable
     assert (storage.fetch("4") / "saved_model.pb").read_bytes() == files_of(1)["saved_model.pb"]
 
 
+@pytest.mark.parametrize("variable", ["GOOGLE_SKIP_SIGNATURE", "STORAGE_EMULATOR_HOST"])
+def test_unsigned_writes_to_gs_do_not_ask_the_instance(seaweedfs, storage_at, variable):
+    url = f"http://{seaweedfs.address}"
+    value = "true" if variable == "GOOGLE_SKIP_SIGNATURE" else url
+    storage_at("", GOOGLE_BASE_URL=url, **{variable: value})
+    with pytest.raises(OSError, match="AccessDenied"):
+        publish(DIGITS / "1", "gs://models/unsigned")
+
+
 def test_a_private_gs_bucket_gets_the_instances_token(storage_at):
     listing = b"<ListBucketResult><CommonPrefixes><Prefix>m/3/</Prefix></CommonPrefixes>"
     token, headers = json.dumps({"access_token": "t", "expires_in": 3600}).encode(), []

@@ -39,6 +39,7 @@ _AWS_CREDENTIAL_SOURCES = (
 _GOOGLE_CREDENTIAL_SOURCES = re.compile(
     r"(GOOGLE_)?SERVICE_ACCOUNT\w*|GOOGLE_(APPLICATION_CREDENTIALS|BEARER_TOKEN|SKIP_SIGNATURE)"
 )
+_TRUE = ("1", "true", "on", "yes", "y")  # as the library reads a switch
 _GCLOUD_CREDENTIALS = ".config/gcloud/application_default_credentials.json"
 # For each option: its name in a connection string, then the variables that outrank that.
 _AZURE_NAMES = {
@@ -104,6 +105,9 @@ def google_options(environment: Mapping[str, str]) -> _Options:
     config: dict[str, Any] = {}
     if host := environment.get("STORAGE_EMULATOR_HOST"):
         config = {"base_url": host if "://" in host else f"http://{host}", "skip_signature": True}
+    if host or environment.get("GOOGLE_SKIP_SIGNATURE", "").lower() in _TRUE:
+        # For a write, the library would ask the instance for a token all the same.
+        config["credential_provider"] = lambda: {"token": "", "expires_at": None}
     url = config.get("base_url", environment.get("GOOGLE_BASE_URL", ""))
     return config, {"allow_http": True} if url.startswith("http://") else {}
 

@@ -67,7 +67,7 @@ class _Upload:
     def claim(self) -> None:
         # Credentials that cannot delete could neither finish nor clean up, so they fail here.
         with as_os_error(), suppress(FileNotFoundError):
-            self._store.delete(self._prefix.key(f"{PUBLISHING}{self._token.hex()}"))
+            self._store.delete(self._prefix.key(f"{PUBLISHING}{self._token.decode()}"))
         while True:
             names = [name.removeprefix(PUBLISHING) for name in self._prefix.names()]
             self._version = next_version(self._prefix.uri, [*names, str(self._version)])
