@@ -38,7 +38,7 @@ def start_tracing(*, is_first_process: bool) -> Tracer | None:
         tracer = SdkTracer(make_provider(exporters))
     except ImportError as error:
         fault = f"they need OpenTelemetry's SDK ({error}). Run: pip install 'savedserve[otel]'"
-    except (ValueError, OSError) as error:
+    except Exception as error:  # the SDK has errors of its own for bad values
         fault = str(error)
     else:
         if is_first_process:

@@ -315,6 +315,7 @@ def test_nothing_is_imported_unless_it_is_asked_for(receiver, variables):
     ("protocol", "variables", "missing", "mention"),
     [
         ("grpc", {}, ["opentelemetry.sdk"], "savedserve[otel]"),
+        ("grpc", {"EXPORTER_OTLP_COMPRESSION": "zip"}, [], "OTEL_EXPORTER_OTLP_COMPRESSION"),
         ("http/json", {}, [], "takes grpc or http/protobuf, not 'http/json'"),
         ("grpc", {"TRACES_EXPORTER": "zipkin"}, [], "takes otlp, console or none, not 'zipkin'"),
     ],
