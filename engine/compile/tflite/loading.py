@@ -39,8 +39,7 @@ from engine.system.memory import check_room
 
 _MAX_TRIED_ELEMENTS = 1 << 24
 _TRIAL_SECONDS = 2.0
-# Of one worker: Python with LiteRT, and the weights as stored and as XNNPACK packs them.
-_WORKER_BYTES, _WEIGHT_COPIES = 16 << 20, 2
+_WEIGHT_COPIES = 2  # in a worker: as they are stored, and as XNNPACK packs them
 _PARTLY_FILLING_OP = "TFLite_Detection_PostProcess"  # only as many rows as it finds objects
 
 
@@ -112,7 +111,7 @@ def _load(model: LiteModel, directory: Path, options: Options) -> Model:
                 options,
             )
     serialised = {name: each.definition.SerializeToString() for name, each in stored.items()}
-    artifact = Artifact(copied_bytes=_WORKER_BYTES + _WEIGHT_COPIES * len(content))
+    artifact = Artifact(copied_bytes=_WEIGHT_COPIES * len(content))
     return Model(directory, signatures, serialised, disabled, artifact)
 
 
