@@ -25,7 +25,7 @@ settings.load_profile("seeded")
 # Those that start many servers, or go through every op's cases once more.
 SLOW = (
     *("tests/e2e/", "tests/gpu/", "tests/app/cli/", "tests/app/config/test_files"),
-    *("tests/app/security/", "tests/app/server/", "tests/app/transports/"),
+    *("tests/app/rollouts/", "tests/app/security/", "tests/app/server/", "tests/app/transports/"),
     *("test_allocation", "test_declining", "test_shape_rules", "test_differential"),
     *("_sweep", "_properties", "test_fuzzing", "test_host_kernels"),
     "tests/engine/frontends/stablehlo/",
