@@ -31,16 +31,19 @@ class ModelControl:
         self.listed, self.tables = ModelList([], {}), live_values(settings.models)
         self._unloaded: set[str] = set()
 
-    def configure(self, models: ModelList, tables: Tables | None = None) -> list[str]:
+    def configure(
+        self, models: ModelList, tables: Tables | None = None, returning: Set[str] = frozenset()
+    ) -> list[str]:
         """Replace the list of models, and return the new names. A refusal changes nothing."""
         tables = self.tables if tables is None else tables
+        unloaded = self._unloaded - returning
         configs = [
             _with_settings(model, self._settings, tables.get(model.name, {}))
             for model in models.models
-            if model.name not in self._unloaded
+            if model.name not in unloaded
         ]
-        added = self._manager.configure(configs)
-        self.listed, self.tables = models, tables
+        added = self._manager.configure(configs, returning)
+        self.listed, self.tables, self._unloaded = models, tables, unloaded
         guarded = {config.name for config in configs if config.is_guarded}
         shadowed = {config.name for config in configs if config.shadow is not None}
         self._announce(Copying(models.logging, guarded, guarded | shadowed))
@@ -48,20 +51,13 @@ class ModelControl:
 
     def reload(self, models: ModelList) -> list[str]:
         """As a caller asks. That brings back the models which one has unloaded."""
-        unloaded, self._unloaded = self._unloaded, set()
-        try:
-            added = self.configure(models)
-        except EngineError:
-            self._unloaded = unloaded
-            raise
-        return added
+        return self.configure(models, returning={*self._unloaded})
 
     async def load(self, name: str) -> None:
         """Look for its versions now, and return once they serve."""
         if all(model.name != name for model in self.listed.models):
             await self._list_too(name)
-        self._unloaded.discard(name)
-        self.configure(self.listed)
+        self.configure(self.listed, returning=self._unloaded & {name})
         if cause := await fresh_load(self._manager, name):
             raise LoadError(f"{name!r} did not load: {cause.public_message}", cause.error_code)
         await self._manager.replicas.follow_routes()

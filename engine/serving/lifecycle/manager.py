@@ -5,7 +5,7 @@ import logging
 import math
 import random
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -61,13 +61,19 @@ class Manager:
         self._downloads = Downloads(polling.cache_directory)
         self._labels_may_wait = labels_may_wait
 
-    def configure(self, configs: Sequence[ModelConfig]) -> list[str]:
-        """Replace the list of models, and return the new names. A refusal changes nothing."""
+    def configure(
+        self, configs: Sequence[ModelConfig], returning: Container[str] = ()
+    ) -> list[str]:
+        """Replace the list of models, and return the new names. A refusal changes nothing.
+
+        `returning` were unloaded by a caller, so their labels can have no available version.
+        """
         if repeated := [n for n, count in Counter(c.name for c in configs).items() if count > 1]:
             raise InvalidInput(f"Model {repeated[0]!r} is configured more than once.")
         for config in configs:
             _check_rollout(config)
-            self._check_labels(config)
+            if config.name not in returning:
+                self._check_labels(config)
         wanted = {config.name: config for config in configs}
         added = [name for name in wanted if name not in self.models or not self.models[name].config]
         for name in added:

@@ -6,6 +6,7 @@ import time
 import numpy as np
 import pytest
 from google.protobuf import json_format
+from tensorflow_serving.apis.model_management_pb2 import ReloadConfigRequest
 from tritonclient.grpc import service_pb2
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 from tritonclient.utils import InferenceServerException
@@ -18,6 +19,7 @@ from tests.support.clients import (
     entry,
     get,
     in_flight,
+    management,
     model_config,
     post,
     raw_post,
@@ -284,6 +286,17 @@ def test_without_a_key_neither_a_proxy_nor_a_web_page_may_call(pair, headers):
     for path in (LOAD, UNLOAD):
         assert "admin_keys_file" in refusal(post(pair, path, b"", headers=headers), 403)
     assert post(pair, "a%2Fb%20c:predict").ok
+
+
+def test_a_labelled_model_comes_back(lone):
+    config = {"name": "stats", "base_path": str(DIGITS), "model_platform": "tensorflow"}
+    listed = {"config": [config | {"version_labels": {"stable": 2}}]}
+    management(lone).HandleReloadConfigRequest(
+        ReloadConfigRequest(config={"model_config_list": listed})
+    )
+    for verb, status in (("unload", 503), ("load", 200)):
+        answer(post(lone, f"/v2/repository/models/stats/{verb}", b""))
+        assert get(lone, "/v2/models/stats/versions/stable/ready").status_code == status
 
 
 def test_allow_remote_reload_admits_a_proxy_but_no_web_page(lone):
