@@ -23,11 +23,11 @@ COPY app app
 COPY engine engine
 COPY native native
 RUN python3 -m venv /opt/savedserve \
-    && /opt/savedserve/bin/pip install --no-cache-dir --compile -c constraints.txt '.[storage]'
+    && /opt/savedserve/bin/pip install --no-cache-dir --compile -c constraints.txt '.[otel,storage]'
 
 FROM build AS build-gpu
 ARG CUDA=cuda12
-RUN /opt/savedserve/bin/pip install --no-cache-dir --compile -c constraints.txt ".[storage,${CUDA}]"
+RUN /opt/savedserve/bin/pip install --no-cache-dir --compile -c constraints.txt ".[${CUDA}]"
 
 FROM system AS gpu
 COPY --from=build-gpu /opt/savedserve /opt/savedserve

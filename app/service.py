@@ -57,7 +57,6 @@ class Service:
         self.buffers = Buffers(settings)
         self.request_log = RequestLog(LogFiles(settings.max_request_log_bytes, settings.processes))
         self.tracer: Tracer | None = None
-        metrics.refused_files = lambda: list(self.refusals)
 
     @property
     def ready(self) -> bool:

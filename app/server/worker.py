@@ -141,15 +141,18 @@ class _Follower:
     async def samples(self, name: str) -> list[Sample]:
         return self._trials.samples.recent(name)
 
-    async def release(self, key: int) -> None:
+    async def release(self, key: int, is_evicted: bool) -> None:
         if loading := self._loads.pop(key, None):
             await loading
         if servable := self._servables.pop(key, None):
             try:
                 await servable.drain()
             finally:
-                if servable.version not in self._service.router.add(servable.name).available:
-                    forget(families_of(self._service.metrics), servable.name, servable.version)
+                metrics, version = self._service.metrics, servable.version
+                if version not in self._service.router.add(servable.name).available:
+                    forget(families_of(metrics), servable.name, version)
+                elif is_evicted:
+                    forget(metrics.histograms(), servable.name, version)
                 if not servable.is_remote:
                     self._releaser.release_soon(servable)
 

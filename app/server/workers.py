@@ -24,6 +24,7 @@ from app.telemetry.metrics.series import forget
 from app.transports.ports import claim
 from engine.errors import EngineError
 from engine.serving.lifecycle import State, VersionEvent
+from engine.serving.lifecycle.status import HeldBack
 from engine.serving.routing import Servable
 from engine.system.processes import python_command
 
@@ -121,14 +122,19 @@ class Workers(Reporting):
     async def _guard(self, servable: Servable) -> None:
         lists = await self._tell_all("samples", servable.name, seconds=_SILENT_SECONDS)
         others = [sample for samples in lists for sample in samples or ()]
-        await self._ports.pipeline.trials.check(servable, others)
+        try:
+            await self._ports.pipeline.trials.check(servable, others)
+        except HeldBack:
+            self._service.metrics.held_back[servable.name,] += 1
+            raise
 
     async def take_shadow_copy(self, answered: Answered) -> None:
         self._ports.pipeline.trials.shadows.offer(answered)
 
     async def release(self, servable: Servable) -> None:
         self._servables.pop(servable.key, None)
-        await self._tell_all("release", servable.key)
+        successor = self._service.router.routes(servable.name).available.get(servable.version)
+        await self._tell_all("release", servable.key, bool(successor and successor.is_dormant))
 
     async def reports(self) -> list[Report]:
         async def ask(worker: _Worker) -> None:
@@ -233,6 +239,9 @@ class Workers(Reporting):
         return RoutingTable(models, service.copying, service.ready)
 
     def _version_changed(self, event: VersionEvent) -> None:
-        if event.status.state is State.END:
-            for report in (self._ended, *(worker.report for worker in self._workers)):
+        for report in (self._ended, *(worker.report for worker in self._workers)):
+            if event.is_eviction:
+                held = [report.get(each.name, {}) for each in self._service.metrics.histograms()]
+                forget(held, event.name, event.version)
+            elif event.status.state is State.END:
                 forget(report.values(), event.name, event.version)
