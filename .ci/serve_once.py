@@ -10,6 +10,7 @@ from urllib.error import URLError
 from urllib.request import ProxyHandler, build_opener
 
 ONE = [0, 0, 0, 16, 16, 0, 0, 0] * 8  # an upright stroke
+OPENER = build_opener(ProxyHandler({}))
 
 
 def predict(port: int) -> dict:
@@ -17,7 +18,7 @@ def predict(port: int) -> dict:
     body = json.dumps({"instances": [ONE]}).encode()
     for _ in range(300):
         try:
-            return json.load(build_opener(ProxyHandler({})).open(url, body))["predictions"][0]
+            return json.load(OPENER.open(url, body))["predictions"][0]
         except URLError:
             time.sleep(0.1)
     sys.exit("The server did not answer.")
@@ -31,6 +32,8 @@ def main(program: str, models: str) -> None:
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             answer = predict(port)
+            # The pages are package data.
+            OPENER.open(f"http://127.0.0.1:{port}/ui/static/status.js").close()
         finally:
             server.terminate()
             print(log := server.communicate()[1])

@@ -25,6 +25,8 @@ _TOML_TAIL = """
 #[models.digits]
 #device = "cpu"
 #batching = false
+#traffic = { 1 = 95, 2 = 5 }
+#shadow = 3
 """
 
 

@@ -29,11 +29,14 @@ def log_startup_banner(service: Service) -> None:
     listening = ", ".join(f"{what} {where}" for what, where in places.items() if where)
     log.info("%s: %s", "Ready" if service.ready else "Listening, but not ready", listening)
     servables = [each for name in router.names() if (each := router.routes(name).default)]
-    if settings.rest_api_port and servables:
-        host = "localhost" if settings.host in ("", "0.0.0.0", "::") else settings.host
-        scheme = "https" if settings.tls_cert_file else "http"
-        root = f"{scheme}://{host_and_port(host, settings.rest_api_port)}/v1/models/"
-        command = _example_command(root, servables)
+    if not settings.rest_api_port:
+        return
+    host = "localhost" if settings.host in ("", "0.0.0.0", "::") else settings.host
+    scheme = "https" if settings.tls_cert_file else "http"
+    origin = f"{scheme}://{host_and_port(host, settings.rest_api_port)}"
+    log.info("The status page is %s/ui", origin)
+    if servables:
+        command = _example_command(f"{origin}/v1/models/", servables)
         if settings.api_keys_file:
             command += ' -H "Authorization: Bearer $KEY"'
         log.info("Try it:", extra={"block": command})

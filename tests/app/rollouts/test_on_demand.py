@@ -23,7 +23,7 @@ from tests.support.served_models import export, signature, tf1
 from tests.support.serving import eventually, serve
 from tests.support.traffic import publish, serving
 
-WEIGHTS = 100_000  # bytes, about
+WEIGHTS = 2_000_000  # bytes, beside which the rest of a version is small
 BUDGET = int(3.6 * WEIGHTS)  # the pinned model, and two more
 PLAIN = range(1, 7)
 
