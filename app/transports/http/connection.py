@@ -8,7 +8,7 @@ import asyncio
 import math
 from collections import deque
 from collections.abc import Awaitable, Callable
-from functools import partial
+from functools import lru_cache, partial
 from http import HTTPStatus
 from socket import SO_ERROR, SOL_SOCKET
 from time import monotonic
@@ -209,12 +209,8 @@ class HttpProtocol(asyncio.Protocol):
         transport = self._transport
         if self._is_closing():
             return
-        head = b"%b%bcontent-length: %d\r\n%b\r\n" % (
-            _STATUS_LINES[status],
-            b"".join(_lines((*self._server.default_headers, *headers))),
-            len(body),
-            connection,
-        )
+        start = _start_of_head(status, *self._server.default_headers, *headers)
+        head = b"%bcontent-length: %d\r\n%b\r\n" % (start, len(body), connection)
         if self._sent_ahead:
             head, self._sent_ahead = head[self._sent_ahead :], 0
         if method == "HEAD":
@@ -286,3 +282,8 @@ class HttpProtocol(asyncio.Protocol):
 
 
 _lines = partial(map, b"%b: %b\r\n".__mod__)
+
+
+@lru_cache(1024)
+def _start_of_head(status: int, *headers: tuple[bytes, bytes]) -> bytes:
+    return _STATUS_LINES[status] + b"".join(_lines(headers))

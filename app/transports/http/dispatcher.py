@@ -47,7 +47,7 @@ class HttpDispatcher:
             headers = _ERROR_HEADERS.get(outcome.code, JSON)
             body = to_json({"error": outcome.message or "Cancelled."})
         if context.version != "":
-            headers = (*headers, (b"x-model-version", b"%d" % int(context.version)))
+            headers = (*headers, _version_header(context.version))
         if is_v1 and self._cors:
             headers = (*headers, *self._cors)
         if outcome.request_id:
@@ -102,6 +102,11 @@ class _HttpCall:
         return Address(
             exchange.method.encode(), exchange.path + b"?" + exchange.query, exchange.headers
         )
+
+
+@lru_cache(_CACHED_ROUTES)
+def _version_header(version: int) -> tuple[bytes, bytes]:
+    return b"x-model-version", b"%d" % version
 
 
 def _cors_headers(settings: Settings) -> Headers:

@@ -159,7 +159,8 @@ def test_the_example_file_shows_every_default(tmp_path):
     text = re.sub(r"(?m)^#(?=\S)", "", (ROOT / "config/savedserve.toml").read_text())
     settings = from_file(tmp_path, text)
     assert settings.models and replace(settings, settings_file="", models={}) == Settings()
-    assert set(re.findall(r"(?m)^(\w+) =", text)) == DECLARED.keys() - {"settings_file"}
+    shown = set(re.findall(r"(?m)^(\w+) =", text))
+    assert shown == DECLARED.keys() - {"settings_file"} | {"traffic", "shadow"}
 
 
 def test_the_reference_and_the_example_file_are_up_to_date():

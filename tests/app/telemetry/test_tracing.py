@@ -7,7 +7,6 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import tensorflow as tf
@@ -25,7 +24,7 @@ from tests.support.clients import (
     refusal,
 )
 from tests.support.otlp import receiving
-from tests.support.programs import free_ports
+from tests.support.programs import free_ports, program
 from tests.support.serving import ROOT, eventually, serve
 
 PHASES = ["decode", "queue", "compute", "encode"]
@@ -220,7 +219,6 @@ def test_the_wait_for_a_batch_is_the_queues(receiver, waiting):
 @pytest.fixture(scope="module")
 def collector(receiver):
     """Rotel, an OpenTelemetry collector, passes what it takes on to the receiver."""
-    program = Path(pytest.importorskip("rotel").__file__).with_name("rotel-agent")
     ports = dict(zip(["grpc", "http/protobuf"], free_ports(2), strict=True))
     flags = [f"--otlp-{name[:4]}-endpoint=127.0.0.1:{port}" for name, port in ports.items()]
     flags += [f"--otlp-exporter-endpoint={receiver.endpoints['grpc']}", "--disable-batching"]
@@ -229,7 +227,7 @@ def collector(receiver):
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
-    with subprocess.Popen([program, "start", *flags], env={}) as process:
+    with subprocess.Popen([program("rotel-agent"), "start", *flags], env={}) as process:
         try:
             eventually(lambda: all(map(listens, ports.values())))
             yield {name: f"http://127.0.0.1:{port}" for name, port in ports.items()}
