@@ -35,6 +35,8 @@ def native_ops() -> frozenset[str]:
 
 def prepare(op: str, attrs: Attrs, inputs: Sequence[DType], outputs: Sequence[DType]) -> Any:
     """A kernel for one instruction, or None."""
+    if attrs.get("narrowing"):  # its products are in float32 alone
+        return None
     return made_by(_prepare, op, dict(attrs), inputs, outputs)
 
 

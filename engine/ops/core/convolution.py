@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -13,8 +14,10 @@ from engine.ir.decline import Decline, require
 from engine.ir.dims import Shape
 from engine.ir.facts import rank, shape, shape_of_rank, sizes
 from engine.ir.graph import Node
+from engine.ir.narrowing import Narrowing
 from engine.limits import check_deadline
 from engine.ops.arguments import of_rank, of_shape, zeros
+from engine.ops.core.narrowed import narrowed_product
 from engine.ops.core.padding import cropped, mirror_pad, padded
 from engine.ops.core.resize import bilinear
 from engine.ops.core.window_geometry import window_of, windowed_shape
@@ -115,10 +118,22 @@ def _given_sliding(function: Callable[..., Array]) -> Callable[..., Array]:
 
 
 @op("Convolution", schema="", shape=windowed_shape, rows=[per_image_rows])
-def convolution(images: Array, filters: Array, *, sliding: Sliding, depthwise: bool) -> Array:
+def convolution(
+    images: Array,
+    filters: Array,
+    *,
+    sliding: Sliding,
+    depthwise: bool,
+    narrowing: Narrowing | None = None,
+) -> Array:
     images = sliding.read(images)
     filters = _as_grouped(filters, images.shape[-1]) if depthwise else filters
-    return in_layout(_convolve(images, filters, sliding), sliding.layout)
+    convolve, image = partial(_convolve, sliding=sliding), tuple(range(1, images.ndim))
+    if narrowing:
+        result = narrowed_product(convolve, images, filters, narrowing, image)
+    else:
+        result = convolve(images, filters)
+    return in_layout(result, sliding.layout)
 
 
 @op("Conv")

@@ -16,7 +16,9 @@ from engine.ir.decline import in_step, only, require
 from engine.ir.dims import Dim, Shape
 from engine.ir.facts import rank, shape
 from engine.ir.graph import Node
+from engine.ir.narrowing import Narrowing
 from engine.limits import check_allocation
+from engine.ops.core.narrowed import narrowed_product
 from engine.ops.operands import check_min_rank, widen
 from engine.ops.registry import op
 from engine.ops.rules.padding import step_by_step_rows
@@ -69,7 +71,13 @@ def _dot_rows(node: Node, states: list[State], _: RowAnalysis) -> State:
 
 @op("Dot", schema="", shape=_dot_shape, rows=[step_by_step_rows, _dot_rows])
 def dot(
-    x: Array, y: Array, *, transposes: tuple[bool, bool], broadcasts: bool, dtype: DType
+    x: Array,
+    y: Array,
+    *,
+    transposes: tuple[bool, bool],
+    broadcasts: bool,
+    dtype: DType,
+    narrowing: Narrowing | None = None,
 ) -> Array:
     """The products of the matrices on the last two axes, as `dtype`."""
     check_min_rank(x, 2, "The left input")
@@ -77,7 +85,10 @@ def dot(
     if not broadcasts and x.shape[:-2] != y.shape[:-2]:
         raise InvalidInput(f"Shapes {x.shape} and {y.shape} must have the same batch axes.")
     x, y = widen(x.astype(dtype, copy=False)), widen(y.astype(dtype, copy=False))
-    return matrix_product(x.mT if transposes[0] else x, y.mT if transposes[1] else y)
+    x, y = x.mT if transposes[0] else x, y.mT if transposes[1] else y
+    if narrowing:
+        return narrowed_product(matrix_product, x, y, narrowing, (-1,))
+    return matrix_product(x, y)
 
 
 def parse_equation(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:

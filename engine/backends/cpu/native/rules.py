@@ -114,6 +114,7 @@ class NativeRules:
             if isinstance(core := layer.core, ChannelScale):
                 call = self._channel_scale(core)
             else:
+                require(not core.attrs.get("narrowing"))
                 call = self._dense(core) if core.op == "Dot" else self._convolution(core)
             self._calls[layer.result] = call
         return self._calls[layer.result]

@@ -7,7 +7,7 @@ import numpy as np
 from engine.backends.cpu.lowering import BOOL, INT32, INT64, Lowering, lowers
 from engine.backends.cpu.onnx_graph import Value
 from engine.ir import dims
-from engine.ir.decline import Decline
+from engine.ir.decline import Decline, require
 from engine.ir.dims import Dim
 from engine.ir.facts import axis_index, integer, integers, rank, shape
 from engine.ir.graph import Node, Tensor
@@ -125,6 +125,7 @@ def layer_norm(g: Lowering, node: Node) -> Value:
 
 @lowers("Dot")
 def matmul(g: Lowering, node: Node) -> Value:
+    require(not node.attrs.get("narrowing"), "it is in a lower precision")
     left, right = node.inputs
     ranks = rank(left), rank(right)
     if min(ranks) < 2:

@@ -49,6 +49,7 @@ def _geometry(image: Tensor, window: Window) -> dict[str, Any]:
 
 @lowers("Convolution")
 def convolution(g: Lowering, node: Node, bias: Value | None = None) -> Value:
+    require(not node.attrs.get("narrowing"), "it is in a lower precision")
     (image, kernel), window = node.inputs, window_of(node)
     *spatial, inputs, outputs = static_shape(kernel)
     geometry = _geometry(image, window)
