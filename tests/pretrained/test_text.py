@@ -3,8 +3,6 @@
 They are downloaded from Hugging Face. This needs transformers 4 and tf-keras.
 """
 
-from importlib import import_module
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -15,24 +13,11 @@ from tests.support.oracle import assert_same, strings
 
 pytest.importorskip("tf_keras", reason="exporting pretrained models needs tf-keras")
 transformers = pytest.importorskip("transformers", reason="pretrained models need transformers 4")
+hub = pytest.importorskip("benchmarks.hub")
 pytestmark = pytest.mark.slow
 
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 OPINIONS = ["What a warm and clever film!", "A dull, clumsy waste of an evening."]
 TEXTS = np.concatenate([strings([*OPINIONS, *SENTENCES, "", "word " * 600]), random_texts(8)])
-
-
-def pretrained(kind, name):
-    """`from_pretrained` fails on safetensors in transformers 4.57, so this does its two steps."""
-    from huggingface_hub import hf_hub_download
-    from safetensors.numpy import load_file
-
-    model = kind.from_config(transformers.AutoConfig.from_pretrained(name))
-    model.build_in_name_scope()
-    weights = load_file(hf_hub_download(name, "model.safetensors"))
-    convert = import_module("transformers.modeling_tf_pytorch_utils")
-    return convert.load_pytorch_state_dict_in_tf2_model(model, weights, tf_inputs=False)
 
 
 def served(directory, function, *held):
@@ -63,8 +48,8 @@ def served(directory, function, *held):
     ],
 )
 def test_sentence_embeddings(tmp_path, options, is_batched):
-    tokeniser = transformers.TFBertTokenizer.from_pretrained(MINILM, **options)
-    encoder = pretrained(transformers.TFAutoModel, MINILM)
+    tokeniser = transformers.TFBertTokenizer.from_pretrained(hub.MINILM, **options)
+    encoder = hub.pretrained(transformers.TFAutoModel, hub.MINILM)
 
     def embed(text):
         tokens = tokeniser(text)
@@ -78,9 +63,9 @@ def test_sentence_embeddings(tmp_path, options, is_batched):
 
 def test_sentiment(tmp_path):
     tokeniser = transformers.TFBertTokenizer.from_pretrained(
-        SST2, return_token_type_ids=False, padding="max_length", max_length=64
+        hub.SST2, return_token_type_ids=False, padding="max_length", max_length=64
     )
-    classifier = pretrained(transformers.TFAutoModelForSequenceClassification, SST2)
+    classifier = hub.pretrained(transformers.TFAutoModelForSequenceClassification, hub.SST2)
 
     def classify(text):
         return {"scores": tf.nn.softmax(classifier(**tokeniser(text)).logits)}
