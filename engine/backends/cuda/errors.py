@@ -7,3 +7,7 @@ class DeviceFull(Exception):
 
 class LibraryError(Exception):
     """NVRTC or cuBLAS refused something."""
+
+
+class PlanRefused(LibraryError):
+    """A library would not run a plan that it had made. The next trace does without that plan."""
