@@ -34,9 +34,10 @@ class Trials:
             answered = Answered(*where, copy, [run.outputs for run in runs], seconds, monotonic())
             self.shadows.offer(answered, any(run.signature.stateful for run in runs))
 
-    async def check(self, servable: Servable, others: Sequence[Sample] = ()) -> None:
-        """On this process's sample, and that of `others`. Raises HeldBack."""
+    async def check(self, servable: Servable, others: Sequence[Sample] = ()) -> int:
+        """On this process's sample and on `others`. Returns how many, or raises HeldBack."""
         if samples := [*self.samples.recent(servable.name), *others]:
             await asyncio.get_running_loop().run_in_executor(
                 self._threads, check, servable, samples, self._service.settings
             )
+        return len(samples)

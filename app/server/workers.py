@@ -123,10 +123,15 @@ class Workers(Reporting):
         lists = await self._tell_all("samples", servable.name, seconds=_SILENT_SECONDS)
         others = [sample for samples in lists for sample in samples or ()]
         try:
-            await self._ports.pipeline.trials.check(servable, others)
+            count = await self._ports.pipeline.trials.check(servable, others)
         except HeldBack:
             self._service.metrics.held_back[servable.name,] += 1
             raise
+        which = servable.version, servable.name
+        if count:
+            log.info("Version %d of %r has answered %d recent requests", *which, count)
+        else:
+            log.warning("Version %d of %r goes unchecked: the guard has no request to try", *which)
 
     async def take_shadow_copy(self, answered: Answered) -> None:
         self._ports.pipeline.trials.shadows.offer(answered)
