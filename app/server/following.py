@@ -78,7 +78,7 @@ async def _apply(service: Service, tables: Tables) -> str:
     """Returns why they are refused."""
     if (live := live_values(tables)) != service.models.tables:
         try:
-            service.models.configure(service.models.listed, live)
+            service.models.set_tables(live)
         except EngineError as error:
             return str(located(service.settings.settings_file, error))
         await service.manager.replicas.follow_routes()

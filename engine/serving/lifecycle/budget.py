@@ -28,11 +28,17 @@ class Claim:
     version: int
     nbytes: int = 0
     servable: Servable | None = None
+    is_awaited: bool = False  # by requests that have yet to take their leases
 
     @property
     def is_routed(self) -> bool:
         routed = self.model.routes.available.get(self.version)
         return routed is not None and routed is self.servable
+
+    @property
+    def is_settled(self) -> bool:
+        """It is neither on its way in nor on its way out."""
+        return self.is_routed and not self.is_awaited
 
     @property
     def is_fixed(self) -> bool:
@@ -83,7 +89,7 @@ class MemoryBudget:
             victim, is_busy = await self._least_recently_used()
             if self.used + claim.nbytes <= self.limit:
                 return
-            is_coming = sum(each.nbytes for each in self._claims if not each.is_routed) >= excess
+            is_coming = sum(each.nbytes for each in self._claims if not each.is_settled) >= excess
             if victim and not is_busy:
                 await asyncio.wait([self._start_eviction(victim)], timeout=_PATIENCE_SECONDS)
                 continue
@@ -102,7 +108,7 @@ class MemoryBudget:
             here = math.inf if servable.leases else servable.last_used
             return max([here, *times]), servable.last_used
 
-        movable = (each for each in self._claims if each.is_routed and not each.is_fixed)
+        movable = (each for each in self._claims if each.is_settled and not each.is_fixed)
         victim = min(movable, key=last_use, default=None)
         return victim, victim is not None and last_use(victim)[0] == math.inf
 

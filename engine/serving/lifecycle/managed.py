@@ -1,11 +1,11 @@
 """What the manager knows of one model."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field
 
 from engine.serving.lifecycle.config import ModelConfig
-from engine.serving.lifecycle.status import VersionEvent, VersionStatus
+from engine.serving.lifecycle.status import State, VersionEvent, VersionStatus
 from engine.serving.routing import Servable
 from engine.serving.routing.routes import Routes, Wishes
 from engine.serving.sources.source import VersionSource
@@ -24,6 +24,8 @@ class ManagedModel:
     scanned_for: ModelConfig | None = None  # the config under which it was last looked for
     has_loaded: bool = False  # some version has been in memory
     retries_all: bool = False  # the versions that failed get another try, once
+    # Under this config, whether the guard lets each version take traffic.
+    verdicts: dict[int, bool] = field(default_factory=dict)
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # held while versions come or go
     look_again: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -31,15 +33,40 @@ class ManagedModel:
         if config != self.config:
             if self.config and config and self.config.is_guarded > config.is_guarded:
                 self.retries_all = True
-            self.config = config
+            for version in self.held_back():
+                self.set_status(version, VersionStatus(State.AVAILABLE))
+            self.config, self.verdicts = config, {}
             self.is_awaited &= config is not None
             self.publish(self.routes.available)
             self.look_again.set()
 
     def publish(self, available: Mapping[int, Servable]) -> None:
-        self.routes.update(available, self.config.wishes(available) if self.config else Wishes())
+        wishes = self.config.wishes(available) if self.config else Wishes()
+        self.routes.update(available, wishes, self._barred(available.keys()))
         self.is_awaited &= self.routes.default is None
         self.note_routes(self.name)
+
+    def _barred(self, available: Set[int]) -> set[int]:
+        """One that has stood by, as a shadow or without a share, has not met recent requests."""
+        config, serving = self.config, self.routes.choices.default
+        is_guarded = config and config.is_guarded and self.has_loaded
+        if not is_guarded or serving is None or serving not in available:
+            return set()
+        newer = (v for v in available if v > serving and not self.routes.takes_traffic(v))
+        return {version for version in newer if not self.verdicts.get(version)}
+
+    def awaiting_guard(self) -> set[int]:
+        """The available versions that should now take traffic, once they have been checked."""
+        available = self.routes.available.keys()
+        if not (self.config and (barred := self._barred(available))):
+            return set()
+        return barred & self.config.wishes(available).asked(available).keys() - self.verdicts.keys()
+
+    def held_back(self) -> list[int]:
+        """The available versions that have failed that check."""
+        return [
+            v for v, passed in self.verdicts.items() if not passed and v in self.routes.available
+        ]
 
     @property
     def is_dormant(self) -> bool:
@@ -65,6 +92,8 @@ class ManagedModel:
                 faults.append(f"Model {self.name!r} has no version {version}.")
             elif (candidate := source.candidates.get(version)) and candidate.attempts:
                 faults.append(f"Version {version} of {self.name!r} did not load: see its status.")
+        for version in self.held_back():
+            faults.append(f"Version {version} of {self.name!r} is held back: see its status.")
         if self.routes.available.keys() == {config.shadow_version}:
             faults.append(f"Model {self.name!r} has no other version than its shadow.")
         return faults

@@ -62,17 +62,17 @@ class Manager:
         self._labels_may_wait = labels_may_wait
 
     def configure(
-        self, configs: Sequence[ModelConfig], returning: Container[str] = ()
+        self, configs: Sequence[ModelConfig], labels_stand: Container[str] = ()
     ) -> list[str]:
         """Replace the list of models, and return the new names. A refusal changes nothing.
 
-        `returning` were unloaded by a caller, so their labels can have no available version.
+        The labels of the models in `labels_stand` need no available version.
         """
         if repeated := [n for n, count in Counter(c.name for c in configs).items() if count > 1]:
             raise InvalidInput(f"Model {repeated[0]!r} is configured more than once.")
         for config in configs:
             _check_rollout(config)
-            if config.name not in returning:
+            if config.name not in labels_stand:
                 self._check_labels(config)
         wanted = {config.name: config for config in configs}
         added = [name for name in wanted if name not in self.models or not self.models[name].config]
@@ -120,8 +120,7 @@ class Manager:
             async with model.turn:
                 while action := await self._next_action(model):
                     kind, version = action
-                    change = self.transitions.load if kind == "load" else self.transitions.unload
-                    await change(model, version)
+                    await getattr(self.transitions, kind)(model, version)
         except Exception as error:
             if (fault := f"The versions cannot be updated: {error!r}.") != model.source.fault:
                 log.exception("The versions of %r could not be updated", model.name)
@@ -171,7 +170,10 @@ class Manager:
         return spread * len(self.models) / _DORMANT_POLLS_A_SECOND if model.is_dormant else 0
 
     async def _next_action(self, model: ManagedModel) -> tuple[str, int] | None:
+        if due := model.awaiting_guard():
+            return "promote", max(due)
         source, before = model.source, set(model.source.candidates)
+        config = model.config
         if (wanted := await _wanted(model)) is None:
             return None  # what is loaded stays
         for version in before - source.candidates.keys():
@@ -185,6 +187,8 @@ class Manager:
             if not model.statuses[version].error_message:
                 model.set_status(version, faulty(State.AVAILABLE, "OK", _OVERWRITTEN, ""))
                 log.warning("Version %d of %r: %s", version, model.name, _OVERWRITTEN)
+        if config is not model.config:  # what it would unload may have been given traffic meanwhile
+            wanted |= settled
         held_back = {v for v, each in source.candidates.items() if not each.is_due()}
         wishes = model.config.wishes(settled) if model.config else Wishes()
         return next_action(wanted, settled, held_back, wishes.weights, wishes.shadow)
@@ -212,8 +216,8 @@ async def _wanted(model: ManagedModel) -> set[int] | None:
     model.scanned_for = config
     if wanted is None:
         return None
-    if config is not model.config:  # what it would unload may have been given traffic meanwhile
-        return wanted | routes.available.keys()
     left_behind = {v for label, v in routes.labels.items() if v != config.labels.get(label)}
     in_force = routes.shares.keys() & source.stored
+    if routes.default and model.held_back():
+        in_force.add(routes.default.version)
     return wanted | in_force | (left_behind & routes.available.keys())

@@ -44,16 +44,17 @@ class Waker:
         async with model.turn, self._turns:
             if model.routes.available.get(version) is not dormant:
                 return None
-            started, claim = time.monotonic(), Claim(model, version)
+            started, claim = time.monotonic(), Claim(model, version, is_awaited=True)
             try:
                 servable = await self._load(model, dormant, claim)
             except Exception as error:
                 budget.give_back(claim)
                 cause = await self._fail(model, dormant, error)
             else:
-                servable.leases += 1
                 await self._transitions.route(model, servable, claim, started)
-                asyncio.get_running_loop().call_later(_HOLD_SECONDS, servable.release)
+                asyncio.get_running_loop().call_later(
+                    _HOLD_SECONDS, setattr, claim, "is_awaited", False
+                )
                 model.look_again.set()  # dormant models are polled less often
                 return None
         await self._reconcile(model)  # another version may stand in

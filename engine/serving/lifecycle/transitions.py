@@ -78,12 +78,34 @@ class Transitions:
             report_failure(model, version, directory, error)
         unused = source.loaded(version) if servable else candidate
         if servable:
+            model.verdicts[version] = True
             await self.route(model, servable, claim, started)
         else:
             self.budget.give_back(claim)
             self._releaser.release_soon()
         if unused:
             await source.discard(unused)
+
+    async def promote(self, model: ManagedModel, version: int) -> None:
+        """Give traffic to a version that has stood by, unless the guard holds it back."""
+        servable, source, verdicts = model.routes.available[version], model.source, model.verdicts
+        try:
+            if isinstance(dormant := servable, Dormant):
+                origin = source.origin(version)
+                dormant.directory = dormant.directory or await source.fetch(origin)
+                servable = await self.read(model, version, origin, dormant.directory)
+                self._releaser.release_soon()
+            await self.guard(servable)
+        except Exception as error:
+            verdicts[version] = False
+            if verdicts is model.verdicts:  # else the config has changed meanwhile
+                status = _status_of(error, State.AVAILABLE, source.base_path)
+                model.set_status(version, status)
+                log.error("Version %d of %r: %s", version, model.name, status.error_message)
+        else:
+            verdicts[version] = True
+            model.publish(model.routes.available)
+            await self.replicas.follow_routes()
 
     async def route(
         self, model: ManagedModel, servable: Servable, claim: Claim, started: float
@@ -183,19 +205,28 @@ def _announce(model: ManagedModel, servable: Servable, seconds: float) -> None:
         )
 
 
+def _status_of(
+    error: Exception, state: State, base_path: str, directory: Path | None = None, address: str = ""
+) -> VersionStatus:
+    code = error.code if isinstance(error, EngineError) else "UNKNOWN"
+    message = str(error) if isinstance(error, EngineError | OSError) else repr(error)
+    if directory:
+        message = message.replace(str(directory), address)
+    status = faulty(state, code, message, base_path)
+    if isinstance(error, HeldBack):
+        return replace(status, public_message=error.public_message)
+    return status
+
+
 def report_failure(
     model: ManagedModel, version: int, directory: Path | None, error: Exception
 ) -> None:
     source = model.source
     retries = source.failed(version, error)
-    code = error.code if isinstance(error, EngineError) else "UNKNOWN"
-    message = str(error) if isinstance(error, EngineError | OSError) else repr(error)
-    if directory:  # the operator knows a download by its address
-        address = os.path.join(source.base_path, source.candidates[version].folder)
-        message = message.replace(str(directory), address)
-    status = faulty(State.LOADING if retries else State.END, code, message, source.base_path)
-    if isinstance(error, HeldBack):
-        status = replace(status, public_message=error.public_message)
+    # The operator knows a download by its address.
+    address = os.path.join(source.base_path, source.candidates[version].folder)
+    state = State.LOADING if retries else State.END
+    status = _status_of(error, state, source.base_path, directory, address)
     model.set_candidate_status(version, status)
     log.error(
         "Version %d of %r failed to load, and will be tried again %s: %s",

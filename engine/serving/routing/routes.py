@@ -1,6 +1,6 @@
 """Which of one model's versions answer what."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Set
 from dataclasses import dataclass, field
 from itertools import starmap
 from typing import NamedTuple
@@ -17,6 +17,14 @@ class Wishes:
     weights: Mapping[int, float] = field(default_factory=dict)  # all above zero
     shadow: int | None = None
     preferred: Collection[int] = ()  # without weights, the newest of these answers
+
+    def newest(self, available: Collection[int]) -> dict[int, float]:
+        others = {*available} - {self.shadow}
+        return {max(others & {*self.preferred} or others): 1.0} if others else {}
+
+    def asked(self, available: Collection[int]) -> Mapping[int, float]:
+        """The weights of the versions that should take the traffic."""
+        return self.weights or self.newest(available)
 
 
 class Choices(NamedTuple):
@@ -43,14 +51,17 @@ class Routes:
         self.default = None if choices.default is None else available[choices.default]
         self.shadow = None if choices.shadow is None else available[choices.shadow]
 
-    def update(self, available: Mapping[int, Servable], wishes: Wishes) -> None:
-        """A moved label, or a changed split, stays as it was until its versions are available."""
+    def update(self, available: Mapping[int, Servable], wishes: Wishes, barred: Set[int]) -> None:
+        """A moved label, or a changed split, stays as it was until its versions are available.
+
+        The `barred` answer only callers who name them.
+        """
         kept = {label: old for label, old in self.labels.items() if old in available}
         labels = {
             label: new if new in available else kept.get(label, new)
             for label, new in wishes.labels.items()
         }
-        shares = self._divide(available.keys(), wishes)
+        shares = self._divide(available.keys(), wishes, barred)
         default = max(shares, key=shares.__getitem__, default=None)
         shadow = wishes.shadow if wishes.shadow in available.keys() - shares.keys() else None
         self.set(available, Choices(labels, shares if wishes.weights else {}, default, shadow))
@@ -59,10 +70,9 @@ class Routes:
         """Whether it answers requests that name no version."""
         return version in self.shares or version == self.choices.default
 
-    def _divide(self, available: Collection[int], wishes: Wishes) -> Shares:
-        others = {*available} - {wishes.shadow}
-        newest = {max(others & {*wishes.preferred} or others): 1.0} if others else {}
-        asked = wishes.weights or newest
+    def _divide(self, available: Collection[int], wishes: Wishes, barred: Set[int]) -> Shares:
+        others = {*available} - {wishes.shadow, *barred}
+        asked, newest = wishes.asked(available), wishes.newest(others)
         if asked and asked.keys() <= others:
             self._settled = shares_of(asked, others)
         # A version that is made the shadow goes on answering only until another can.

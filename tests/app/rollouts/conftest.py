@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
+from engine.serving.sources import manifest
+from engine.serving.sources.publishing import list_files
 from tests.support.clients import answer, post, write
 from tests.support.served_models import export, signature, tf1
 from tests.support.serving import Server, eventually, serve
@@ -36,6 +38,12 @@ def export_counter(directory):
     tf.saved_model.save(module, str(directory), call)
 
 
+def record(directory):
+    """With a manifest, a server need not wait to see whether the files are still growing."""
+    files = {name: manifest.measure(directory / name) for name in list_files(directory)}
+    (directory / manifest.MANIFEST).write_bytes(manifest.encode(files))
+
+
 KINDS = {
     **{factor: computing(lambda x, factor=factor: x * factor) for factor in (1, 2, 3)},
     "picky": computing(refusing_negatives),
@@ -51,6 +59,8 @@ def exports(tmp_path_factory):
     for kind, build in KINDS.items():
         export(folder / str(kind), build)
     export_counter(folder / "counter")
+    for each in folder.iterdir():
+        record(each)
     return folder
 
 

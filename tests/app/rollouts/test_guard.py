@@ -49,3 +49,17 @@ def test_the_check_leaves_a_new_version_s_state_alone(operator):
     operator.publish(2, "counter")
     operator.await_versions(2)
     assert operator.factor() == 1
+
+
+def test_a_version_that_has_stood_by_is_checked_when_it_is_given_traffic(operator):
+    operator.start(1, GUARDED, "shadow = 2")
+    operator.publish(2, "picky")
+    operator.await_versions(1, 2)
+    assert f"Version 2 of {operator.name!r} goes unchecked" in operator.server.log()
+    answer(operator.ask(-1.0))
+    operator.set(GUARDED, "traffic = { 2 = 1 }")
+    fails(operator.server, 2, "Held back", operator.name)
+    assert (operator.factor(), operator.factor("/versions/2")) == (1, 2)
+    operator.set("traffic = { 2 = 1 }")
+    operator.await_versions(2)
+    assert statuses(operator.server, operator.name)[2] == ("AVAILABLE", "")
