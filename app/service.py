@@ -98,6 +98,12 @@ class Service:
         servable.last_used = context.started
         return servable
 
+    def name_version(self, context: RequestContext, target: Target) -> None:
+        """For X-Model-Version: the one that would answer. The router's own lease loads nothing."""
+        servable = self.router.lease(*target, context.routing_key)
+        servable.release()
+        context.version = servable.version
+
     async def await_load(self, context: RequestContext, dormant: Dormant) -> None:
         name = dormant.name
         if self._waiting[name] >= self.settings.for_model(name).max_queued_requests:

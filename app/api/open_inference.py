@@ -18,13 +18,12 @@ from app.api.open_inference_models import (
     ServerMetadata,
 )
 from app.api.open_inference_triton import Empty, ModelConfig, Statistics
-from app.context import RequestContext, Target
+from app.context import Target
 from app.protocols.codecs.json_reading import member, parse_json
 from app.protocols.open_inference import catalogue
 from app.protocols.open_inference.catalogue import target_of
 from app.protocols.open_inference.model_config import model_config
 from app.protocols.open_inference.statistics import model_statistics
-from app.service import Service
 
 _MAX_OPTIONS_BYTES = 1 << 20
 _MODEL, _VERSIONED = "/models/{name:path}", "/models/{name:path}/versions/{version}"
@@ -52,7 +51,7 @@ async def version_ready(
     """503 with the same body if it is not ready."""
     target = target_of(name, version)
     if ready := catalogue.is_ready(service.router, target):
-        _name_version(service, context, target)
+        service.name_version(context, target)
     response.status_code = 200 if ready else 503
     return ModelReady(name=name, ready=ready)
 
@@ -63,13 +62,6 @@ async def model_ready(
 ) -> ModelReady:
     """503 with the same body if it is not ready."""
     return await version_ready(name, "", service, context, response)
-
-
-def _name_version(service: Service, context: RequestContext, target: Target) -> None:
-    """For X-Model-Version: the one that would answer. The router's own lease loads nothing."""
-    servable = service.router.lease(*target, context.routing_key)
-    servable.release()
-    context.version = servable.version
 
 
 @served.get(f"{_VERSIONED}/config", response_model_exclude_unset=True)

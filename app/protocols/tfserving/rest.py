@@ -51,4 +51,10 @@ def route(method: str, path: bytes) -> Endpoint | InferenceEndpoint | None:
 
 async def _status(target: Target, service: Service, context: RequestContext, _: bytes) -> Reply:
     context.model = target.name
-    return 200, JSON, to_json(model_info.status(service.manager, target, context.is_admin))
+    status = model_info.status(service.manager, target, context.is_admin)
+    routes = service.router.routes(target.name)
+    if target.version is not None or target.label in routes.labels:
+        context.version = int(status["model_version_status"][0]["version"])
+    elif target.label is None and routes.default:
+        service.name_version(context, target)
+    return 200, JSON, to_json(status)

@@ -5,9 +5,13 @@ from collections import Counter
 import pytest
 
 from tests.support.clients import (
+    answer,
     as_windows_saves,
+    entry,
     failed_start,
+    get,
     metric,
+    model_config,
     output,
     post,
     predict_request,
@@ -15,7 +19,7 @@ from tests.support.clients import (
     write,
 )
 from tests.support.serving import DIGITS, eventually, serve
-from tests.support.traffic import serving, traffic
+from tests.support.traffic import publish, serving, traffic
 
 KEYS = [f"user-{number}" for number in range(60)]
 
@@ -43,7 +47,8 @@ def test_a_key_keeps_its_version_on_every_protocol_and_a_raise_only_gains_keys(o
         reply = post(operator.server, path, infer, headers=headers)
         assert reply.json()["outputs"][0]["data"] == [version]
         assert int(reply.headers["X-Model-Version"]) == version
-    assert {operator.factor() for _ in range(60)} == {1, 2}
+    for version in (1, 2):
+        eventually(lambda version=version: operator.factor() == version)
     assert {operator.factor("/versions/2") for _ in range(10)} == {2}
 
     operator.set("traffic = { 1 = 30, 2 = 70 }")
@@ -63,10 +68,18 @@ def test_a_version_outside_the_split_takes_no_traffic(operator):
     assert operator.factor() == 3
 
 
-def test_an_error_names_its_version_too(operator):
+def test_an_error_and_a_status_name_their_version_too(operator):
     operator.start()
     reply = operator.ask("text")
     assert (reply.status_code, reply.headers["X-Model-Version"]) == (400, "1")
+    for path, version in [
+        ("", "1"),
+        ("/versions/1", "1"),
+        ("/versions/2", None),
+        ("/labels/x", None),
+    ]:
+        reply = get(operator.server, f"/v1/models/{operator.name}{path}")
+        assert reply.headers.get("X-Model-Version") == version
 
 
 def test_a_bad_edit_changes_nothing(operator):
@@ -109,8 +122,26 @@ def test_a_canary_and_its_rollback_lose_no_request(tmp_path):
         eventually(lambda: serving(server) == {1})
         rolled_back = len(clients.answers) + clients.clients
         clients.flows(1)
+        after_rollback = {export for _, export in clients.answers[rolled_back:]}
+        assert get(server, "/v1/models/digits/labels/stable").headers["X-Model-Version"] == "1"
     assert not clients.failures
-    assert {export for _, export in clients.answers[rolled_back:]} == {1}
+    assert after_rollback == {1}
+
+
+def test_a_label_that_has_lost_its_version_blocks_no_edit_and_no_unload(tmp_path, exports):
+    for name in "ab":
+        publish(exports / "1", tmp_path / name / "1")
+    label = 'version_labels { key: "stable" value: 1 }'
+    config = model_config(entry("a", tmp_path / "a", label), entry("b", tmp_path / "b"))
+    settings = write(tmp_path / "savedserve.toml", "[models.a]\ntraffic = { stable = 1 }")
+    flags = f"--model_config_file={write(tmp_path / 'models', config)}", "--processes=1"
+    with serve(*flags, f"--settings_file={settings}") as server:
+        publish(exports / "2", tmp_path / "a" / "2")
+        write(settings, "")
+        eventually(lambda: serving(server, "a") == {2})
+        answer(post(server, "/v2/repository/models/b/unload", {}))
+        write(settings, "[models.a]\npinned = true")
+        eventually(lambda: server.log().count("Applied the changes") == 2)
 
 
 def test_a_bad_table_stops_the_start(tmp_path):
