@@ -8,10 +8,11 @@
 namespace host {
 namespace {
 
-constexpr int TYPE_NUMBERS[] = {NPY_BOOL,      NPY_INT8,       NPY_INT16,   NPY_INT32,
-                                NPY_INT64,     NPY_UINT8,      NPY_UINT16,  NPY_UINT32,
-                                NPY_UINT64,    NPY_FLOAT16,    NPY_FLOAT32, NPY_FLOAT64,
-                                NPY_COMPLEX64, NPY_COMPLEX128, NPY_OBJECT};
+// That of bfloat16 is given out when ml_dtypes is imported.
+int TYPE_NUMBERS[] = {NPY_BOOL,      NPY_INT8,       NPY_INT16,   NPY_INT32,
+                      NPY_INT64,     NPY_UINT8,      NPY_UINT16,  NPY_UINT32,
+                      NPY_UINT64,    NPY_FLOAT16,    NPY_FLOAT32, NPY_FLOAT64,
+                      NPY_COMPLEX64, NPY_COMPLEX128, NPY_NOTYPE,  NPY_OBJECT};
 
 thread_local std::vector<PyObject *> unused;
 
@@ -46,7 +47,16 @@ PyArrayObject *as_array(PyObject *object) { return reinterpret_cast<PyArrayObjec
 
 }  // namespace
 
-bool import_numpy() { return PyArray_ImportNumPyAPI() == 0; }
+bool import_numpy() {
+    if (PyArray_ImportNumPyAPI()) return false;
+    const Owned module(PyImport_ImportModule("ml_dtypes"));
+    const Owned type(module ? PyObject_GetAttrString(module.get(), "bfloat16") : nullptr);
+    PyArray_Descr *described;
+    if (!type || !PyArray_DescrConverter(type.get(), &described)) return false;
+    TYPE_NUMBERS[int(DType::BF16)] = described->type_num;
+    Py_DECREF(reinterpret_cast<PyObject *>(described));
+    return true;
+}
 
 void release_borrowed() {
     while (!unused.empty()) {

@@ -63,13 +63,14 @@ enum class DType : uint8_t {
     F64,
     C64,
     C128,
+    BF16,
     String,
     Object,  // whatever Python gave that is none of those
     Handle,  // a tensor list or a TensorArray of ours
 };
 
 inline int item_size(DType dtype) {
-    static constexpr uint8_t SIZES[] = {1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 4, 8, 8, 16, 16, 0, 0};
+    static constexpr uint8_t SIZES[] = {1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 4, 8, 8, 16, 2, 16, 0, 0};
     return SIZES[int(dtype)];
 }
 static_assert(sizeof(Text) == 16);

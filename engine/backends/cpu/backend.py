@@ -17,7 +17,7 @@ from engine.backends.cpu.regions import lower_region
 from engine.backends.cpu.running import Region
 from engine.backends.cpu.runtime import create_session
 from engine.backends.cpu.session import Session
-from engine.dtypes import Array
+from engine.dtypes import BFLOAT16, Array
 from engine.ir.decline import Attempt, require
 from engine.ir.explanation import note
 from engine.ir.facts import shape
@@ -60,7 +60,11 @@ class CpuBackend:
         unsized = SizeFormulas(region).unsized
         for node in unsized:
             note(self.name, node, "the values of its inputs decide the size of its output")
-        return unsized
+        border = {t for t in (*region.inputs, *region.outputs) if t.dtype == BFLOAT16}
+        crossing = [node for node in region.nodes if border & {*node.inputs, *node.outputs}]
+        for node in crossing:
+            note(self.name, node, "ONNX Runtime cannot be handed bfloat16, or hand it back")
+        return {*unsized, *crossing}
 
     def compile(self, region: Graph, fallback: Runner) -> Runner | None:
         is_heavy, library = _is_heavy(region), best_library()

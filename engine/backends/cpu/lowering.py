@@ -11,7 +11,7 @@ from engine import dtypes
 from engine.backends.cpu.onnx_graph import OnnxNode, Value
 from engine.backends.cpu.runtime import ELEMENT_TYPES, has_kernel
 from engine.backends.cpu.size_check import Allocation, Requirement
-from engine.dtypes import DType
+from engine.dtypes import BFLOAT16, DType
 from engine.ir.decline import Decline, require
 from engine.ir.dims import Shape
 from engine.ir.facts import shape
@@ -46,6 +46,8 @@ class Lowering:
     def lower(self, node: Node) -> None:
         for dtype in node.dtypes:
             require(dtype in ELEMENT_TYPES, f"the back end has no {dtypes.name(dtype)} tensors")
+        if any(tensor.dtype == BFLOAT16 for tensor in (*node.inputs, *node.outputs)):
+            require(node.op in ("Cast", "Gather"), "the back end has no bfloat16 arithmetic")
         results = RULES[node.op](self, node)
         self.provide(node, [results] if isinstance(results, Value) else results)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from engine.dtypes import Array, DType
+from engine.dtypes import BFLOAT16, Array, DType
 from native.binding import DOMAIN, Library
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at import; the API's switch comes too late
@@ -49,6 +49,7 @@ ELEMENT_TYPES: dict[DType, tuple[int, str]] = {
         ("float64", 11, "double"),
         ("uint32", 12, ""),
         ("uint64", 13, ""),
+        ("bfloat16", 16, ""),  # but not at its border, which NumPy's own dtypes alone can cross
     )
 }
 
@@ -70,6 +71,13 @@ def has_kernel(op: str, dtype: DType) -> bool:
     return dtype in ELEMENT_TYPES and ELEMENT_TYPES[dtype][1] in _kernel_types().get(op, ())
 
 
+def _as_value(array: Array) -> Any:
+    if array.dtype == BFLOAT16:
+        number = ELEMENT_TYPES[BFLOAT16][0]
+        return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(array.view("u2"), number)
+    return onnxruntime.OrtValue.ortvalue_from_numpy(array)
+
+
 def create_session(
     model: bytes,
     weights: Mapping[str, Array],
@@ -87,7 +95,7 @@ def create_session(
     if library:
         options.register_custom_ops_library(library.path)
     arrays = [np.ascontiguousarray(array) for array in weights.values()]
-    values = dict(zip(weights, map(onnxruntime.OrtValue.ortvalue_from_numpy, arrays), strict=True))
+    values = dict(zip(weights, map(_as_value, arrays), strict=True))
     if copied := {name: value for name, value in values.items() if name not in in_place}:
         options.add_external_initializers(list(copied), list(copied.values()))
     if in_place:  # as initializers, they too would be copied for a while

@@ -158,6 +158,11 @@ def _forest(node: Node, _: Context) -> tuple[str, Attrs]:
     return native_form(node)
 
 
+@_lowers("NarrowBag")
+def _narrow_bag(node: Node, _: Context) -> tuple[str, Attrs]:
+    return node.attrs["base"], node.attrs
+
+
 @_lowers("Restack")
 def _restack(node: Node, _: Context) -> tuple[str, Attrs]:
     length = node.attrs["length"]

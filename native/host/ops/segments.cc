@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "../functions.h"
+#include "../halves.h"
 #include "../walk.h"
 
 namespace host {
@@ -11,22 +12,35 @@ constexpr Int AHEAD = 8;  // rows of a table that are fetched early
 
 // For each row of `out`, the sum of its rows of `data` over their number to `power`.
 // Item i is row picks[i] of `data`, or row i if there are none. `ids` are sorted, and in range.
-template <class T>
+// A narrow table is `Stored` as another type, and one of integers has a scale for each row.
+template <class T, class Stored = T>
 void sum_runs(Step &k, const Tensor &data, const Int *picks, const Int *ids, Int count,
               double power, const Tensor &out) {
     const Int width = out.shape.from(1).count();
     k.spend(times(count, width + 8));
     using Total = std::conditional_t<std::is_floating_point_v<T>, double, T>;
     std::vector<Total> scratch = k.scratch<Total>(count ? width : 0);
-    const T *rows = data.as<T>();
+    const Stored *rows = data.as<Stored>();
+    constexpr bool IS_SCALED = std::is_same_v<Stored, int8_t>;
+    const float *scales = nullptr;
+    if constexpr (IS_SCALED) {
+        require(k[k.count - 1].size == data.rows());
+        scales = k[k.count - 1].as<float>();
+    }
     T *results = out.as<T>();
     vectorised([=, totals = scratch.data()] {
         for (Int first = 0, i = 0; first < count; first = i) {
             std::fill_n(totals, width, 0);
             for (; i < count && ids[i] == ids[first]; i++) {
                 if (picks && i + AHEAD < count) __builtin_prefetch(rows + picks[i + AHEAD] * width);
-                const T *row = rows + (picks ? picks[i] : i) * width;
-                for (Int c = 0; c < width; c++) totals[c] += row[c];
+                const Stored *row = rows + (picks ? picks[i] : i) * width;
+                if constexpr (IS_SCALED) {
+                    if (i + AHEAD < count) __builtin_prefetch(scales + picks[i + AHEAD]);
+                    const float scale = scales[picks[i]];
+                    for (Int c = 0; c < width; c++) totals[c] += row[c] * scale;
+                } else {
+                    for (Int c = 0; c < width; c++) totals[c] += T(row[c]);
+                }
             }
             const T divisor = power == 0 ? 1 : power == 1 ? T(i - first) : T(std::sqrt(i - first));
             for (Int c = 0; c < width; c++)
@@ -50,15 +64,22 @@ Kernel sorted_sum(const Node &node, double power) {
     });
 }
 
+#define TABLES FLOATS, BFloat16, int8_t
+template <class Stored>
+using Widened = std::conditional_t<std::is_same_v<Stored, double>, double, float>;
+
 Kernel sparse_sum(const Node &node, double power) {
-    return with_type<FLOATS>(node.input(0), [=](auto zero) -> Kernel {
+    const int operands = node.inputs.size() - node.has("base");  // a NarrowBag's last: its scales
+    return with_type<TABLES>(node.input(0), [=](auto zero) -> Kernel {
+        using Stored = decltype(zero);
+        require(node.output() == DTYPE<Widened<Stored>>);
         return [=](Step &k) {
             const Indices picks(k[1].of_rank(1)), ids(k[2].of_shape(k[1].shape));
-            const Int needed = count_of_sorted(ids), count = k.count > 3 ? k[3].index() : needed;
+            const Int needed = count_of_sorted(ids), count = operands > 3 ? k[3].index() : needed;
             require(count >= needed);
             picks.check_below(k[0].rows());
-            sum_runs<decltype(zero)>(k, k[0], picks.begin(), ids.begin(), ids.size, power,
-                                     k.make_zeros(0, Shape{count} + k[0].shape.from(1)));
+            sum_runs<Widened<Stored>, Stored>(k, k[0], picks.begin(), ids.begin(), ids.size, power,
+                                              k.make_zeros(0, Shape{count} + k[0].shape.from(1)));
         };
     });
 }
@@ -165,7 +186,8 @@ OP(UnsortedSegmentMin) {
 OP(EmbeddingBag) {
     const double power = node.real("power");
     require(power == 0 || power == 0.5 || power == 1);
-    return with_type<FLOATS>(node.input(0), [&](auto zero) -> Kernel {
+    return with_type<TABLES>(node.input(0), [&](auto zero) -> Kernel {
+        using Stored = decltype(zero);
         return [=, skips_negative = node.integer("skips_negative")](Step &k) {
             const Tensor &table = k[0].of_rank(2);
             const Indices indices(k[1].of_rank(2)), ids(k[2].of_shape({k[1].rows()})),
@@ -181,7 +203,8 @@ OP(EmbeddingBag) {
                         (rows.empty() || row >= rows.back()));
                 rows.push_back(row), picks.push_back(ids[i]);
             }
-            sum_runs<decltype(zero)>(k, table, picks.data(), rows.data(), rows.size(), power, out);
+            sum_runs<Widened<Stored>, Stored>(k, table, picks.data(), rows.data(), rows.size(),
+                                              power, out);
         };
     });
 }

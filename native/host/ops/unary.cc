@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "../functions.h"
+#include "../halves.h"
 #include "../kernel.h"
 
 namespace host {
@@ -109,12 +110,24 @@ OP(Gelu) {
     });
 }
 
+OP(RoundTo) {
+    return with_type<HALVES>(node.dtype("narrow"), [&](auto narrow) {
+        return unary<float>(node, [](float x) { return float(decltype(narrow)(x)); });
+    });
+}
+
 OP(Cast) {
     if (node.input(0) == node.output()) return [](Step &k) { k.set(0, k[0]); };
     require(!node.integer("Truncate"));
     if (node.output() == DType::C64)
         return unary<float>(node, [](float x) { return Complex{x, 0}; });
-    return with_type<NUMBERS, Bool, uint8_t>(node.output(), [&](auto target) -> Kernel {
+    if (node.output() == DType::BF16 || node.output() == DType::F16)
+        return with_type<HALVES>(node.output(), [&](auto target) {
+            return unary<float>(node, [](float x) { return decltype(target)(x); });
+        });
+    if (node.output() == DType::F32)
+        return unary<NUMBERS, HALVES, Bool, uint8_t, int8_t>(node, [](auto x) { return float(x); });
+    return with_type<double, INDICES, Bool, uint8_t>(node.output(), [&](auto target) -> Kernel {
         using To = decltype(target);
         Kernel convert =
             unary<NUMBERS, Bool, uint8_t>(node, [](auto x) { return converted<To>(x); });

@@ -36,7 +36,6 @@ _TAIL_FIT = (
     0.0354264226, -0.156170302, 0.204578243, -0.0520546164, 0.127703059, 0.10017243, 0.120712712,
     0.119631969,
 )  # fmt: skip
-_BFLOAT16_NUMBER = 16  # in ONNX
 _MAX_COMPARED_EDGES = 32  # past that, the host's binary search is faster
 _TESTS = {
     "Equal": "Equal",
@@ -71,13 +70,14 @@ def cast(g: Lowering, node: Node) -> Value:
     source, target = node.inputs[0].dtype, node.dtypes[0]
     if node.attrs["Truncate"] or (target == FLOAT16 and source.itemsize > 4):
         raise Decline
+    require(BFLOAT16 not in (source, target) or FLOAT32 in (source, target))
     return g.cast(node.inputs[0], target)
 
 
 @lowers("RoundTo")
 def round_to(g: Lowering, node: Node) -> Value:
-    require(node.attrs["narrow"] == BFLOAT16 and node.dtypes[0] == FLOAT32)
-    narrow = g.op("Cast", node.inputs[0], dtype=FLOAT32, to=_BFLOAT16_NUMBER)
+    require(node.attrs["narrow"] in (BFLOAT16, FLOAT16) and node.dtypes[0] == FLOAT32)
+    narrow = g.op("Cast", node.inputs[0], dtype=FLOAT32, to=ELEMENT_TYPES[node.attrs["narrow"]][0])
     return g.op("Cast", narrow, to=ELEMENT_TYPES[FLOAT32][0])
 
 

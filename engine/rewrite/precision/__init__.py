@@ -1,0 +1,1 @@
+"""Gives layers and tables a lower precision."""
