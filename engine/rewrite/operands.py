@@ -1,15 +1,17 @@
 """What several rewrites need to recognise or build."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from engine.dtypes import Array
 from engine.ir import dims
-from engine.ir.decline import Decline
+from engine.ir.decline import Decline, in_step, only, require
 from engine.ir.dims import Dim
 from engine.ir.facts import rank, shape, size_along
 from engine.ir.graph import Node, Tensor
+from engine.ops.rules.views import RESHAPES, has_unchecked_size, slice_index, takes_whole_axis
 from engine.rewrite.builder import Builder
 
 INT64 = np.dtype(np.int64)
@@ -32,6 +34,24 @@ def per_channel(values: Array, tensor: Tensor, axis: int = -1) -> Array:
     if values.size != 1 and not values.size == channels == padded[-1 - after]:
         raise Decline("a constant varies along another axis than the channels")
     return np.broadcast_to(values.reshape(-1), channels)
+
+
+def keeps_count(node: Node) -> bool:
+    """Whether a reshaping op is certain to succeed."""
+    before, after = node.inputs[0].shape, node.outputs[0].shape
+    if node.op not in RESHAPES or before is None or after is None:
+        return False
+    if node.op == "Reshape" and (rank(node.inputs[1]) != 1 or has_unchecked_size(node)):
+        return False
+    return dims.product(before) == dims.product(after)
+
+
+def sliced_axis(node: Node) -> tuple[int, Any]:
+    """The one axis that a StridedSlice cuts, and its index or slice."""
+    pairs = list(in_step(slice_index(node), shape(node.inputs[0])))
+    require(all(item is not None for item, _ in pairs))
+    axis = only({axis for axis, pair in enumerate(pairs) if not takes_whole_axis(*pair)})
+    return axis, pairs[axis][0]
 
 
 def transposed(builder: Builder, tensor: Tensor, order: Sequence[int]) -> Tensor:

@@ -2,21 +2,19 @@
 
 from collections.abc import Sequence
 
-from engine.ir import dims
 from engine.ir.decline import Decline, in_step
 from engine.ir.facts import axis_index, rank, shape, sizes
 from engine.ir.graph import Node, Tensor
 from engine.ops.core.plumbing import fits
 from engine.ops.rules.views import (
     RESHAPES,
-    has_unchecked_size,
     holds_only,
     permutation,
     slice_index,
     takes_whole_axis,
 )
 from engine.rewrite.builder import Builder
-from engine.rewrite.operands import reshaped, transposed
+from engine.rewrite.operands import keeps_count, reshaped, transposed
 
 _NEUTRAL = {"Add": 0, "Mul": 1}
 
@@ -60,21 +58,11 @@ def _passes_through(node: Node) -> bool:
     return False
 
 
-def _keeps_count(node: Node) -> bool:
-    """Whether a reshaping op is certain to succeed."""
-    before, after = node.inputs[0].shape, node.outputs[0].shape
-    if node.op not in RESHAPES or before is None or after is None:
-        return False
-    if node.op == "Reshape" and (rank(node.inputs[1]) != 1 or has_unchecked_size(node)):
-        return False
-    return dims.product(before) == dims.product(after)
-
-
 def _reshape(node: Node, builder: Builder) -> Tensor | None:
-    if not _keeps_count(node):
+    if not keeps_count(node):
         return None
     source, target = node.inputs[0], shape(node.outputs[0])
-    if source.node.op in RESHAPES and _keeps_count(source.node):
+    if source.node.op in RESHAPES and keeps_count(source.node):
         source = source.node.inputs[0]
     if shape(source) == target:
         return source
