@@ -17,7 +17,15 @@ from app.server.loading import engine_options
 from engine import EngineError, Options, library
 from engine.serving.sources.storage import is_remote
 
-_SETTINGS = ("saved_model_tags", "runtime", "device", "precision", "threads")
+_SETTINGS = (
+    "saved_model_tags",
+    "runtime",
+    "device",
+    "precision",
+    "precision_tolerance",
+    "calibration_file",
+    "threads",
+)
 _SWITCHES = ("prefer_tflite_model",)
 
 

@@ -27,6 +27,7 @@ from engine.frontends.savedmodel.bundle import read_bundle
 from engine.frontends.savedmodel.signatures import endpoints
 from engine.protos import Message
 from engine.runtime.model import DEFAULT_SIGNATURE
+from engine.runtime.precision import Precision
 
 _Report = dict[str, Any]
 _MAX_PASTED_BYTES = 20_000
@@ -123,11 +124,27 @@ def _loaded(signature: Signature, url: str) -> _Report:
         "batched": signature.unbatchable_reason is None,
         "unbatched_because": signature.unbatchable_reason,
         "backends": ops_by_backend(signature.plan) if signature.plan else {},
+        "precision": _precision(signature.precision),
         "declined": [
             {"by": each.what, "op": each.op, "node": each.name, "reason": each.reason}
             for each in signature.declined
         ],
         "request": _request(signature, url),
+    }
+
+
+def _precision(precision: Precision | None) -> _Report | None:
+    if not precision:
+        return None
+    return {
+        "wanted": precision.wanted,
+        "in_use": precision.in_use,
+        "reason": precision.reason or None,
+        "layers": precision.layers,
+        "narrowed_layers": precision.narrowed,
+        "checked_examples": precision.checked,
+        "errors": {alias: each._asdict() for alias, each in precision.errors.items()},
+        "summary": str(precision),
     }
 
 
@@ -186,6 +203,9 @@ def _print_how_it_runs(signature: _Report, runtime: str) -> None:
         say("", "  Runs on", textwrap.indent(table(backends, "<><"), "  "))
     elif runtime == "tensorflow":
         say("", "  Runs on TensorFlow.")
+    if precision := signature["precision"]:
+        text = f"  Precision: {precision['summary']}"
+        say(textwrap.fill(text, 100, subsequent_indent="    ", **_WHOLE_WORDS))
     if signature["batched"]:
         say("  Batched: requests that wait together run as one.")
     else:

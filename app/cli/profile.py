@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from app.cli.arguments import exit_code, new_parser, not_negative, options_of
-from app.cli.samples import REQUESTS_HELP, Sample, recorded_samples
+from app.cli.samples import REQUESTS_HELP, recorded_samples
 from app.cli.terminal import commonest, counted, milliseconds, say, table, with_progress
 from app.cli.timing import time_calls
+from app.protocols.tfserving.recorded import Sample
 from engine import EngineError, InvalidInput, Model, Signature, load
 from engine.backends.cpu.profiler import time_kernels
 from engine.compile.breakdown import StepTime, time_steps

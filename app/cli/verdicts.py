@@ -51,10 +51,7 @@ def _row(name: str, result: Result, seconds: float) -> Sequence[str]:
     if not result.first:
         return name, "0", "-", "-", "-", "-", verdict
     source, calls = result.first
-    durations: dict[Callable[[], Answer], list[float]] = {call: [] for call in calls}
-    for call in calls * _TIMING_ROUNDS:
-        durations[call] += time_calls(call, seconds / _TIMING_ROUNDS)
-    before, after = map(statistics.median, durations.values())
+    before, after = median_seconds(calls, seconds)
     return (
         name,
         f"{result.compared} {source}",
@@ -64,6 +61,13 @@ def _row(name: str, result: Result, seconds: float) -> Sequence[str]:
         f"{before / after:.2f}x",
         verdict,
     )
+
+
+def median_seconds(calls: Calls, seconds: float) -> list[float]:
+    durations: dict[Callable[[], Answer], list[float]] = {call: [] for call in calls}
+    for call in calls * _TIMING_ROUNDS:
+        durations[call] += time_calls(call, seconds / _TIMING_ROUNDS)
+    return list(map(statistics.median, durations.values()))
 
 
 def conclude(

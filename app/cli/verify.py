@@ -7,15 +7,18 @@ from functools import cache, partial
 from pathlib import Path
 
 from app.cli.arguments import exit_code, new_parser, not_negative, options_of, version_directory
-from app.cli.samples import REQUESTS_HELP, Sample, made_up_requests, recorded_samples
+from app.cli.samples import REQUESTS_HELP, made_up_requests, recorded_samples
 from app.cli.terminal import say, with_progress
 from app.cli.verdicts import Result, conclude, timed_table
+from app.cli.verify_precision import verify_precision
 from app.cli.verify_versions import verify_versions
+from app.protocols.tfserving.recorded import Sample
 from engine import InvalidInput, Model, Options, load
 from engine.compile.comparison import DEFAULT_TOLERANCE, Tolerance, compare
 from engine.compile.quantiser_replay import QuantiserReplay, has_quantisers
 from engine.compile.sample_inputs import find_recipe
 from engine.frontends import tflite
+from engine.runtime.precision import LOWER_PRECISIONS
 
 _ADVICE = "Some models magnify rounding. If these sizes are harmless, raise --atol or --rtol."
 
@@ -24,6 +27,7 @@ def main(arguments: list[str]) -> int:
     parser = new_parser(
         "verify",
         "Run the same requests on TensorFlow and on savedserve, or on two versions, and compare. "
+        "With --precision=bfloat16 or int8, compare that with float32, which needs no TensorFlow. "
         "Exits 1 if an answer differs, or if none could be compared. TensorFlow does not confine "
         "the model.",
     )
@@ -61,6 +65,10 @@ def _verify(arguments: argparse.Namespace) -> bool:
         return verify_versions(
             (arguments.directory, arguments.other),
             *(options, tolerance, arguments.requests, arguments.signature, arguments.seconds),
+        )
+    if options.precision in LOWER_PRECISIONS:
+        return verify_precision(
+            arguments.directory, options, arguments.requests, arguments.signature, arguments.seconds
         )
     ours = load(arguments.directory, options)
     names = [ours.signature(arguments.signature).name] if arguments.signature else ours.signatures

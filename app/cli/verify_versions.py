@@ -6,9 +6,10 @@ from functools import partial
 from pathlib import Path
 
 from app.cli.checks import load_whole
-from app.cli.samples import Request, made_up_requests, read_requests
+from app.cli.samples import made_up_requests
 from app.cli.terminal import say, with_progress
 from app.cli.verdicts import Result, conclude, timed_table
+from app.protocols.tfserving.recorded import Request, read_requests
 from app.protocols.tfserving.warmup import WARMUP_FILE
 from engine import EngineError, InvalidInput, Model, Options
 from engine.compile.comparison import Answer, Tolerance, compare

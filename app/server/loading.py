@@ -8,6 +8,7 @@ from pathlib import Path
 
 from app.config.files import Batching, read_batching
 from app.config.settings import Settings
+from app.protocols.tfserving.recorded import calibration_requests
 from app.protocols.tfserving.warmup import WARMUP_FILE, replay_warmup
 from app.telemetry.metrics import Metrics
 from engine import EngineError, Model, Options
@@ -156,4 +157,4 @@ def _has_state(model: Model) -> bool:
 def engine_options(settings: Settings) -> Options:
     same = {f.name: getattr(settings, f.name) for f in fields(Options) if hasattr(settings, f.name)}
     tags = tuple(filter(None, settings.saved_model_tags.split(",")))
-    return Options(**same, tags=tags or Options.tags)
+    return Options(**same, tags=tags or Options.tags, read_requests=calibration_requests)

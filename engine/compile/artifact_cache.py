@@ -22,6 +22,7 @@ import google_crc32c
 
 from engine.compile.package import Package, memory_file
 from engine.runtime.options import Options
+from engine.runtime.precision import LOWER_PRECISIONS
 
 log = logging.getLogger(__name__)
 _PIECE_BYTES = 1 << 20
@@ -41,7 +42,7 @@ def key_of(directory: Path, options: Options) -> Key | None:
     """None if a change to the files could go unnoticed."""
     digest, now = hashlib.sha256(), time.time()
     try:
-        for path in sorted(_paths(directory)):
+        for path in sorted([*_paths(directory), *_calibration_paths(options)]):
             found = os.stat(path) if os.path.exists(path) else os.lstat(path)
             if not found.st_ctime_ns % 10**9 and abs(now - found.st_ctime) < _COARSE_TICK_SECONDS:
                 return None
@@ -62,6 +63,13 @@ def _paths(directory: Path) -> Iterator[str]:
     for top in (directory, variables) if variables.is_symlink() else (directory,):
         for folder, folders, files in os.walk(top, onerror=fail):
             yield from (os.path.join(folder, name) for name in folders + files)
+
+
+def _calibration_paths(options: Options) -> list[str]:
+    path = options.calibration_file
+    if not path or options.precision not in LOWER_PRECISIONS:
+        return []
+    return list(_paths(Path(path))) if os.path.isdir(path) else [path]
 
 
 class _Entry:

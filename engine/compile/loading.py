@@ -12,6 +12,8 @@ from google.protobuf.message import DecodeError
 
 from engine.compile.devices import choose_gpus
 from engine.compile.initialise import Initialiser, missing_ops, written_resources
+from engine.compile.precision.examples import Recordings
+from engine.compile.precision.report import logged, unchanged
 from engine.compile.signatures import compile_signature
 from engine.compile.weight_spill import settle, spill_filters
 from engine.errors import (
@@ -37,6 +39,7 @@ from engine.rewrite.fuse.byte_pairs import skip_byte_pair_caches
 from engine.rewrite.passes import optimise
 from engine.runtime.model import DEFAULT_SIGNATURE, Model
 from engine.runtime.options import Options
+from engine.runtime.precision import LOWER_PRECISIONS
 from engine.system.memory import release_memory
 
 
@@ -44,9 +47,11 @@ def load(directory: str | os.PathLike[str], options: Options | None = None) -> M
     """Load the folder of a SavedModel or a `model.tflite`. Raises LoadError if it is unfit."""
     options = options or Options()
     if tflite.is_chosen(Path(directory), options.prefer_tflite_model):
-        return import_module("engine.compile.tflite.loading").load(Path(directory), options)
+        model = import_module("engine.compile.tflite.loading").load(Path(directory), options)
+        return unchanged(model, options, "a TFLite model keeps the types that it was converted to")
     if options.runtime == "tensorflow":
-        return import_module("engine.backends.tensorflow").load(Path(directory), options)
+        model = import_module("engine.backends.tensorflow").load(Path(directory), options)
+        return unchanged(model, options, "it runs on TensorFlow")
     return load_bundle(read_bundle(Path(directory), options.tags), options)
 
 
@@ -76,9 +81,13 @@ def load_bundle(bundle: Bundle, options: Options) -> Model:
         release_memory()
 
     state_lock = threading.Lock()
+    is_lower = options.precision in LOWER_PRECISIONS
+    recordings = Recordings(bundle.directory, options, originals) if is_lower else None
     with _blaming(bundle):
         signatures = {
-            key: compile_signature(key, definitions[key], graph, options, environment, state_lock)
+            key: compile_signature(
+                key, definitions[key], graph, options, environment, state_lock, recordings
+            )
             for key, graph in zip(compiled, graphs, strict=True)
         }
     plans = [signature.plan for signature in signatures.values() if signature.plan]
@@ -95,7 +104,7 @@ def load_bundle(bundle: Bundle, options: Options) -> Model:
     }
     stored = bundle.meta_graph.signature_def
     serialised = {name: stored[name].SerializeToString() for name in stored}
-    return Model(bundle.directory, signatures, serialised, disabled, artifact)
+    return logged(Model(bundle.directory, signatures, serialised, disabled, artifact))
 
 
 def _disabled(graphs: Mapping[str, Graph], initialiser: Initialiser) -> dict[str, UnsupportedOps]:

@@ -12,6 +12,9 @@ from engine.compile.batch_proof import may_have_row_outputs, why_unbatchable
 from engine.compile.breakdown import every_step
 from engine.compile.devices import gpu_backend, host_backends, try_out
 from engine.compile.planner import lazy_plan, make_plan
+from engine.compile.precision.examples import Recordings
+from engine.compile.precision.measure import kinds_of
+from engine.compile.precision.search import narrowed
 from engine.dtypes import STRING, Array
 from engine.errors import InvalidInput
 from engine.frontends.savedmodel.signatures import endpoints
@@ -27,6 +30,7 @@ from engine.rewrite.builder import Environment
 from engine.rewrite.passes import optimise
 from engine.runtime.options import Options
 from engine.runtime.placement import Placement
+from engine.runtime.precision import Precision
 from engine.runtime.signature import Signature, TensorSpec
 
 _CACHED_OUTPUT_FILTERS = 16
@@ -75,10 +79,16 @@ def compile_signature(
     options: Options,
     environment: Environment,
     state_lock: threading.Lock,
+    recordings: Recordings | None = None,
 ) -> Signature:
-    """`general` is the signature's graph, optimised with no assumption about its inputs."""
+    """`general` is the signature's graph, optimised with no assumption about its inputs.
+
+    With `recordings`, it runs in the options' lower precision if it can.
+    """
     with explained() as notes:
-        signature = _compile(name, definition, general, options, environment, state_lock)
+        signature = _compile(
+            name, definition, general, options, environment, state_lock, recordings
+        )
     assert signature.plan
     left = {(node.op, node.name) for step in every_step(signature.plan) for node in step.nodes}
     return replace(signature, declined=[n for n in notes.values() if (n.op, n.name) in left])
@@ -91,6 +101,7 @@ def _compile(
     options: Options,
     environment: Environment,
     state_lock: threading.Lock,
+    recordings: Recordings | None,
 ) -> Signature:
     inputs, outputs = (
         _specs(definition.inputs, general.inputs),
@@ -121,14 +132,21 @@ def _compile(
     def executor(run: Runner) -> _Executor:
         return _Executor(run, general, context, state_lock if stateful else None, placement)
 
-    if gpu := gpu_backend(options, placement, stateful):
+    gpu_options = replace(options, precision="tf32") if options.precision == "int8" else options
+    if gpu := gpu_backend(gpu_options, placement, stateful):
         plan = make_plan(fast, [gpu, *backends], context)
         execute = executor(plan if unbatchable_reason else gpu.for_rows(plan))
         # A call may wait for other models' work on the device.
         on_gpu = signature(plan=plan, execute=execute, cost_follows_shapes=False)
         try_out(on_gpu, gpu)
         if placement.gpus():
-            return on_gpu
+            return replace(on_gpu, precision=_on_gpu(on_gpu, fast, options))
+    precision = None
+    if recordings:
+        execute = executor(lazy_plan(fast, [], context))
+        draft = signature(plan=None, execute=execute, cost_follows_shapes=False)
+        with explained():  # what the trials' plans decline says nothing of the one that serves
+            fast, precision = narrowed(fast, draft, recordings, options, environment)
     plan = make_plan(fast, backends, context)
     linked = (
         host.link(plan, context, environment.weights, placement)
@@ -140,7 +158,17 @@ def _compile(
         execute=executor(linked.run),
         try_briefly=linked.try_briefly,
         cost_follows_shapes=_cost_follows_shapes(fast),
+        precision=precision,
     )
+
+
+def _on_gpu(signature: Signature, graph: Graph, options: Options) -> Precision | None:
+    if options.precision == "int8":
+        return Precision("int8", "tf32", "it runs on a GPU. To keep it off one, set device to cpu")
+    if options.precision == "bfloat16":
+        kinds = kinds_of(signature.outputs, graph)
+        return Precision("bfloat16", "bfloat16", instructions="on a GPU", kinds=kinds)
+    return None
 
 
 def _specs(infos: Message, tensors: Sequence[Tensor]) -> dict[str, TensorSpec]:

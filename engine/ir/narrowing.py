@@ -4,7 +4,8 @@ A float32 Dot with a constant matrix, or a Convolution with a constant filter, m
 `Narrowing` as its attribute `narrowing`. Its inputs and its result stay float32.
 """
 
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -15,7 +16,8 @@ LEAST_SCALE = np.finfo(np.float32).tiny  # so that its inverse is finite
 _LEVELS = np.float32(255)
 
 
-class Narrowing(NamedTuple):
+@dataclass(frozen=True, eq=False)  # rewrites hash attributes, which arrays do not allow
+class Narrowing:
     """All but `kind` are for int8."""
 
     kind: Kind

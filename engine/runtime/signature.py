@@ -14,6 +14,7 @@ from engine.ir.explanation import Declined
 from engine.ops.core.plumbing import fits
 from engine.runtime.placement import Placement
 from engine.runtime.plan import Plan
+from engine.runtime.precision import Precision
 
 Tensors = dict[str, Array]
 
@@ -56,18 +57,21 @@ class Signature:
     float_features: Set[str] = frozenset()
     declined: Sequence[Declined] = ()  # why patterns and back ends left nodes as they are
     placement: Placement = field(default_factory=Placement)
+    precision: Precision | None = None  # if a lower one was asked for
 
     def __call__(
         self, inputs: Mapping[str, Any] | ArrayLike, outputs: Sequence[str] = ()
     ) -> Tensors:
         """Run on arrays, lists or scalars. A single input needs no name."""
+        return self.run(self.check(self.converted(inputs), outputs), outputs)
+
+    def converted(self, inputs: Mapping[str, Any] | ArrayLike) -> Tensors:
         if not isinstance(inputs, Mapping):
             inputs = {self._only_input(): inputs}
-        arrays = {
+        return {
             alias: _convert(alias, value, self.inputs[alias]) if alias in self.inputs else value
             for alias, value in inputs.items()
         }
-        return self.run(self.check(arrays, outputs), outputs)
 
     def _only_input(self) -> str:
         needed = [alias for alias in self.inputs if alias not in self.defaults] or list(self.inputs)

@@ -93,9 +93,21 @@ class Settings:
     )
     precision: str = setting(
         "tf32",
-        "Of products on a GPU: `tf32`, as in TensorFlow, `float32` or `float16`.",
+        "Of products. On the CPU: `bfloat16` or `int8`, checked at the load; any other is float32. "
+        "On a GPU: `tf32`, as in TensorFlow, `float32`, `float16` or `bfloat16`.",
         per_model=True,
-        pattern="tf32|float32|float16",
+        pattern="tf32|float32|float16|bfloat16|int8",
+    )
+    precision_tolerance: float = setting(
+        0.0,
+        "The relative error that `bfloat16` or `int8` may give each output. 0: a default for each "
+        "kind of output.",
+        per_model=True,
+    )
+    calibration_file: str = setting(
+        "",
+        "Requests to calibrate and check those on, in a file or folder. Empty: warm-up records.",
+        per_model=True,
     )
     per_process_gpu_memory_fraction: float = setting(
         0.0, "The share of each GPU's memory that may be taken. 0: all.", most=1, clamps=True
@@ -267,7 +279,6 @@ IGNORED_FLAGS = (
     "enable_profiler",
     "flush_filesystem_caches",
     "grpc_max_threads",
-    "mixed_precision",
     "num_tflite_interpreters_per_pool",
     "num_unload_threads",
     "platform_config_file",
@@ -284,4 +295,5 @@ IGNORED_FLAGS = (
     "xla_gpu_compilation_enabled",
 )
 # gRPC's health service is always on, and `--version` is answered before settings are read.
-REDUNDANT_FLAGS = ("enable_grpc_healthcheck_service", "version")
+# `--mixed_precision` is read as `precision`.
+REDUNDANT_FLAGS = ("enable_grpc_healthcheck_service", "mixed_precision", "version")

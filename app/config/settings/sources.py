@@ -49,6 +49,10 @@ def _from_flags(arguments: Sequence[str]) -> dict[str, Any]:
         names = " ".join(f"--{name}" for name in ignored)
         advice = _THREAD_ADVICE if any(name.endswith("_parallelism") for name in ignored) else ""
         log.warning("These flags tune TensorFlow, and have no effect here: %s.%s", names, advice)
+    if (mixed := flags.get("mixed_precision")) == "bfloat16":
+        flags.setdefault("precision", mixed)
+    elif mixed:  # TensorFlow Serving starts, too
+        log.warning("Ignoring --mixed_precision=%r: it can only be bfloat16.", mixed)
     return {n: parse_value(DECLARED[n], flags[n], f"--{n}") for n in flags if n in DECLARED}
 
 

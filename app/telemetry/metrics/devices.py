@@ -1,4 +1,4 @@
-"""Where each signature runs, and what has left a GPU."""
+"""Where each signature runs, in which precision, and what has left a GPU."""
 
 from collections.abc import Iterable
 
@@ -20,6 +20,16 @@ def device_metrics(servables: Iterable[Servable]) -> list[Counter]:
         "Work that left a GPU, at load or in a call.",
         *(*SIGNATURE, "reason"),
     )
+    precisions = Gauge(
+        "savedserve_model_precision",
+        "1 for the precision that a signature runs in, if a lower one is wanted.",
+        *(*SIGNATURE, "wanted", "precision"),
+    )
+    errors = Gauge(
+        "savedserve_precision_error",
+        "An output's error against float32, as measured at the load.",
+        *(*SIGNATURE, "output"),
+    )
     signatures = {
         (each.name, each.version, name): signature
         for each in servables
@@ -33,4 +43,8 @@ def device_metrics(servables: Iterable[Servable]) -> list[Counter]:
             calls[labels] = placement.gpu_calls
         for reason, count in dict(placement.fallbacks).items():
             fallbacks[*labels, reason] = count
-    return [devices, calls, fallbacks]
+        if precision := signature.precision:
+            precisions[*labels, precision.wanted, precision.in_use] = 1
+            for alias, measured in precision.errors.items():
+                errors[*labels, alias] = measured.error
+    return [devices, calls, fallbacks, precisions, errors]
