@@ -81,6 +81,17 @@ def round_to(g: Lowering, node: Node) -> Value:
     return g.op("Cast", narrow, to=ELEMENT_TYPES[FLOAT32][0])
 
 
+@lowers("RoundToGrid")
+def round_to_grid(g: Lowering, node: Node) -> Value:
+    x, attrs = g.value(node.inputs[0]), node.attrs
+    refuse_nan(g, x)  # no byte stands for it
+    if attrs["first"]:
+        x = g.op("Max", x, g.like((attrs["first"] - attrs["zero"]) * attrs["step"], x))
+    step, zero = g.like(attrs["step"], x), g.constant(attrs["zero"], np.uint8)
+    levels = g.op("QuantizeLinear", x, step, zero, dtype=zero.dtype)
+    return g.op("DequantizeLinear", levels, step, zero, dtype=FLOAT32)
+
+
 @lowers("AddN")
 def add_n(g: Lowering, node: Node) -> Value:
     for other in node.inputs[1:]:
