@@ -21,7 +21,7 @@ from tests.support.precision_models import (
     write_requests,
 )
 
-UNSEEN = rows(32, seed=9)
+RECORDED, UNSEEN = rows(32), rows(32, seed=9)
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +34,7 @@ def plain(tmp_path_factory):
     return export(tmp_path_factory.mktemp("plain"), classifier)
 
 
-def load(directory, precision="int8", requests=(rows(32),), **options):
+def load(directory, precision="int8", requests=(RECORDED,), **options):
     options = engine.Options(precision=precision, calibration_requests=requests, **options)
     return engine.load(directory, options).signature()
 
