@@ -1,16 +1,18 @@
-"""Time one row on one core, in process: the engine, OpenVINO, and the machine's GEMM rate.
+"""Time one row on one core, in process: the engine, and OpenVINO at the same precision.
 
-Usage: kernels.py MODELS_DIR [NAME ...]
+A model is a folder that make_models.py or make_pretrained.py wrote. NNCF makes OpenVINO's int8
+model, calibrated on the sample rows. Each error is relative to our float32 answer. GFLOP counts the
+model's products and convolutions as written.
 
-Needs OpenVINO without its telemetry package: `pip install --no-deps openvino`.
+Needs both without their telemetry package:
+`pip install --no-deps openvino nncf && pip install networkx pydot rich safetensors tabulate`.
 """
 
+import argparse
+import contextlib
 import math
 import os
-import statistics
 import sys
-import time
-from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -21,71 +23,97 @@ if find_spec("openvino_telemetry"):
 
 import numpy as np
 import openvino
+from narrowed import add_tolerance, in_use, load
 from openvino import opset13
+from timing import Rows, median_seconds, print_heading, print_row, read_rows, relative_error
 
-import engine
-from engine.ir import families
-from engine.ir.graph import Node, Tensor
-
-ROUNDS = 30
 GEMM_SIZE = 1536
-ONE_CORE = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
+HINTS = {"float32": "f32", "bfloat16": "bf16", "int8": "f32"}  # for the layers that stay floats
 
 
-def median_seconds(*contestants: Callable[[], object]) -> list[float]:
-    """They take turns, so that noise hits all alike."""
-    times: list[list[float]] = [[] for _ in contestants]
-    for _ in range(ROUNDS):
-        for run, taken in zip(contestants, times, strict=True):
-            run()  # brings its weights back into the cache
-            started = time.perf_counter()
-            run()
-            taken.append(time.perf_counter() - started)
-    return list(map(statistics.median, times))
+def compiled(model: openvino.Model, precision: str) -> openvino.CompiledModel:
+    settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": HINTS[precision]}
+    return openvino.Core().compile_model(model, "CPU", settings)
 
 
-def elements(tensor: Tensor) -> int:
-    """For one row: the batch size is these models' only free size."""
-    return math.prod(size if isinstance(size, int) else size.factor for size in tensor.shape)
+def quantised(model: openvino.Model, rows: Rows) -> openvino.Model:
+    count = len(next(iter(rows.values())))
+    samples = [{alias: value[i : i + 1] for alias, value in rows.items()} for i in range(count)]
+    is_transformer = sum(op.get_type_name() == "Softmax" for op in model.get_ops()) > 1
+    with contextlib.redirect_stdout(sys.stderr):  # its progress bars
+        import nncf
+
+        kind = nncf.ModelType.TRANSFORMER if is_transformer else None
+        return nncf.quantize(model, nncf.Dataset(samples), subset_size=count, model_type=kind)
 
 
-def multiply_adds(node: Node) -> int:
-    if node.op in families.CONVOLUTIONS:
-        return elements(node.outputs[0]) * elements(node.inputs[1]) // node.outputs[0].shape[-1]
-    if node.op == "MatMul" or node.op in families.BATCH_MATMULS:
-        return elements(node.inputs[0]) * node.outputs[0].shape[-1]
-    return 0
+def multiply_adds(op: openvino.Node) -> int:
+    if op.get_type_name() == "MatMul":
+        depth = list(op.input(0).shape)[-2 if op.get_attributes()["transpose_a"] else -1]
+    elif op.get_type_name() in ("Convolution", "GroupConvolution"):
+        depth = math.prod(op.input(1).shape) // op.output(0).shape[1]
+    else:
+        return 0
+    return depth * math.prod(op.output(0).shape)
 
 
-def matrix_products(core: openvino.Core) -> list[Callable[[], object]]:
-    """NumPy's and OpenVINO's: the faster counts, for neither is tuned to every processor."""
-    square = np.random.default_rng(0).random((GEMM_SIZE, GEMM_SIZE), np.float32)
-    left = opset13.parameter(square.shape, np.float32)
-    product = openvino.Model([opset13.matmul(left, square, False, False)], [left])
-    compiled = core.compile_model(product, "CPU", ONE_CORE)
-    return [lambda: square @ square, partial(compiled, square, share_outputs=True)]
+def commonest_type(ready: openvino.CompiledModel) -> str:
+    """In which its products and convolutions really run."""
+    layers = [op.get_rt_info() for op in ready.get_runtime_model().get_ops()]
+    types = [
+        layer["runtimePrecision"].astype(str)
+        for layer in layers
+        if layer["layerType"].astype(str) in ("Convolution", "FullyConnected")
+    ]
+    return max(types, key=types.count)
 
 
-def measure(model: Path) -> None:
-    ((alias, rows),) = np.load(model / "rows.npz").items()
-    signature = engine.load(model / "1", engine.Options(device="cpu", threads=1)).signature()
-    core = openvino.Core()
-    theirs = core.read_model(model / "1")
-    theirs.reshape(rows[:1].shape)
-    compiled = core.compile_model(theirs, "CPU", ONE_CORE)
-    runs = partial(signature.run, {alias: rows[:1]}), partial(compiled, rows[:1])
-    (got,), want = runs[0]().values(), runs[1]()[0]
-    if not np.linalg.norm(got - want) < 1e-3 * np.linalg.norm(want):
-        sys.exit(f"{model.name}: the two answers differ")
-    ours, other, *gemm = median_seconds(*runs, *matrix_products(core))
-    flops = 2 * sum(multiply_adds(node) for step in signature.plan.steps for node in step.nodes)
-    print(
-        f"{model.name:<14}{ours * 1e3:>10.1f}{other * 1e3:>13.1f}{flops / 1e9:>8.2f}"
-        f"{flops / ours / 1e9:>10.1f}{2 * GEMM_SIZE**3 / min(gemm) / 1e9:>14.1f}"
+def measure(folder: Path, precision: str, arguments: argparse.Namespace) -> None:
+    row, at = read_rows(folder / "rows.npz", 1), partial(load, folder, threads=1)
+    (wanted,) = at("float32", 0.0).predict(row).values()
+    ours, graph = at(precision, arguments.tolerance), openvino.Core().read_model(folder / "1")
+    graph.reshape({alias: value.shape for alias, value in row.items()})
+    flops = 2 * sum(map(multiply_adds, graph.get_ops()))
+    if precision == "int8":
+        graph = quantised(graph, read_rows(folder / "rows.npz"))
+    theirs = compiled(graph, precision)
+    errors = [relative_error(got, wanted) for got in (*ours.predict(row).values(), theirs(row)[0])]
+    if precision == "float32" and not errors[1] < 1e-3:
+        sys.exit(f"{folder.name}: the two answers differ")
+    runs = partial(ours.predict, row), partial(theirs, row)
+    mine, other = median_seconds(*runs, seconds=arguments.seconds)
+    print_row(
+        f"`{folder.name}`",
+        f"{flops / 1e9:.2f}",
+        precision if precision == "float32" else in_use(ours),
+        commonest_type(theirs),
+        *(f"{seconds * 1e3:.1f}" for seconds in (mine, other)),
+        f"{other / mine:.2f}",
+        *(f"{error:.1e}" for error in errors),
     )
 
 
+def gemm_rate() -> float:
+    """NumPy's or OpenVINO's: the faster counts, for neither is tuned to every processor."""
+    square = np.random.default_rng(0).random((GEMM_SIZE, GEMM_SIZE), np.float32)
+    left = opset13.parameter(square.shape, np.float32)
+    product = openvino.Model([opset13.matmul(left, square, False, False)], [left])
+    theirs = partial(compiled(product, "float32"), square, share_outputs=True)
+    return 2 * GEMM_SIZE**3 / min(median_seconds(lambda: square @ square, theirs, seconds=3))
+
+
 if __name__ == "__main__":
-    print(f"{'':<14}{'engine ms':>10}{'OpenVINO ms':>13}{'GFLOP':>8}{'GFLOP/s':>10}  GEMM GFLOP/s")
-    for name in sys.argv[2:] or ("resnet50", "mobilenet_v2", "encoder"):
-        measure(Path(sys.argv[1], name))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="+", type=Path)
+    parser.add_argument("--precisions", nargs="+", choices=HINTS, default=["float32"])
+    parser.add_argument("--seconds", type=float, default=10, help="of timing for each line")
+    add_tolerance(parser)
+    arguments = parser.parse_args()
+    print_heading(
+        "Model", "GFLOP", "Engine runs", "OpenVINO runs", "Engine, ms", "OpenVINO, ms", "Ratio",
+        "Engine's error", "OpenVINO's error",
+    )  # fmt: skip
+    for folder in arguments.models:
+        for precision in arguments.precisions:
+            measure(folder, precision, arguments)
+    print(f"\nThis core multiplies float32 matrices at {gemm_rate() / 1e9:.0f} GFLOP/s.")
