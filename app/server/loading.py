@@ -44,6 +44,11 @@ class VersionLoader:
         """A worker for each stream. They mostly wait, so they take no core from CPU models."""
         return WorkerPool(STREAMS_PER_GPU * len(find_gpus()[0]), "gpu")
 
+    @cached_property
+    def _mixed_pool(self) -> WorkerPool:
+        """For signatures that also decode or parse: that work must not leave the streams idle."""
+        return WorkerPool(self.pool.workers + self._gpu_pool.workers, "gpu-host")
+
     def load(self, name: str, version: int, directory: Path) -> Servable:
         settings = self._settings.for_model(name)
         started, succeeded = time.monotonic(), False
@@ -57,6 +62,8 @@ class VersionLoader:
                 package, model = None, load(directory, options)
                 remains.watch_unpackaged(model)
                 self._warm_up(model, settings)
+                for signature in model.signatures.values():
+                    signature.placement.start_serving()
             succeeded = True
         finally:
             if not succeeded:
@@ -114,9 +121,12 @@ class VersionLoader:
         schedulers = {}
         for key, signature in model.signatures.items():
             on_gpu = bool(signature.placement.gpus())
+            pool = self.pool
+            if on_gpu:
+                pool = self._mixed_pool if signature.placement.has_host_work else self._gpu_pool
             schedulers[key] = SignatureScheduler(
                 signature,
-                self._gpu_pool if on_gpu else self.pool,
+                pool,
                 parameters=parameters,
                 batching=settings.batching
                 and (parameters is not None or not settings.enable_batching),

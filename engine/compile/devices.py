@@ -15,6 +15,7 @@ from engine.errors import EngineError, LoadError
 from engine.ir.weights import WeightStore
 from engine.runtime.options import Options
 from engine.runtime.placement import Placement
+from engine.runtime.plan import Step
 from engine.runtime.signature import Signature
 from engine.system.cgroups import available_cpus
 
@@ -23,8 +24,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 DRIVER = "libcuda.so.1"
-_TRIAL_ROWS = (4, 1)  # `auto` compares speeds on the first
+_TRIAL_ROWS = (4, 1)  # one row has a layout all its own
+_LARGE_ROWS = (64, 1024)  # for `auto`, before it gives a GPU up
 _TRIAL_SECONDS = 60.0
+_demanded: set[Gpu] = set()
 
 
 def host_backends(options: Options, placement: Placement, store: WeightStore) -> list[Backend]:
@@ -75,7 +78,14 @@ def choose_gpus(options: Options) -> list[Gpu]:
         gpus = [gpus[index] for index in wanted]
     for gpu in gpus:
         gpu.limit = int(gpu.capacity * (options.per_process_gpu_memory_fraction or 1))
+    if options.device != "auto":
+        _demanded.update(gpus)
     return gpus
+
+
+def has_lost_a_demanded_gpu() -> bool:
+    """Only a restart brings it back."""
+    return any(gpu.retired for gpu in tuple(_demanded))
 
 
 def gpu_backend(options: Options, placement: Placement, stateful: bool) -> CudaBackend | None:
@@ -96,7 +106,8 @@ def try_out(signature: Signature, backend: CudaBackend) -> None:
 
     A region that they do not reach does so on its first requests instead.
     """
-    from engine.compile.breakdown import ops_by_backend
+    from engine.backends.cuda.region import CHECKS
+    from engine.compile.breakdown import every_step, ops_by_backend
     from engine.compile.sample_inputs import find_recipe
     from engine.compile.warmup import rehearsal
 
@@ -106,6 +117,8 @@ def try_out(signature: Signature, backend: CudaBackend) -> None:
         {op for name, ops in by_backend.items() if name != backend.name for op in ops}
     ):
         signature.placement.fell_back("op", f"these ops run on the host: {', '.join(ops)}")
+    on_host = (step for step in every_step(signature.plan) if step.backend != backend.name)
+    signature.placement.has_host_work = any(map(_is_work, on_host))
     if signature.stateful or not backend.route.regions:
         return
     backend.route.open = False
@@ -115,6 +128,29 @@ def try_out(signature: Signature, backend: CudaBackend) -> None:
         return
     finally:
         backend.route.open = True
+    route, fallbacks = backend.route, signature.placement.fallbacks
+
+    def try_on(rows: int) -> None:
+        for seed in range(CHECKS):
+            doubts = route.doubts
+            with rehearsal(_TRIAL_SECONDS), suppress(EngineError):
+                signature(recipe.inputs(rows, seed))
+            if route.doubts == doubts:
+                return
+
+    def has_lost() -> bool:
+        return fallbacks["slower"] > 0 and not route.programs
+
     for rows in _TRIAL_ROWS:
-        with rehearsal(_TRIAL_SECONDS), suppress(EngineError):
-            signature(recipe.inputs(rows))
+        try_on(rows)
+    for rows in _LARGE_ROWS:
+        if has_lost():
+            try_on(rows)
+    route.open &= not has_lost()
+    signature.placement.gpu_calls = 0  # those were no requests
+
+
+def _is_work(step: Step) -> bool:
+    """More than a check, or arithmetic on shapes."""
+    tensors = (tensor for tensor in (*step.inputs, *step.outputs) if not tensor.is_constant)
+    return bool(step.outputs) and any(t.rank != 0 and t.symbolic_value is None for t in tensors)

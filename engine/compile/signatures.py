@@ -1,11 +1,13 @@
 """Compiles one signature."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
+
+import numpy as np
 
 from engine.backends import host
 from engine.compile.batch_proof import may_have_row_outputs, why_unbatchable
@@ -34,6 +36,7 @@ from engine.runtime.precision import Precision
 from engine.runtime.signature import Signature, TensorSpec
 
 _CACHED_OUTPUT_FILTERS = 16
+_Selecting = Callable[[Sequence[Array], Sequence[int]], Sequence[Array]]
 
 
 class _Executor:
@@ -46,8 +49,9 @@ class _Executor:
         context: Context,
         state_lock: "threading.Lock | None",
         placement: Placement,
+        selecting: _Selecting | None,
     ) -> None:
-        self._placement = placement
+        self._placement, self._selecting = placement, selecting
         self._fast, self._stateful = fast, state_lock is not None
         self._lock: AbstractContextManager[Any] = state_lock or nullcontext()
         self._general = lru_cache(_CACHED_OUTPUT_FILTERS)(
@@ -62,11 +66,13 @@ class _Executor:
                 return self._fast(*inputs)
             if declared and not self._stateful:
                 try:
+                    if self._selecting:
+                        return self._selecting(inputs, positions)
                     results = self._fast(*inputs)
                     return [results[position] for position in positions]
                 except InvalidInput:
                     pass  # the op that failed may serve only outputs that were not asked for
-            results = self._general(positions)(*inputs)
+            results = self._general(positions)(*map(np.asarray, inputs))  # see Signature.join
         if not declared:
             self._placement.left_cpu("undeclared_shape", "an input's shape is not the declared one")
         return results
@@ -129,20 +135,23 @@ def _compile(
         placement=placement,
     )
 
-    def executor(run: Runner) -> _Executor:
-        return _Executor(run, general, context, state_lock if stateful else None, placement)
+    def executor(run: Runner, selecting: _Selecting | None = None) -> _Executor:
+        lock = state_lock if stateful else None
+        return _Executor(run, general, context, lock, placement, selecting)
 
     gpu_options = replace(options, precision="tf32") if options.precision == "int8" else options
     if gpu := gpu_backend(gpu_options, placement, stateful):
         plan = make_plan(fast, [gpu, *backends], context)
-        execute = executor(plan if unbatchable_reason else gpu.for_rows(plan))
+        batches = gpu.entry(plan, has_independent_rows=not unbatchable_reason)
+        execute = executor(batches, batches.selecting)
         # A call may wait for other models' work on the device.
-        on_gpu = signature(plan=plan, execute=execute, cost_follows_shapes=False)
+        on_gpu = signature(plan=plan, execute=execute, join=batches.join, cost_follows_shapes=False)
         try_out(on_gpu, gpu)
-        if placement.gpus():
-            return replace(on_gpu, precision=_on_gpu(on_gpu, fast, options))
+        on_gpu = replace(on_gpu, precision=_on_gpu(on_gpu, fast, options))
+        if placement.gpus() and not placement.fallbacks["slower"]:
+            return on_gpu
     precision = None
-    if recordings:
+    if recordings and not placement.gpus():
         execute = executor(lazy_plan(fast, [], context))
         draft = signature(plan=None, execute=execute, cost_follows_shapes=False)
         with explained():  # what the trials' plans decline says nothing of the one that serves
@@ -153,6 +162,9 @@ def _compile(
         if backends
         else host.Linked(plan, plan)
     )
+    if placement.gpus():  # for large batches only
+        batches.cpu_plan = linked.run
+        return on_gpu
     return signature(
         plan=linked.plan,
         execute=executor(linked.run),

@@ -7,7 +7,9 @@ from typing import Literal
 
 log = logging.getLogger(__name__)
 
-Reason = Literal["no_gpu", "op", "slower", "mismatch", "error", "inputs", "memory", "gpu_lost"]
+Reason = Literal[
+    "no_gpu", "op", "slower", "preparing", "mismatch", "error", "inputs", "memory", "gpu_lost"
+]
 CpuReason = Literal["empty", "inputs", "undeclared_shape", "error"]
 _FAULTS = ("mismatch", "error", "memory", "gpu_lost")
 
@@ -21,6 +23,15 @@ class Placement:
         self.cpu_fallbacks: Counter[CpuReason] = Counter()  # to the reference kernels
         self.gpu_calls = 0  # of regions, that a GPU answered
         self.gpus: Callable[[], list[str]] = list  # the names of those in use now
+        self.has_host_work = False  # beside its work on a GPU
+        self.drift = 0.0  # the most that a GPU's precision has moved an output, as a share of it
+        # Prepares the usual sizes on a GPU. From then on, a new one is prepared beside the calls.
+        self.start_serving: Callable[[], object] = int
+
+    def drifted(self, precision: str, drift: float) -> None:
+        if drift > 2 * self.drift:
+            log.info("%s: %s is off from float32 by %.2g%%", self._subject, precision, 100 * drift)
+        self.drift = max(self.drift, drift)
 
     def fell_back(self, reason: Reason, detail: str) -> None:
         self.fallbacks[reason] += 1

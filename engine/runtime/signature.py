@@ -51,6 +51,8 @@ class Signature:
     execute: Callable[[Sequence[Array], bool, tuple[int, ...]], Sequence[Array]]
     # Takes inputs of the declared shapes. It gives all outputs within about a millisecond, or None.
     try_briefly: Callable[..., Sequence[Array] | None] | None = None
+    # Makes one input of several requests' rows, in a form that `execute` takes.
+    join: Callable[[Sequence[Array]], Array] = np.concatenate
     # TensorFlow's dtype numbers of the outputs that are quantised.
     quantised: Mapping[str, int] = field(default_factory=dict)
     # The features of tf.Examples that it parses, and only as floats.

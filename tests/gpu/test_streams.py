@@ -28,7 +28,12 @@ def test_a_warm_call_is_two_copies_one_graph_and_one_wait(name):
         machine.calls.clear()
         call(signature, MODELS[name], slice(7, 12))
         del machine.calls["free"], machine.calls["freeHost"], machine.calls["setDevice"]
-        assert machine.calls == {"memcpyAsync": 2, "graphLaunch": 1, "streamSynchronize": 1}
+        assert machine.calls == {
+            "memcpyAsync": 2,
+            "graphLaunch": 1,
+            "eventRecord": 1,
+            "eventSynchronize": 1,
+        }
 
 
 @pytest.mark.parametrize(
@@ -42,7 +47,10 @@ def test_a_warm_call_is_two_copies_one_graph_and_one_wait(name):
 def test_precision_chooses_the_product(precision, product):
     with stand_in(cudnn=True) as machine:
         MODELS["cnn"].load(precision=precision)
-        assert {name for name in machine.calls if name.startswith("gemm")} == {product}
+        assert {name for name in machine.calls if name.startswith("gemm")} == {
+            product,
+            "gemm 68 of float32",
+        }
         assert machine.calls["cudnn"]
 
 
@@ -69,7 +77,7 @@ def test_buckets_are_few_and_waste_under_a_third():
 
 
 def test_the_cache_of_graphs_is_bounded():
-    with stand_in() as machine, patch.object(region, "_CACHED_PROGRAMS", 2):
+    with stand_in() as machine, patch.object(region, "CACHED_PROGRAMS", 2):
         signature = RANKER.load()
         for rows in (24, 24, 16, 16, 12, 12, 8, 8, 6, 6):
             call(signature, RANKER, slice(rows))

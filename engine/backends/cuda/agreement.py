@@ -1,27 +1,63 @@
 """Whether two runs gave the same answer, but for rounding."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from engine import dtypes
 from engine.dtypes import Array
+from engine.runtime.tolerance import Tolerance, compare_arrays
 
-_HALF_TOLERANCE = 2e-2
-_FLOOR = 1e-3  # outputs smaller than this may be what is left of a cancellation
+FLOAT32_TOLERANCE, HALF_TOLERANCE = 1e-3, 2e-2
+_NAMES = ("the run", "its reference")
 _FLIPPED_SHARE = 0.02  # of discrete results: rounding can tip a comparison or an ArgMax
 
 
+@dataclass(frozen=True)
+class _Unmasked(Tolerance):
+    """The floor grows with an output's usual size, on which a mask such as -1e4 has no say."""
+
+    def floor(self, wanted: Array) -> float:
+        least = super().floor(wanted)
+        if wanted[np.isfinite(wanted)].min(initial=1) > 0:  # such as probabilities
+            return least
+        return max(least, self.relative / 10 * _scale(wanted))
+
+
+def _scale(values: Array) -> float:
+    """About the size of the terms whose sums these are."""
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    if not sizes.size:
+        return 1.0
+    return float(min(sizes.max(), max(1, 100 * np.quantile(sizes, 0.01, method="lower"))))
+
+
 def disagreement(got: Sequence[Array], wanted: Sequence[Array], tolerance: float) -> str | None:
-    """`tolerance` is a share of each output's largest magnitude."""
+    """Element by element. `tolerance` is a share of each."""
     for number, (one, other) in enumerate(zip(got, wanted, strict=True)):
-        if one.shape != other.shape or one.dtype != other.dtype:
-            return f"output {number} is {one.dtype}{one.shape}, not {other.dtype}{other.shape}"
-        if other.dtype.kind == "f":
-            share = max(tolerance, _HALF_TOLERANCE) if other.itemsize == 2 else tolerance
-            scale = float(np.abs(other[np.isfinite(other)]).max(initial=_FLOOR))
-            wrong, allowed = ~np.isclose(one, other, 0, share * scale, equal_nan=True), 0.0
-        else:
-            wrong, allowed = one != other, _FLIPPED_SHARE * other.size
-        if (count := np.count_nonzero(wrong)) > allowed:
-            return f"{count} of the {other.size} values of output {number} differ"
+        is_alike = (one.shape, one.dtype) == (other.shape, other.dtype)
+        if is_alike and not dtypes.is_float(other.dtype):
+            if np.count_nonzero(one != other) <= _FLIPPED_SHARE * other.size:
+                continue
+        share = max(tolerance, HALF_TOLERANCE) if other.itemsize == 2 else tolerance
+        if fault := compare_arrays(one, other, _Unmasked(share, None), _NAMES).fault:
+            return f"output {number} {fault}"
     return None
+
+
+def drift(got: Sequence[Array], wanted: Sequence[Array]) -> float:
+    """The largest error of a float output, as a share of its norm. Unrelated values give about 1.
+
+    Elements far above the usual size count as if they had that size.
+    """
+    errors = [0.0]
+    for one, other in zip(got, wanted, strict=True):
+        if dtypes.is_float(other.dtype):
+            finite = np.isfinite(other)
+            have, want = one[finite].astype(float), other[finite].astype(float)
+            weights = 1 / (np.abs(want) + _scale(want))
+            error = np.linalg.norm((have - want) * weights)
+            share = error / (np.linalg.norm(want * weights) or 1)
+            errors.append(float(share) if np.isfinite(share) else np.inf)
+    return max(errors)

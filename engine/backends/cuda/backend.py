@@ -1,11 +1,12 @@
 """The CUDA back end, for one signature."""
 
+import weakref
 from collections.abc import Collection, Sequence
-from functools import partial
 
-from engine.backends.cuda.batches import run_in_buckets
+from engine.backends.cuda.batches import Batches
 from engine.backends.cuda.gpu import Gpu
-from engine.backends.cuda.region import Region, Route
+from engine.backends.cuda.region import Region
+from engine.backends.cuda.route import Route
 from engine.backends.cuda.tracing import (
     SHAPE_READERS,
     ShapeFacts,
@@ -18,6 +19,7 @@ from engine.ir.explanation import note
 from engine.ir.graph import Graph, Node
 from engine.ir.op import Runner
 from engine.runtime.placement import Placement
+from engine.runtime.plan import Plan
 
 
 class CudaBackend:
@@ -49,6 +51,10 @@ class CudaBackend:
             return None
         return Region(region, fallback, self.route)
 
-    def for_rows(self, plan: Runner) -> Runner:
-        """What to call in place of a signature's plan, if its rows are proven independent."""
-        return partial(run_in_buckets, plan, self.route)
+    def entry(self, plan: Plan, has_independent_rows: bool) -> Batches:
+        """What to call in place of the signature's plan."""
+        batches = Batches(plan, self.route, has_independent_rows)
+        # Weakly: a signature that ends up on the CPU keeps its placement, but not these weights.
+        start = weakref.WeakMethod(batches.start_serving)
+        self.route.placement.start_serving = lambda: (start() or int)()
+        return batches

@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
-from queue import LifoQueue, SimpleQueue
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -43,19 +43,19 @@ class Gpu:
         self.exclusive = threading.RLock()
         self._functions: dict[str, int] = {}
         self._constants: weakref.WeakValueDictionary[bytes, Memory] = weakref.WeakValueDictionary()
-        self._streams = [Stream(self) for _ in range(STREAMS_PER_GPU)]
-        self._idle: LifoQueue[Stream] = LifoQueue()
-        for stream in self._streams:
-            self._idle.put(stream)
+        self.streams = [Stream(self) for _ in range(STREAMS_PER_GPU)]
+        self._idle, self._returned = list(self.streams), threading.Condition()
         # The collector may run anywhere, even in mid-capture, so it leaves freeing to a thread.
         self._disposals: SimpleQueue[Callable[[], object]] = SimpleQueue()
         threading.Thread(target=self._dispose, name=f"{self.name}-disposal", daemon=True).start()
 
     @contextmanager
-    def stream(self) -> Iterator[Stream]:
+    def stream(self, wanted: Stream | None = None) -> Iterator[Stream]:
         """Borrow a stream. If the device is beyond use after an error, it is retired."""
-        self.load += 1
-        stream = self._idle.get()
+        with self._returned:
+            self.load += 1
+            self._returned.wait_for(lambda: wanted in self._idle if wanted else self._idle)
+            self._idle.remove(stream := wanted or self._idle[-1])
         try:
             runtime.setDevice(self.index)
             stream.open()
@@ -64,8 +64,10 @@ class Gpu:
             self._check_health(stream)
             raise
         finally:
-            self._idle.put(stream)
-            self.load -= 1
+            with self._returned:
+                self._idle.append(stream)
+                self.load -= 1
+                self._returned.notify_all()
 
     def _check_health(self, stream: Stream) -> None:
         """After a fatal error every call fails, until the process ends."""
@@ -127,13 +129,13 @@ class Gpu:
             memory = self.allocate(data.size)
             kind = runtime.memcpyHostToDevice
             runtime.memcpyAsync(memory.address, data.ctypes.data, data.size, kind, stream.handle)
-            runtime.streamSynchronize(stream.handle)  # before any other stream may read it
+            stream.wait()  # before any other stream may read it
             self._constants[digest] = memory
         return memory
 
     def trim(self) -> None:
         """Let go of the streams' arenas and graphs. Running calls keep theirs until they end."""
-        for stream in self._streams:
+        for stream in self.streams:
             stream.forget()
 
     def when_unused(self, owner: Any, dispose: Callable[[], object]) -> None:

@@ -61,6 +61,8 @@ class Program:
     """The arena starts with the inputs, the refusal flag and the outputs, which pinned memory
     mirrors. Other buffers follow, and share room where their lives do not overlap."""
 
+    provisional = False  # it takes a slower way, because a library failed for the moment
+
     def __init__(
         self,
         inputs: Mapping[int, Value],

@@ -1,18 +1,26 @@
-"""Runs one region on a GPU, and decides when the CPU must take over."""
+"""Runs one region on a GPU, and decides when the CPU must take over.
+
+No program answers a call before it has given the CPU's answer.
+"""
 
 import threading
 import time
 import weakref
+import zlib
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache, partial
 
-from engine.backends.cuda.agreement import disagreement
-from engine.backends.cuda.errors import DeviceFull
+import numpy as np
+
+from engine.backends.cuda import agreement
+from engine.backends.cuda.errors import DeviceFull, PlanRefused
 from engine.backends.cuda.gpu import Gpu, is_out_of_memory
-from engine.backends.cuda.handles import Device
+from engine.backends.cuda.parts import Input, joined
+from engine.backends.cuda.preparer import PREPARER
 from engine.backends.cuda.program import Program
+from engine.backends.cuda.route import Call, Route, current_call
 from engine.backends.cuda.stream import Stream
 from engine.backends.cuda.tracing import Tracer
 from engine.dtypes import Array
@@ -20,179 +28,284 @@ from engine.errors import NUMPY_REFUSALS, InvalidInput
 from engine.ir.decline import Decline
 from engine.ir.graph import Graph
 from engine.ir.op import Runner
-from engine.runtime.placement import Placement, Reason
+from engine.runtime.placement import Reason
 
-# Set by a caller that answers DeviceFull by trying again with fewer rows.
-caller_splits: ContextVar[bool] = ContextVar("caller_splits", default=False)
-_CACHED_PROGRAMS = 128
-_PROVEN_SHAPES = 2  # one row has a layout all its own
-_TOLERANCES = {"float32": 5e-3, "tf32": 3e-2, "float16": 3e-2}
-_RETRY_SECONDS = 10.0  # after a failure; each try for memory empties the caches of all models
+CACHED_PROGRAMS = 2048  # four sizes of batch for each length of text up to 512
+RETRY_SECONDS = 10.0  # after a failure; each try for memory empties the caches of all models
+CHECKS = 3  # on different inputs: one may tip an ArgMax, or be badly conditioned
+_MAX_DRIFT = 0.25  # more is no rounding, but a broken kernel or an overflow
 _TIMED_RUNS = 3
-
-
-class Route:
-    """What the regions of one signature share."""
-
-    def __init__(
-        self, gpus: Sequence[Gpu], precision: str, placement: Placement, only_if_faster: bool
-    ) -> None:
-        self.gpus, self.precision, self.placement = gpus, precision, placement
-        self.only_if_faster = only_if_faster
-        self.open = True  # False: every region runs on the CPU
-        self.regions = 0  # that have not been found faster on the CPU
-        placement.gpus = lambda: [gpu.name for gpu in self.live_gpus()]
-
-    def live_gpus(self) -> list[Gpu]:
-        return [gpu for gpu in self.gpus if self.open and self.regions and not gpu.retired]
+_NEVER = float("inf")
 
 
 @dataclass(frozen=True)
 class _Refusal:
     reason: Reason
     detail: str
-    until: float = float("inf")
+    until: float = _NEVER
 
 
-_BAD_VALUES = _Refusal("inputs", "the GPU would divide, convert or index some value differently")
+@dataclass
+class _Candidate:
+    """A program that has not passed its check yet."""
+
+    program: Program
+    exact: Program  # the same in float32
+    failed_on: set[int] = field(default_factory=set)  # the checksums of inputs
+
+
+@dataclass(frozen=True)
+class _Checked:
+    program: Program
+    until: float  # when it is worth tracing again
+
+
+_Entry = _Refusal | _Candidate | _Checked
+_BAD_VALUES = _Refusal(
+    "inputs", "the GPU would divide, convert or index some value differently", until=0
+)
+_UNCHECKED = _Refusal("preparing", "a new shape has no checked program yet", until=0)
 _NO_GPU_LEFT = _Refusal("gpu_lost", "no GPU is left")
 
 
 class Region:
     def __init__(self, graph: Graph, fallback: Runner, route: Route) -> None:
-        self._tracer, self._fallback, self._route = Tracer(graph, route.precision), fallback, route
-        self._programs: OrderedDict[Hashable, Program | _Refusal] = OrderedDict()
-        self._proven: set[Hashable] = set()
-        self._is_slower = False
-        self._proving, self._tracing, self._cache_lock = (threading.Lock() for _ in range(3))
+        self._outputs, self._fallback, self._route = graph.outputs, fallback, route
+        self._tracer = self._exact_tracer = Tracer(graph, route.precision)
+        if route.precision != "float32":
+            self._exact_tracer = Tracer(graph, "float32")
+        halves = any(dtype == np.float16 for node in graph.nodes for dtype in node.dtypes)
+        self._tolerance = agreement.HALF_TOLERANCE if halves else agreement.FLOAT32_TOLERANCE
+        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._has_passed = False
+        self._preparing, self._cache_lock = threading.Lock(), threading.Lock()
         route.regions += 1
         for gpu in route.gpus:  # another model may hold on to an arena that grew for this one
             weakref.finalize(self, gpu.trim).atexit = False
 
-    def __call__(self, *inputs: Array) -> Sequence[Array]:
-        key = (*(x.shape for x in inputs), *(inputs[i].tobytes() for i in self._tracer.steering))
-        outcome: Sequence[Array] | _Refusal | None = None
-        if self._needs_proof(key):
-            with self._proving:
-                if self._needs_proof(key):
-                    outcome = self._prove(key, inputs)
-        if outcome is None and self._is_wanted():
-            outcome = self._on_least_loaded(key, inputs)
-        if outcome is None:
-            return self._fallback(*inputs)
-        return self._on_cpu(outcome, inputs) if isinstance(outcome, _Refusal) else outcome
+    def __call__(self, *inputs: Input) -> Sequence[Array]:
+        route, call = self._route, current_call.get() or Call()
+        if call.stays_on_cpu or not route.open:
+            return self._fallback(*map(joined, inputs))
+        steering = (joined(inputs[i]).tobytes() for i in self._tracer.steering)
+        key = (*(x.shape for x in inputs), *steering)
+        if call.prepares or not route.is_serving:
+            return self._prepare_and_answer(key, list(map(joined, inputs)), call)
+        outcome = self._on_least_loaded(key, inputs, call)
+        if self._lacking(key) and PREPARER.admit(name := (id(self), key)):
+            PREPARER.start(name, partial(self._prepare_alone, list(map(np.array, inputs))))
+        if isinstance(outcome, _Refusal):
+            return self._on_cpu(outcome, lambda: self._fallback(*map(joined, inputs)), call)
+        return outcome
 
-    def _is_wanted(self) -> bool:
-        return self._route.open and not self._is_slower
+    def _prepare_alone(self, inputs: Sequence[Array]) -> None:
+        with Call(splits=True, prepares=True).running():
+            self(*inputs)
 
-    def _needs_proof(self, key: Hashable) -> bool:
-        return len(self._proven) < _PROVEN_SHAPES and key not in self._proven and self._is_wanted()
+    def _prepare_and_answer(
+        self, key: Hashable, inputs: Sequence[Array], call: Call
+    ) -> Sequence[Array]:
+        answers: list[Sequence[Array]] = []
 
-    def _on_least_loaded(self, key: Hashable, inputs: Sequence[Array]) -> list[Array] | _Refusal:
-        route = self._route
-        while gpus := route.live_gpus():
-            outcome = self._attempt(min(gpus, key=lambda gpu: gpu.load), key, inputs)
+        def on_cpu() -> Sequence[Array]:
+            answers[:] = answers or [self._fallback(*inputs)]
+            return answers[0]
+
+        while True:
+            refusal = self._prepare(key, inputs, on_cpu) if self._lacking(key) else None
+            if not self._route.open:
+                return on_cpu()
+            outcome = self._on_least_loaded(key, inputs, call)
             if not isinstance(outcome, _Refusal):
-                route.placement.gpu_calls += 1
                 return outcome
-            if outcome.reason != "gpu_lost" or not route.live_gpus():
-                return outcome
-            route.placement.fell_back(outcome.reason, outcome.detail)
-        return _NO_GPU_LEFT
+            # Unless a library has just taken back a plan, or another thread has got in between.
+            if refusal or outcome is not _UNCHECKED:
+                shown = refusal if refusal and outcome is _UNCHECKED else outcome
+                return self._on_cpu(shown, on_cpu, call)
 
-    def _on_cpu(self, refusal: _Refusal, inputs: Sequence[Array]) -> Sequence[Array]:
-        if refusal.reason == "memory" and caller_splits.get():
+    def _on_least_loaded(
+        self, key: Hashable, inputs: Sequence[Input], call: Call
+    ) -> Sequence[Array] | _Refusal:
+        route, refusal = self._route, _NO_GPU_LEFT
+        skipped = [i for i, tensor in enumerate(self._outputs) if tensor in call.unwanted]
+        for gpu in sorted(route.live_gpus(), key=lambda gpu: gpu.load):
+            entry = self._recall(gpu, key)
+            if not isinstance(entry, _Checked):
+                refusal = entry if isinstance(entry, _Refusal) else _UNCHECKED
+                continue
+            try:
+                for stream in gpu.streams if call.prepares else ():
+                    with gpu.stream(stream):
+                        stream.warm(entry.program, inputs)
+                with gpu.stream() as stream:
+                    results = stream.run(entry.program, inputs, skipped)
+            except Exception as error:  # whatever it is, the CPU can answer
+                refusal = self._failed(gpu, key, error)
+                if gpu.retired and route.live_gpus():
+                    route.placement.fell_back(refusal.reason, refusal.detail)
+                continue
+            if results is None:
+                return _BAD_VALUES
+            call.used_gpu = True
+            route.placement.gpu_calls += not call.prepares
+            return results
+        return refusal
+
+    def _on_cpu(
+        self, refusal: _Refusal, on_cpu: Callable[[], Sequence[Array]], call: Call
+    ) -> Sequence[Array]:
+        call.is_unsettled |= refusal.until < _NEVER
+        if refusal.reason == "memory" and call.splits:
             self._route.placement.fell_back("memory", refusal.detail)
             raise DeviceFull
-        results = self._fallback(*inputs)  # a request that is bad anywhere is not counted
-        self._route.placement.fell_back(refusal.reason, refusal.detail)
+        results = on_cpu()  # a request that is bad anywhere is not counted
+        if refusal.reason != "slower":  # which is counted once for each shape
+            self._route.placement.fell_back(refusal.reason, refusal.detail)
         return results
 
-    def _attempt(self, gpu: Gpu, key: Hashable, inputs: Sequence[Array]) -> list[Array] | _Refusal:
-        try:
-            with gpu.stream() as stream:
-                program = self._recall(gpu, key) or self._trace(stream, key, inputs)
-                if isinstance(program, _Refusal):
-                    return program
-                results = stream.run(program, inputs)
-                return _BAD_VALUES if results is None else results
-        except Exception as error:  # whatever it is, the CPU can answer
-            if gpu.retired:
-                return _Refusal("gpu_lost", f"{gpu.name} failed: {error}")
-            retry = time.monotonic() + _RETRY_SECONDS
-            refusal = _Refusal("error", f"{type(error).__name__}: {error}", retry)
-            if is_out_of_memory(error):
-                refusal = _Refusal("memory", f"{gpu.name} is full: {error}", retry)
+    def _failed(self, gpu: Gpu, key: Hashable, error: Exception) -> _Refusal:
+        if gpu.retired:
+            return _Refusal("gpu_lost", f"{gpu.name} failed: {error}")
+        retry = time.monotonic() + RETRY_SECONDS
+        refusal = _Refusal("error", f"{type(error).__name__}: {error}", retry)
+        if isinstance(error, PlanRefused):  # it is struck off, so the next trace takes another way
+            refusal = _UNCHECKED
+        elif is_out_of_memory(error):
+            refusal = _Refusal("memory", f"{gpu.name} is full: {error}", retry)
         self._remember(gpu, key, refusal)
         return refusal
 
-    def _trace(self, stream: Stream, key: Hashable, inputs: Sequence[Array]) -> Program | _Refusal:
-        with self._tracing:
-            try:
-                found = self._recall(stream.gpu, key) or self._tracer.trace(stream, inputs)
-            except (Decline, InvalidInput, *NUMPY_REFUSALS) as error:
-                found = _Refusal("inputs", f"these shapes have no GPU program: {error}")
-            except Exception:
-                self._tracer.forget_weights()  # half a model would only be in others' way
-                raise
-            self._remember(stream.gpu, key, found)
-        return found
+    def _lacking(self, key: Hashable) -> list[Gpu]:
+        def lacks(entry: _Entry | None) -> bool:
+            return not isinstance(entry, _Checked | _Refusal) or entry.until < time.monotonic()
 
-    def _recall(self, gpu: Device, key: Hashable) -> Program | _Refusal | None:
+        return [gpu for gpu in self._route.live_gpus() if lacks(self._recall(gpu, key))]
+
+    def _prepare(
+        self, key: Hashable, inputs: Sequence[Array], on_cpu: Callable[[], Sequence[Array]]
+    ) -> _Refusal | None:
+        """Trace and check a program for each GPU that lacks one. Returns why one still does."""
+        refusal = None
+        with self._preparing:
+            for gpu in self._lacking(key):
+                refusal = self._prepare_on(gpu, key, inputs, on_cpu) or refusal
+                if refusal and refusal.reason in ("error", "mismatch") and not self._has_passed:
+                    self._close(refusal)
+                    break
+            if self._route.precision.endswith("float16"):
+                self._exact_tracer.forget_weights()  # they would triple the memory
+        return refusal
+
+    def _prepare_on(
+        self,
+        gpu: Gpu,
+        key: Hashable,
+        inputs: Sequence[Array],
+        on_cpu: Callable[[], Sequence[Array]],
+    ) -> _Refusal | None:
+        checksum = cache(lambda: hash(tuple(zlib.crc32(x.tobytes()) for x in inputs)))
+        while True:
+            entry = self._recall(gpu, key)
+            if isinstance(entry, _Candidate) and entry.failed_on and checksum() in entry.failed_on:
+                return _UNCHECKED
+            try:
+                with gpu.stream() as stream:
+                    if not isinstance(entry, _Candidate):
+                        self._remember(gpu, key, entry := self._trace(stream, inputs))
+                    if isinstance(entry, _Refusal):
+                        return entry
+                    exact = served = stream.run(entry.exact, inputs)
+                    if entry.program is not entry.exact:
+                        served = stream.run(entry.program, inputs)
+                break
+            except Exception as error:
+                if (refusal := self._failed(gpu, key, error)) is not _UNCHECKED:
+                    return refusal
+        if exact is None or served is None:
+            return _BAD_VALUES
+        if fault := self._fault(exact, served, on_cpu()):
+            entry.failed_on.add(checksum())
+            detail = f"{gpu.name} does not give the CPU's answer: {fault}"
+            if len(entry.failed_on) < CHECKS:
+                self._route.doubts += 1
+                return _Refusal("preparing", f"{detail}. Other inputs will tell", until=0)
+            self._remember(gpu, key, refusal := _Refusal("mismatch", detail))
+            return refusal
+        self._has_passed = True
+        if self._route.only_if_faster and (slower := self._race(gpu, key, entry.program, inputs)):
+            return slower
+        until = time.monotonic() + RETRY_SECONDS if entry.program.provisional else _NEVER
+        self._remember(gpu, key, _Checked(entry.program, until))
+        self._route.programs += 1
+        return None
+
+    def _trace(self, stream: Stream, inputs: Sequence[Array]) -> _Candidate | _Refusal:
+        try:
+            program = exact = self._tracer.trace(stream, inputs)
+            if self._exact_tracer is not self._tracer:
+                exact = self._exact_tracer.trace(stream, inputs)
+            return _Candidate(program, exact)
+        except (Decline, InvalidInput, *NUMPY_REFUSALS) as error:
+            return _Refusal("inputs", f"these shapes have no GPU program: {error}")
+        except Exception:
+            self._tracer.forget_weights()  # half a model would only be in others' way
+            raise
+
+    def _fault(
+        self, exact: Sequence[Array], served: Sequence[Array], wanted: Sequence[Array]
+    ) -> str | None:
+        fault = agreement.disagreement(exact, wanted, self._tolerance)
+        if fault or served is exact:
+            return fault and f"in float32, {fault}"
+        precision, drift = self._route.precision, agreement.drift(served, exact)
+        if drift > _MAX_DRIFT:
+            return f"{precision} is off from float32 by {drift:.0%}"
+        self._route.placement.drifted(precision, drift)
+        return None
+
+    def _race(
+        self, gpu: Gpu, key: Hashable, program: Program, inputs: Sequence[Array]
+    ) -> _Refusal | None:
+        try:
+            with gpu.stream() as stream:
+                stream.warm(program, inputs)
+                run = partial(stream.run, program, inputs)
+                on_gpu = min(_seconds(run) for _ in range(_TIMED_RUNS))
+        except Exception as error:
+            return self._failed(gpu, key, error)
+        for _ in range(_TIMED_RUNS):
+            if (on_cpu := _seconds(partial(self._fallback, *inputs))) > 10 * on_gpu:
+                return None
+            if on_cpu < on_gpu:
+                break
+        else:
+            return None
+        shapes = ", ".join(str(list(x.shape)) for x in inputs)
+        detail = (
+            f"{shapes} took {on_cpu * 1e6:.0f} µs on the CPU, and {on_gpu * 1e6:.0f} on the GPU"
+        )
+        self._remember(gpu, key, refusal := _Refusal("slower", detail))
+        self._route.placement.fell_back("slower", detail)
+        return refusal
+
+    def _recall(self, gpu: Gpu, key: Hashable) -> _Entry | None:
         with self._cache_lock:
-            if found := self._programs.get((gpu, key)):
-                self._programs.move_to_end((gpu, key))
+            if found := self._entries.get((gpu, key)):
+                self._entries.move_to_end((gpu, key))
         return None if isinstance(found, _Refusal) and found.until < time.monotonic() else found
 
-    def _remember(self, gpu: Device, key: Hashable, found: Program | _Refusal) -> None:
+    def _remember(self, gpu: Gpu, key: Hashable, entry: _Entry) -> None:
         with self._cache_lock:
-            self._programs[gpu, key] = found
-            if len(self._programs) > _CACHED_PROGRAMS:
-                self._programs.popitem(last=False)
+            self._entries[gpu, key] = entry
+            if len(self._entries) > CACHED_PROGRAMS:
+                self._entries.popitem(last=False)
 
-    def _prove(self, key: Hashable, inputs: Sequence[Array]) -> Sequence[Array] | _Refusal | None:
-        """Answer from the CPU, and check that every GPU would have said the same."""
-        route = self._route
-        outcomes = {gpu: self._attempt(gpu, key, inputs) for gpu in route.live_gpus()}
-        answers = {gpu: out for gpu, out in outcomes.items() if not isinstance(out, _Refusal)}
-        refusals = [out for out in outcomes.values() if isinstance(out, _Refusal)]
-        if failure := next((r for r in refusals if r.reason == "error"), None):
-            self._close("error", failure.detail)
-            return None
-        if not answers:
-            return refusals[0] if refusals else _NO_GPU_LEFT
-        wanted = self._fallback(*inputs)
-        for refusal in refusals:
-            route.placement.fell_back(refusal.reason, refusal.detail)
-        for gpu, answer in answers.items():
-            if fault := disagreement(answer, wanted, _TOLERANCES[route.precision]):
-                self._close("mismatch", f"between {gpu.name} and the CPU, {fault}")
-                return wanted
-        if route.only_if_faster and not self._proven:
-            self._race(lambda: self._attempt(gpu, key, inputs), lambda: self._fallback(*inputs))
-        self._proven.add(key)
-        return wanted
-
-    def _close(self, reason: Reason, detail: str) -> None:
+    def _close(self, refusal: _Refusal) -> None:
         self._route.open = False
-        self._route.placement.fell_back(reason, f"it stays on the CPU: {detail}")
-        self._release()
-
-    def _race(self, on_gpu: Callable[[], object], on_cpu: Callable[[], object]) -> None:
-        gpu, cpu = min(_seconds(on_gpu) for _ in range(_TIMED_RUNS)), _seconds(on_cpu)
-        if cpu < 10 * gpu:
-            cpu = min(cpu, *(_seconds(on_cpu) for _ in range(_TIMED_RUNS)))
-        if cpu < gpu:
-            self._is_slower = True
-            self._route.regions -= 1
-            detail = f"a call took {cpu * 1e6:.0f} µs on the CPU, and {gpu * 1e6:.0f} on the GPU"
-            self._route.placement.fell_back("slower", detail)
-            self._release()
-
-    def _release(self) -> None:
-        with self._tracing, self._cache_lock:
-            self._programs.clear()
-            self._tracer.forget_weights()
+        self._route.placement.fell_back(refusal.reason, f"it stays on the CPU: {refusal.detail}")
+        with self._cache_lock:
+            self._entries.clear()
+        self._tracer.forget_weights()
 
 
 def _seconds(call: Callable[[], object]) -> float:

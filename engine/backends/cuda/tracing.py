@@ -6,6 +6,7 @@ it never waits for the device in mid-region.
 
 import importlib
 import pkgutil
+import time
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
 
@@ -26,6 +27,7 @@ for _module in pkgutil.iter_modules(rules.__path__):
 SHAPE_READERS = frozenset({"OnesLike", "Rank", "Shape", "Size", "ZerosLike"})
 # Their results may be large, and are free on the device.
 _SPREADING = frozenset({"BroadcastTo", "Fill", "OnesLike", "Tile", "ZerosLike"})
+_NODES_PER_TURN = 4  # about a millisecond of tracing
 
 
 def lowered_ops() -> Collection[str]:
@@ -124,7 +126,9 @@ class Tracer:
             known[tensor] = value = trace.empty(array.shape, tensor.dtype)
             if self._readers[tensor]:
                 inputs[position] = value
-        for node in region.nodes:
+        for count, node in enumerate(region.nodes):
+            if count % _NODES_PER_TURN == 0:
+                time.sleep(0)  # hands the GIL to whichever thread serves a request
             operands = [t.value if t.is_constant else known[t] for t in node.inputs]
             known.update(zip(node.outputs, self._apply(trace, node, operands), strict=True))
         taken = {value.buffer for value in inputs.values()}

@@ -5,8 +5,6 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from engine import limits
 from engine.errors import Cancelled, DeadlineExceeded, EngineError, ResourceExhausted
 from engine.runtime.signature import Signature, Tensors
@@ -76,7 +74,7 @@ def try_batch(
     """For a signature that can try briefly. None if it gives up, for whatever reason."""
     assert signature.try_briefly
     started, first = time.monotonic(), requests[0]
-    inputs = first.inputs if len(requests) == 1 else _joined(requests, 0)
+    inputs = first.inputs if len(requests) == 1 else _joined(signature, requests, 0)
     if (arrays := signature.try_briefly(*[inputs[alias] for alias in signature.inputs])) is None:
         return None
     outputs = dict(zip(signature.outputs, arrays, strict=True))
@@ -125,7 +123,7 @@ def _compute(
     try:
         if len(requests) == 1 and not padding:
             return [signature.run(first.inputs, first.outputs)]
-        outputs = signature.run(_joined(requests, padding), first.outputs)
+        outputs = signature.run(_joined(signature, requests, padding), first.outputs)
     finally:
         limits.deadline.reset(token)
     if any(array.shape[:1] != (rows + padding,) for array in outputs.values()):
@@ -133,9 +131,9 @@ def _compute(
     return _split(outputs, requests)
 
 
-def _joined(requests: Sequence[Request], padding: int) -> Tensors:
+def _joined(signature: Signature, requests: Sequence[Request], padding: int) -> Tensors:
     return {
-        alias: np.concatenate([r.inputs[alias] for r in requests] + [last[:1]] * padding)
+        alias: signature.join([r.inputs[alias] for r in requests] + [last[:1]] * padding)
         for alias, last in requests[-1].inputs.items()
     }
 

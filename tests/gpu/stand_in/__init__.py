@@ -13,6 +13,7 @@ from unittest.mock import patch
 from cupy_backends.cuda.api import driver, runtime
 
 from engine.backends.cuda import blas, compiler, dnn, gpu
+from engine.backends.cuda.preparer import PREPARER
 from engine.compile import devices as placement
 from tests.gpu.stand_in import libraries
 from tests.gpu.stand_in.machine import SOURCES, Machine
@@ -58,6 +59,7 @@ def stand_in(gpus=1, capacity=4 << 30, cudnn=False):
         for owner, name, replacement in [
             *((owner, name, partial(_counted, machine, name)) for name, owner in REPLACED.items()),
             (placement, "DRIVER", None),  # the process itself, which always loads
+            (placement, "_demanded", set()),
             (gpu, "compile_kernel", _compile),
             (blas, "pathfinder", SimpleNamespace(load_nvidia_dynamic_lib={"cublas": cublas}.get)),
             (dnn, "frontend", lambda: frontend),
@@ -69,6 +71,7 @@ def stand_in(gpus=1, capacity=4 << 30, cudnn=False):
         try:
             yield machine
         finally:
+            PREPARER.wait()
             for device in devices:
                 _stop_freeing(device)
     assert not machine.misuses

@@ -148,6 +148,17 @@ class Machine:
             except Exception as error:
                 self.require(False, repr(error))
 
+    def eventCreateWithFlags(self, flags):
+        self.require(flags & runtime.eventBlockingSync, "an event whose wait would spin")
+        return self.handle_for([self.device, None])
+
+    def eventRecord(self, event, stream):
+        self.require(self.objects[event][0] is self.stream(stream).device, "another device's event")
+        self.objects[event][1] = stream
+
+    def eventSynchronize(self, event):
+        self.streamSynchronize(self.objects[event][1])
+
     def streamBeginCapture(self, stream, mode):
         self.require(mode == runtime.streamCaptureModeRelaxed, "other threads would be refused")
         self.stream(stream).recording = []
