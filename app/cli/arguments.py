@@ -26,7 +26,7 @@ _SETTINGS = (
     "calibration_file",
     "threads",
 )
-_SWITCHES = ("prefer_tflite_model",)
+_SWITCHES = ("prefer_tflite_model", "zeros_for_bad_ids")
 
 
 def plain_parser(command: str, description: str) -> argparse.ArgumentParser:

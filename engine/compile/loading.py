@@ -37,6 +37,7 @@ from engine.protos import Message
 from engine.rewrite.builder import Environment
 from engine.rewrite.fuse.byte_pairs import skip_byte_pair_caches
 from engine.rewrite.passes import optimise
+from engine.rewrite.simplify.bad_ids import forgive_bad_ids
 from engine.runtime.model import DEFAULT_SIGNATURE, Model
 from engine.runtime.options import Options
 from engine.runtime.precision import LOWER_PRECISIONS
@@ -70,6 +71,8 @@ def load_bundle(bundle: Bundle, options: Options) -> Model:
         graphs = [imported[name] for name in compiled]
         initialiser.run(context)
         graphs = [skip_byte_pair_caches(multiply_by_reciprocals(g), context) for g in graphs]
+        if options.zeros_for_bad_ids:
+            graphs = list(map(forgive_bad_ids, graphs))
         written = written_resources(graphs, context)
         environment = Environment(context, written)
         graphs = [optimise(graph, graph.inputs, environment) for graph in graphs]

@@ -42,14 +42,20 @@ def lone_value(tensor: Array, name: str) -> Any:
     return tensor.item()
 
 
-def in_range(indices: Array, limit: Any, name: str) -> Array:
+def ids_in_range(ids: Array, limit: Any, table: Array, name: str = "indices") -> Array:
+    """For the look-ups that a model's settings can make lenient."""
+    remedy = " To get zeros, as TensorFlow gives on a GPU, set zeros_for_bad_ids for this model."
+    return in_range(ids, limit, name, "" if table.dtype.kind == "O" else remedy)
+
+
+def in_range(indices: Array, limit: Any, name: str, remedy: str = "") -> Array:
     """NumPy would count negative indices from the end. `limit` may broadcast."""
     outside = (indices < 0) | (indices >= limit)
     if outside.any():
         where = np.unravel_index(outside.argmax(), outside.shape)
         bound = np.broadcast_to(limit, outside.shape)[where]
         position = list(map(int, where)) or ""
-        raise InvalidInput(f"{name}{position} = {indices[where]} is not in [0, {bound}).")
+        raise InvalidInput(f"{name}{position} = {indices[where]} is not in [0, {bound}).{remedy}")
     return indices
 
 

@@ -9,6 +9,7 @@ from engine.rewrite.fuse.gelu import fuse_gelu
 from engine.rewrite.fuse.layer_norm import fuse_layer_norm
 from engine.rewrite.fuse.recurrent import fuse_recurrent
 from engine.rewrite.simplify.affine import fold_affine
+from engine.rewrite.simplify.bad_ids import expand_gather_or_zero
 from engine.rewrite.simplify.batch_norm import expand_batch_norm
 from engine.rewrite.simplify.cudnn import lower_cudnn
 from engine.rewrite.simplify.einsum import einsum_to_matmul
@@ -43,6 +44,7 @@ _STAGES: Sequence[Sequence[Rule]] = (
     ),
     (
         drop_idle_dropout,
+        expand_gather_or_zero,
         lower_cudnn,
         fuse_recurrent,
         skip_list,

@@ -26,5 +26,6 @@ class Options:
     read_requests: Callable[[Path, str], Iterable[Recorded]] | None = None
     per_process_gpu_memory_fraction: float = 0.0  # 0: no cap
     threads: int = 0  # that one call may use on the CPU; 0: all that the process has
+    zeros_for_bad_ids: bool = False  # a look-up out of range gives zeros, and no error
     prefer_tflite_model: bool = False  # over a SavedModel in the same folder
     num_tflite_pools: int = 0  # the most interpreters of a TFLite model; 0: one for each CPU

@@ -113,6 +113,11 @@ class Settings:
         0.0, "The share of each GPU's memory that may be taken. 0: all.", most=1, clamps=True
     )
     threads: int = setting(0, "CPU threads that one call may use. 0: automatic.", per_model=True)
+    zeros_for_bad_ids: bool = setting(
+        False,
+        "An id out of range looks up zeros, as in TensorFlow on a GPU, instead of failing.",
+        per_model=True,
+    )
     prefer_tflite_model: bool = setting(
         False, "Serve a version's `model.tflite` even if a SavedModel is beside it.", per_model=True
     )

@@ -12,7 +12,7 @@ from engine.ir.dims import Dim, Shape
 from engine.ir.facts import shape, sizes
 from engine.ir.graph import Node, Tensor
 from engine.limits import check_allocation
-from engine.ops.arguments import in_range
+from engine.ops.arguments import ids_in_range
 from engine.ops.operands import check_min_rank, check_rank, finite_extremes, int_scalar, widen
 from engine.ops.registry import op
 from engine.ops.rules.rows import segment_rows_of, segments_rows
@@ -127,7 +127,7 @@ def _register_sparse(name: str, power: float) -> None:
             if int_scalar(num_segments, "num_segments") < count:
                 raise InvalidInput(f"num_segments is {num_segments}, but the ids need {count}.")
             count = int(num_segments)
-        in_range(indices, len(data), "indices")
+        ids_in_range(indices, len(data), data)
         check_allocation((len(indices), *data.shape[1:]), data.dtype)
         return _reduce_runs(np.add, widen(data.take(indices, 0)), ids, count, 0, power)
 

@@ -10,7 +10,7 @@ from engine.ir.dims import Shape
 from engine.ir.facts import shape, sizes
 from engine.ir.graph import Node
 from engine.limits import check_allocation
-from engine.ops.arguments import in_range
+from engine.ops.arguments import ids_in_range, in_range
 from engine.ops.registry import op
 
 
@@ -32,7 +32,7 @@ def embedding_bag(
     """For each row of a sparse tensor, the sum of its ids' vectors over their number to `power`."""
     rows, count = indices[:, 0], shape.item(0)
     if len(ids) and ids.item(ids.argmin()) < 0:
-        kept = ids >= 0 if skips_negative else in_range(ids, len(table), "ids")
+        kept = ids >= 0 if skips_negative else ids_in_range(ids, len(table), table, "ids")
         rows, ids = rows[kept], ids[kept]
     check_allocation((max(count, len(ids)), table.shape[1]), table.dtype)
     if np.count_nonzero(rows[1:] < rows[:-1]):
@@ -40,6 +40,8 @@ def embedding_bag(
         rows, ids = rows[order], ids[order]
     if len(rows) and not 0 <= rows[0] <= rows[-1] < count:
         in_range(rows, count, "The rows of the indices")
+    if len(ids) and ids.item(ids.argmax()) >= len(table):
+        ids_in_range(ids, len(table), table, "ids")
     vectors, lengths = table.take(ids, 0), np.bincount(rows, minlength=count)
     (filled,) = lengths.nonzero()
     if len(filled) < len(ids):

@@ -27,7 +27,7 @@ from engine.ir.facts import constant, known, rank, replaced, shape, shape_of_lea
 from engine.ir.graph import Node, Tensor
 from engine.ir.op import Effect
 from engine.limits import check_allocation
-from engine.ops.arguments import in_range, of_least_rank, scalar, zeros
+from engine.ops.arguments import ids_in_range, in_range, of_least_rank, scalar, zeros
 from engine.ops.registry import op
 from engine.ops.rules.masks import masked_rows, picks_rows
 from engine.ops.rules.padding import padded_gather_nd_rows, padded_where_rows, step_by_step_rows
@@ -49,7 +49,7 @@ def _gather(params: Array, indices: Array, axis: int, batch_dims: int) -> Array:
     shape = (*params.shape[:axis], *indices.shape[batch_dims:], *inner)
     if 0 in check_allocation(shape, params.dtype):
         return np.empty(shape, params.dtype)
-    in_range(indices, size, "indices")
+    ids_in_range(indices, size, params)
     if not batch_dims:
         return params.take(indices, axis)
     batch, outer = math.prod(params.shape[:batch_dims]), math.prod(params.shape[batch_dims:axis])
@@ -109,6 +109,19 @@ def _gather_by_pointers(node: Node, states: list[State], _: RowAnalysis) -> Stat
 def gather(params: Array, indices: Array, axis: Array, *, batch_dims: int) -> Array:
     leading = batch_dims + indices.ndim if batch_dims < 0 else batch_dims
     return _gather(params, indices, scalar(axis, "axis"), leading)
+
+
+@op("GatherOrZero", schema="", shape=_gather_shape, rows=[_gather_rows])
+def gather_or_zero(params: Array, indices: Array, axis: Array, *, batch_dims: int) -> Array:
+    along = normalize_axis_index(scalar(axis, "axis"), params.ndim)
+    size = params.shape[along]
+    if not size:
+        params = zeros((*params.shape[:along], 1, *params.shape[along + 1 :]), params.dtype)
+    leading = batch_dims + indices.ndim if batch_dims < 0 else batch_dims
+    is_valid = np.asarray((indices >= 0) & (indices < size))
+    found = _gather(params, np.where(is_valid, indices, 0), along, leading)
+    added = (*range(leading, along), *range(along + 1 - params.ndim, 0))
+    return np.where(np.expand_dims(is_valid, added), found, zeros((), params.dtype))
 
 
 @op("ResourceGather", effect=Effect.READS)
@@ -171,6 +184,8 @@ def gather_nd(params: Array, indices: Array, *, bad_indices_policy: str = "") ->
     check_allocation((count, max(math.prod(inner), 1)), params.dtype)
     if count and not params.size:
         raise InvalidInput(f"There is nothing to gather in params of shape {params.shape}.")
+    if bad_indices_policy != "IGNORE" and depth <= params.ndim:
+        ids_in_range(indices, np.array(params.shape[:depth], np.int64), params)
     positions, kept = flat_positions(indices, params.shape, bad_indices_policy)
     result = found = params.reshape(math.prod(params.shape[:depth]), *inner).take(positions, 0)
     if len(found) < count:

@@ -1,0 +1,75 @@
+"""`zeros_for_bad_ids`. TensorFlow on a CPU gives the answer, from a table with a row of zeros."""
+
+from functools import partial
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from engine import InvalidInput, Options
+from tests.support import oracle
+
+TABLE = oracle.floats(5, 5, 3)
+IDS = np.int32([[0, -1], [4, 5], [2**31 - 1, 2], [1, 3], [-6, 0]])
+
+
+def sums(table, ids, **options):
+    places = tf.where(tf.ones_like(ids, bool))
+    sparse = tf.SparseTensor(places, tf.reshape(ids, [-1]), tf.shape(ids, tf.int64))
+    return tf.nn.embedding_lookup_sparse(table[:, 0], sparse, None, "mean", **options)
+
+
+LOOKUPS = {  # each with the axes that it reads by id
+    "constant": (tf.gather, [0]),
+    "variable": (lambda table, ids: tf.gather(tf.Variable(table), ids), [0]),
+    "inner axis": (partial(tf.gather, axis=-2), [1]),
+    "batched": (partial(tf.gather, axis=1, batch_dims=1), [1]),
+    "one id": (lambda table, ids: tf.gather(table, ids[0, 1]), [0]),
+    "paths": (tf.gather_nd, [0, 1]),
+    "paths in a variable": (lambda table, ids: tf.Variable(table).gather_nd(ids), [0, 1]),
+    "in a branch": (
+        lambda table, ids: tf.cond(ids[0, 0] < 1, lambda: tf.gather(table, ids), lambda: 0.0),
+        [0],
+    ),
+    "sums": (sums, [0]),
+    "fast sums": (partial(sums, allow_fast_lookup=True), [0]),
+}
+
+
+def load(lookup, device, declare, **options):
+    traced = oracle.trace(oracle.program(partial(lookup, TABLE), IDS))
+    with patch.object(oracle, "Options", partial(Options, **options)):
+        return oracle.engine_signature(traced, device, declare)
+
+
+@pytest.mark.parametrize("name", LOOKUPS)
+@pytest.mark.parametrize("device", ["reference", "cpu", "host"])
+def test_zeros(name, device):
+    lookup, axes = LOOKUPS[name]
+    padded = np.pad(TABLE, [(0, int(axis in axes)) for axis in range(3)])
+    wanted = lookup(padded, tf.constant(np.where((IDS < 0) | (IDS > 4), 5, IDS))).numpy()
+    # With no rank to go by, the op stays whole.
+    declare = (lambda _: None) if device == "reference" else (lambda shape: [None, shape[1]])
+    signature = load(lookup, device, declare, zeros_for_bad_ids=True)
+    oracle.assert_same(signature(IDS)["out000"], wanted)
+
+
+@pytest.mark.parametrize("name", LOOKUPS)
+def test_the_error_names_the_setting(name):
+    with pytest.raises(InvalidInput, match=r"is not in \[0, 5\).*set zeros_for_bad_ids"):
+        load(LOOKUPS[name][0], "cpu", list)(IDS)
+
+
+def test_an_embedding_is_still_batched_and_compiled():
+    signature = load(LOOKUPS["variable"][0], "cpu", lambda _: [None, 2], zeros_for_bad_ids=True)
+    assert signature.unbatchable_reason is None
+    assert {step.backend for step in signature.plan.steps} == {"cpu"}
+
+
+def test_a_table_of_strings_has_no_zeros():
+    def words(_, ids):
+        return tf.gather(["a", "b"], ids)
+
+    with pytest.raises(InvalidInput, match=r"is not in \[0, 2\)\. \("):
+        load(words, "cpu", list, zeros_for_bad_ids=True)(IDS)
