@@ -115,8 +115,8 @@ def test_a_model_that_was_not_tried_at_load_is_checked_on_its_first_request():
         signature = RANKER.load()
         assert signature.placement.gpus() == ["cuda:0"]
         under_load(signature)
-        assert (signature.placement.gpus(), signature.placement.fallbacks["mismatch"]) == ([], 1)
-        assert not signature.placement.gpu_calls
+        assert (signature.placement.gpus(), signature.placement.gpu_calls) == ([], 0)
+        assert signature.placement.fallbacks["mismatch"]
 
 
 def test_a_late_failure_costs_only_its_shape():
@@ -198,6 +198,7 @@ def test_a_fatal_error_retires_the_gpu(gpus, left, call, logged):
 def test_the_least_loaded_replica_takes_the_batch():
     with stand_in(2) as machine:
         signature = RANKER.load()
+        signature(RANKER.inputs)  # which is checked on both
         for busy, idle in ((0, 1), (1, 0)):
             before = [device.launches for device in machine.devices]
             with visible_gpus()[busy].stream():

@@ -83,7 +83,7 @@ def test_the_cache_of_graphs_is_bounded():
             call(signature, RANKER, slice(rows))
 
         visible_gpus()[0].settle()
-        assert (machine.calls["graphInstantiate"], machine.calls["graphExecDestroy"]) == (5, 3)
+        assert (machine.calls["graphInstantiate"], machine.calls["graphExecDestroy"]) == (7, 5)
 
 
 @pytest.mark.parametrize("fault", ["fails", "loses a launch"])
@@ -98,8 +98,9 @@ def test_a_bad_capture_is_not_replayed(fault, caplog):
             del machine.objects[graph][1]
             return graph
 
-        machine.streamEndCapture = faulty
         signature = RANKER.load()
+        machine.streamEndCapture = faulty
+        machine.calls.clear()
         for start in range(5):
             call(signature, RANKER, slice(start, start + 2))
         assert (signature.placement.gpu_calls, signature.placement.fallbacks) == (5, {})

@@ -30,6 +30,11 @@ def device_metrics(servables: Iterable[Servable]) -> list[Counter]:
         "An output's error against float32, as measured at the load.",
         *(*SIGNATURE, "output"),
     )
+    drift = Gauge(
+        "savedserve_gpu_drift_ratio",
+        "The most that a GPU's precision has moved an output from float32, in the checks.",
+        *SIGNATURE,
+    )
     signatures = {
         (each.name, each.version, name): signature
         for each in servables
@@ -41,10 +46,12 @@ def device_metrics(servables: Iterable[Servable]) -> list[Counter]:
             devices[*labels, device] = 1
         if placement.gpu_calls:
             calls[labels] = placement.gpu_calls
+        if placement.drift:
+            drift[labels] = placement.drift
         for reason, count in dict(placement.fallbacks).items():
             fallbacks[*labels, reason] = count
         if precision := signature.precision:
             precisions[*labels, precision.wanted, precision.in_use] = 1
             for alias, measured in precision.errors.items():
                 errors[*labels, alias] = measured.error
-    return [devices, calls, fallbacks, precisions, errors]
+    return [devices, calls, fallbacks, drift, precisions, errors]

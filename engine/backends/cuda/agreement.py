@@ -36,10 +36,9 @@ def _scale(values: Array) -> float:
 def disagreement(got: Sequence[Array], wanted: Sequence[Array], tolerance: float) -> str | None:
     """Element by element. `tolerance` is a share of each."""
     for number, (one, other) in enumerate(zip(got, wanted, strict=True)):
-        is_alike = (one.shape, one.dtype) == (other.shape, other.dtype)
-        if is_alike and not dtypes.is_float(other.dtype):
-            if np.count_nonzero(one != other) <= _FLIPPED_SHARE * other.size:
-                continue
+        may_tip = one.shape == other.shape and other.dtype.kind in "biu"
+        if may_tip and np.count_nonzero(one != other) <= _FLIPPED_SHARE * other.size:
+            continue
         share = max(tolerance, HALF_TOLERANCE) if other.itemsize == 2 else tolerance
         if fault := compare_arrays(one, other, _Unmasked(share, None), _NAMES).fault:
             return f"output {number} {fault}"

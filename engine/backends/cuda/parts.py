@@ -14,11 +14,9 @@ class Parts:
     """Stands for the concatenation of `arrays`."""
 
     def __init__(self, arrays: Sequence[Array | Parts]) -> None:
-        self.arrays: list[Array] = [
-            array
-            for each in arrays
-            for array in (each.arrays if isinstance(each, Parts) else [each])
-        ]
+        self.arrays: list[Array] = []
+        for each in arrays:
+            self.arrays += each.arrays if isinstance(each, Parts) else [each]
         self.dtype = self.arrays[0].dtype
         self.shape = (sum(map(len, self.arrays)), *self.arrays[0].shape[1:])
 

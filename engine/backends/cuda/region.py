@@ -141,8 +141,6 @@ class Region:
                     results = stream.run(entry.program, inputs, skipped)
             except Exception as error:  # whatever it is, the CPU can answer
                 refusal = self._failed(gpu, key, error)
-                if gpu.retired and route.live_gpus():
-                    route.placement.fell_back(refusal.reason, refusal.detail)
                 continue
             if results is None:
                 return _BAD_VALUES
@@ -165,7 +163,10 @@ class Region:
 
     def _failed(self, gpu: Gpu, key: Hashable, error: Exception) -> _Refusal:
         if gpu.retired:
-            return _Refusal("gpu_lost", f"{gpu.name} failed: {error}")
+            lost = _Refusal("gpu_lost", f"{gpu.name} failed: {error}")
+            if self._route.live_gpus():  # otherwise it is counted when the CPU answers
+                self._route.placement.fell_back(lost.reason, lost.detail)
+            return lost
         retry = time.monotonic() + RETRY_SECONDS
         refusal = _Refusal("error", f"{type(error).__name__}: {error}", retry)
         if isinstance(error, PlanRefused):  # it is struck off, so the next trace takes another way
@@ -281,9 +282,7 @@ class Region:
         else:
             return None
         shapes = ", ".join(str(list(x.shape)) for x in inputs)
-        detail = (
-            f"{shapes} took {on_cpu * 1e6:.0f} µs on the CPU, and {on_gpu * 1e6:.0f} on the GPU"
-        )
+        detail = f"{shapes} took {on_cpu * 1e6:.0f} µs on the CPU, {on_gpu * 1e6:.0f} on the GPU"
         self._remember(gpu, key, refusal := _Refusal("slower", detail))
         self._route.placement.fell_back("slower", detail)
         return refusal

@@ -12,7 +12,7 @@ import numpy as np
 from cupy_backends.cuda.api import runtime
 
 from engine.backends.cuda import blas, dnn
-from engine.backends.cuda.agreement import disagreement, drift
+from engine.backends.cuda.agreement import disagreement
 from engine.backends.cuda.errors import LibraryError
 from engine.backends.cuda.handles import Device, Memory
 from engine.backends.cuda.parts import Input, copy_into
@@ -23,7 +23,7 @@ from engine.dtypes import Array
 log = logging.getLogger(__name__)
 _CAPTURE_ON_RUNS = (2, 8, 64)  # a shape that comes once is not worth it; a failure may be chance
 _SMALL_GAP = 1 << 14  # bytes, which take less time to copy than a second call does
-_REPLAY_DRIFT = 2e-2  # some of cuDNN's engines add in no fixed order, and 16 bits magnify that
+_REPLAY_TOLERANCE = 1e-3  # some of cuDNN's engines add in no fixed order
 
 
 class Stream:
@@ -180,7 +180,7 @@ class _Binding:
             start, size = self._arena.address + self._flag_at, self._arena.size - self._flag_at
             runtime.memsetAsync(start, 0, size, self._stream.handle)
             replayed = self._compute(graph)
-            if replayed is None or not _repeats(replayed, expected):
+            if replayed is None or disagreement(replayed, expected, _REPLAY_TOLERANCE):
                 raise LibraryError("its answer differs")
             self._graph = graph
         except Exception as error:  # a fatal one shows again in the wait
@@ -201,9 +201,3 @@ class _Binding:
             graph = runtime.graphInstantiate(recording)
         gpu.when_unused(self, partial(runtime.graphExecDestroy, graph))
         return graph
-
-
-def _repeats(replayed: Sequence[Array], expected: Sequence[Array]) -> bool:
-    discrete = [i for i, output in enumerate(expected) if output.dtype.kind != "f"]
-    differs = disagreement([replayed[i] for i in discrete], [expected[i] for i in discrete], 0)
-    return not differs and drift(replayed, expected) <= _REPLAY_DRIFT
