@@ -52,6 +52,7 @@ class Service:
         self.refusals: dict[str, str] = {}  # why a file's last edit was refused, by its setting
         metrics.refused_files = lambda: list(self.refusals.keys() - {RELOAD_CALL})
         self.draining = False  # shutting down, so connections are not kept alive
+        self.has_lost_gpu, self.live = False, True
         self.keys = Keys(settings) if settings.api_keys_file or settings.admin_keys_file else None
         self.certificates = Certificates(settings)
         self.buffers = Buffers(settings)
@@ -61,7 +62,7 @@ class Service:
     @property
     def ready(self) -> bool:
         is_short = self.settings.ready_needs_all_models and self.manager.missing()
-        return not (self.draining or is_short) and self.manager.is_serving()
+        return not (self.draining or self.has_lost_gpu or is_short) and self.manager.is_serving()
 
     async def other_reports(self) -> list[Report]:
         """The metrics of the server's other processes."""

@@ -42,6 +42,7 @@ def served(service: Service) -> APIRouter:
 described = APIRouter(tags=["Operations"])
 _OPEN: dict[str, list[str]] = {"security": []}
 _NOT_READY: dict[int | str, dict[str, object]] = {503: {"model": Ready}}
+_NOT_LIVE: dict[int | str, dict[str, object]] = {503: {"model": Live}}
 
 
 @described.get("/", response_model=Alive, openapi_extra=_OPEN)
@@ -49,10 +50,10 @@ def alive() -> None:
     """Liveness, where KServe's v1 client looks for it."""
 
 
-@described.get("/health/live", response_model=Live, openapi_extra=_OPEN)
-@described.get("/v2/health/live", response_model=Live, openapi_extra=_OPEN)
+@described.get("/health/live", response_model=Live, responses=_NOT_LIVE, openapi_extra=_OPEN)
+@described.get("/v2/health/live", response_model=Live, responses=_NOT_LIVE, openapi_extra=_OPEN)
 def live() -> None:
-    """Whether the process answers."""
+    """Whether the process answers, and still has the GPUs that it was told to use."""
 
 
 @described.get("/health/ready", response_model=Ready, responses=_NOT_READY, openapi_extra=_OPEN)

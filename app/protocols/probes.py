@@ -6,12 +6,14 @@ from app.protocols.http import JSON, Reply
 from app.service import Service
 
 
-async def _alive(*_: object) -> Reply:
+async def _alive(service: Service, *_: object) -> Reply:
+    if not service.live:
+        return 503, JSON, b'{"status":"dead"}'
     return 200, JSON, b'{"status":"alive"}'
 
 
-async def _live(*_: object) -> Reply:
-    return 200, JSON, b'{"live":true}'
+async def _live(service: Service, *_: object) -> Reply:
+    return 200 if service.live else 503, JSON, to_json({"live": service.live})
 
 
 async def _ready(service: Service, *_: object) -> Reply:

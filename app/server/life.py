@@ -8,6 +8,7 @@ from app.config.settings import Settings
 from app.pipeline import Pipeline
 from app.server.assembly import assemble
 from app.server.following import configure, follow_models, follow_settings, log_idle_tables
+from app.server.gpu_loss import follow_gpus
 from app.server.listening import Ports
 from app.server.sizing import sized
 from app.server.startup_banner import log_startup_banner
@@ -43,6 +44,7 @@ async def run(settings: Settings, nursery: Nursery) -> int:
     following = [
         asyncio.create_task(follow_models(service, models)),
         asyncio.create_task(follow_settings(service)),
+        asyncio.create_task(follow_gpus(service, workers)),
     ]
     log.info(
         "Processes: %d. Each has %d worker threads, and gives one call up to %d threads",

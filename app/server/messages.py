@@ -16,6 +16,7 @@ class RoutingTable(NamedTuple):
     models: dict[str, ModelRoutes]  # those that have changed
     copying: Copying
     is_ready: bool
+    is_live: bool
 
 
 class Forwarded(NamedTuple):

@@ -132,7 +132,7 @@ class _Follower:
             available = {version: self._servables[key] for version, key in versions.items()}
             service.router.add(name).set(available, choices)
         service.set_copying(table.copying)
-        service.is_first_ready = table.is_ready
+        service.is_first_ready, service.live = table.is_ready, table.is_live
 
     async def usage(self) -> dict[int, float]:
         held = {key: each for key, each in self._servables.items() if not each.is_remote}

@@ -241,7 +241,7 @@ class Workers(Reporting):
             routes = service.router.routes(name)
             keys = {version: servable.key for version, servable in routes.available.items()}
             models[name] = ModelRoutes(keys, routes.choices)
-        return RoutingTable(models, service.copying, service.ready)
+        return RoutingTable(models, service.copying, service.ready, service.live)
 
     def _version_changed(self, event: VersionEvent) -> None:
         for report in (self._ended, *(worker.report for worker in self._workers)):

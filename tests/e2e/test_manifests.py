@@ -79,6 +79,7 @@ def test_kubernetes(dry_run, caplog, overlay, gpus):
 
     settings = read_settings(container["args"], {})
     assert not caplog.text  # no flag is unknown
+    assert settings.device == ("cuda" if gpus else "auto")
     ports = {port["name"]: port["containerPort"] for port in container["ports"]}
     assert ports == {"grpc": settings.port, "http": settings.rest_api_port}
     draining = settings.shutdown_delay_seconds + settings.shutdown_grace_seconds

@@ -113,8 +113,8 @@ def _response(context: RequestContext, request_id: str, outputs: Tensors) -> byt
     ).SerializeToString()
 
 
-async def _live(*_: object) -> Message:
-    return {"live": True}
+async def _live(service: Service, *_: object) -> Message:
+    return {"live": service.live}
 
 
 async def _ready(service: Service, *_: object) -> Message:

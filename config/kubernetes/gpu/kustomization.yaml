@@ -12,6 +12,10 @@ replacements:
         options: { delimiter: "-", index: 99 } # past the last part, so it is added
 patches:
   - path: deployment.yaml
+  # With `auto`, a pod whose GPU is missing or lost would go on serving from its CPUs.
+  - target: { kind: Deployment }
+    patch: |
+      - { op: add, path: /spec/template/spec/containers/0/args/-, value: --device=cuda }
   # CPU use says little about a GPU's load.
   - patch: |
       $patch: delete
