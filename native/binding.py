@@ -34,6 +34,11 @@ class Library:
         """`HardSigmoid` stands for `HARD_SIGMOID`."""
         return self.enums[enum][re.sub("(?<=[a-z])(?=[A-Z])", "_", name).upper()]
 
+    def can_use(self, instructions: str) -> bool:
+        """Whether this processor has them, and they gave the right sums on a trial."""
+        code = self.code("Instructions", instructions)
+        return bool(ctypes.CDLL(self.path).savedserve_can_use(code))
+
     def packed(self, op: str, settings: Settings) -> list[int]:
         return list(_flattened(self.structs[f"{op}Settings"], settings))
 
@@ -66,14 +71,16 @@ def _declarations(text: str) -> tuple[dict[str, dict[str, int]], dict[str, _Fiel
 @cache
 def open_build(name: str) -> Library | None:
     spec = find_spec(f"{__package__}.{name}")
-    if spec is None or spec.origin is None:
-        return None
+    return open_library(name, spec.origin) if spec and spec.origin else None
+
+
+def open_library(name: str, path: str) -> Library | None:
     # The library stays loaded, as it must: ONNX Runtime holds its list of ops.
-    loaded = ctypes.CDLL(spec.origin)
+    loaded = ctypes.CDLL(path)
     if not (lanes := loaded.savedserve_lanes()):
         return None
     loaded.savedserve_interface.restype = ctypes.c_char_p
-    return Library(name, spec.origin, lanes, *_declarations(loaded.savedserve_interface().decode()))
+    return Library(name, path, lanes, *_declarations(loaded.savedserve_interface().decode()))
 
 
 @cache

@@ -8,7 +8,6 @@
 #include "../processor.h"
 #include "simd.h"
 
-#define EXPORTED __attribute__((visibility("default")))
 #define API_VERSION 17
 #define MAX_KEPT_SCRATCH (2 << 20)  // floats
 #define MIN_SHARED_WORK (1 << 19)
@@ -186,6 +185,7 @@ static const Op OPS[] = {
     OP("Depthwise", depthwise, 1), OP("Pool", pool, 1),               OP("Recurrent", recurrent, 4),
     OP("Winograd", winograd, 1),   OP("Bottleneck", bottleneck, 1),   OP("Sum", sum, 1),
     OP("Resize", resize, 1),       OP("Activation", activation, 1),
+    OP("NarrowDense", narrow_dense, 2), OP("NarrowConvolution", narrow_convolution, 2),
 };
 
 static void *domain;  // outlives every session

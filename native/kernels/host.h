@@ -7,6 +7,8 @@
 
 #include "interface.h"
 
+#define EXPORTED __attribute__((visibility("default")))
+
 typedef struct {
     float *data;  // NULL if the input is left out
     int64_t rank, count, sizes[MAX_RANK];
@@ -26,8 +28,8 @@ typedef struct {
 // A kernel checks every size that a request can choose. It returns false, or a task of it sets
 // `refused`, to hand the call to the reference kernels.
 typedef bool Kernel(Call *call);
-Kernel activation, attention, bottleneck, convolution, dense, depthwise, pool, recurrent, resize,
-    sum, winograd;
+Kernel activation, attention, bottleneck, convolution, dense, depthwise, narrow_convolution,
+    narrow_dense, pool, recurrent, resize, sum, winograd;
 
 // Whether the result will go unused. Tasks are then skipped, and a long one may end early.
 bool is_abandoned(Call *call);

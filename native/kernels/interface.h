@@ -8,7 +8,7 @@
     static inline const char *interface_text(void) { return #__VA_ARGS__; }
 
 INTERFACE(
-    typedef enum { MAX_RANK = 8, MAX_INPUTS = 8, MAX_DEPTHWISE_HEIGHT = 64 } Limit;
+    typedef enum { MAX_RANK = 8, MAX_INPUTS = 8, MAX_DEPTHWISE_HEIGHT = 64, AMX_WORDS = 16 } Limit;
 
     // Those up to HARD_SIGMOID only clamp.
     typedef enum {
@@ -17,6 +17,9 @@ INTERFACE(
     } Activation;
 
     typedef enum { LSTM, GRU, GRU_RESET_AFTER, RNN } Cell;
+
+    // For narrowed products. BYTE_PAIRS is exact only for weights whose pairs cannot saturate.
+    typedef enum { BYTE_PAIRS, WIDENED_BYTES, VNNI, AMX_INT8, BF16, AMX_BF16 } Instructions;
 
     // Each op's settings. A field is an int64_t, or another of these.
     typedef struct { int64_t activation; } ActivationSettings;
@@ -34,6 +37,8 @@ INTERFACE(
     typedef WindowSettings ConvolutionSettings, DepthwiseSettings, WinogradSettings;
     typedef struct { WindowSettings window; int64_t is_mean, reaches_minus_infinity; } PoolSettings;
     typedef struct { WindowSettings first, middle, last; } BottleneckSettings;
+    typedef struct { DenseSettings layer; int64_t instructions; } NarrowDenseSettings;
+    typedef struct { WindowSettings layer; int64_t instructions; } NarrowConvolutionSettings;
 
     // Places in ONNX Runtime's table of functions, which only ever grows at its end. Its wheels
     // have no header, so a test tries each against the running library.

@@ -43,3 +43,6 @@ INLINE int64_t part_start(int64_t total, int64_t part, int64_t parts) {
 
 // Reads the inputs that follow the data in every layer: weights, bias and addend. Makes `out`.
 bool start_layer(Call *call, Product *layer, int64_t rank, const int64_t *sizes);
+
+// The same for a call whose settings start with DenseSettings.
+bool start_dense(Call *call, Product *layer);

@@ -34,6 +34,23 @@ def panels(matrix: Array, library: Library) -> Array:
     return packed
 
 
+def strips(weights: Array, library: Library, multiple: int) -> Array:
+    """Of bytes or bfloat16s, as in narrow.h. Zeros fill each tap's channels to whole words of four
+    bytes, the words to a `multiple`, and the columns to whole strips."""
+    *_, channels, columns = weights.shape
+    per_word, width = 4 // weights.itemsize, 2 * library.lanes
+    spare = [(0, 0), (0, -channels % per_word), (0, -columns % width)]
+    taps = np.pad(weights.reshape(-1, channels, columns), spare)
+    words = taps.reshape(-1, per_word, taps.shape[-1] // width, width)
+    count, depth = words.shape[2], len(words) + -len(words) % multiple
+    packed = _aligned(count * depth * width)
+    target = packed.view(weights.dtype).reshape(count, depth, width, per_word)
+    target[:, len(words) :] = 0
+    for part in range(per_word):  # all at once, NumPy's inner loop would be one word long
+        target[:, : len(words), :, part] = words[:, part].swapaxes(0, 1)
+    return packed
+
+
 def winograd_filter(kernel: Array, library: Library) -> Array:
     """A 3x3 filter's values at each pair of points, with the interpolation's divisors."""
     gaps = _POINTS[:, None] - _POINTS + np.eye(len(_POINTS))

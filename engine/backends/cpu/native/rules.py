@@ -42,7 +42,8 @@ class _Call(NamedTuple):
     op: str
     settings: Settings  # but for the activation
     weights: Value
-    extras: tuple[Value, ...] = ()  # further inputs
+    extras: tuple[Value | None, ...] = ()  # further inputs
+    instructions: int | None = None  # of a layer in a lower precision
 
 
 class NativeRules:
@@ -87,7 +88,11 @@ class NativeRules:
         op, settings = calls[-1].op, parts[0]
         if len(chain) > 1:
             op, settings = "Bottleneck", dict(zip(("first", "middle", "last"), parts, strict=True))
-        (result,) = self._writer.op(op, settings, inputs, [shape(layer.result)])
+        shapes: list[dims.Shape | None] = [shape(layer.result)]
+        if calls[-1].instructions is not None:
+            settings = {"layer": settings, "instructions": calls[-1].instructions}
+            shapes.append(None)  # its working space
+        result = self._writer.op(op, settings, inputs, shapes)[0]
         for view in layer.views:
             g.available(view.inputs[0])
             result = g.applied(view, result)
@@ -114,7 +119,6 @@ class NativeRules:
             if isinstance(core := layer.core, ChannelScale):
                 call = self._channel_scale(core)
             else:
-                require(not core.attrs.get("narrowing"))
                 call = self._dense(core) if core.op == "Dot" else self._convolution(core)
             self._calls[layer.result] = call
         return self._calls[layer.result]
@@ -122,14 +126,24 @@ class NativeRules:
     def _dense(self, node: Node) -> _Call:
         (x, matrix), flips_matrix = node.inputs, node.attrs["transposes"][1]
         require(rank(x) <= self._max_rank)
-        if flips_matrix:
-            weights = self._writer.packed(matrix, packing.flipped_panels)
-        else:
-            weights = self._writer.packed(matrix, packing.panels)
         depth, columns = constant(matrix).shape[:: -1 if flips_matrix else 1]
-        return _Call("Dense", {"depth": depth, "columns": columns}, weights)
+        settings = {"depth": depth, "columns": columns}
+        if node.attrs.get("narrowing"):
+            return self._narrowed("NarrowDense", settings, node, flips_matrix)
+        pack = packing.flipped_panels if flips_matrix else packing.panels
+        return _Call("Dense", settings, self._writer.packed(matrix, pack))
+
+    def _narrowed(self, op: str, settings: Settings, node: Node, is_flipped: bool = False) -> _Call:
+        instructions, weights, extras = self._writer.narrowed(
+            node.inputs[1], is_flipped, node.attrs["narrowing"]
+        )
+        return _Call(op, settings, weights, extras, instructions)
 
     def _convolution(self, node: Node) -> _Call:
+        if node.attrs.get("narrowing"):  # ONNX Runtime's has no blocked layout to stay in either
+            require(not node.attrs["depthwise"])
+            settings = window_settings(node, self._writer.library)
+            return self._narrowed("NarrowConvolution", settings, node)
         require(self._takes_windows)
         settings = window_settings(node, self._writer.library)
         packed = partial(self._writer.packed, node.inputs[1])

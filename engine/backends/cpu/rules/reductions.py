@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from engine.backends.cpu.lowering import BOOL, INT32, INT64, Lowering, lowers
+from engine.backends.cpu.narrow_lowering import lower_narrowed
 from engine.backends.cpu.onnx_graph import Value
 from engine.ir import dims
 from engine.ir.decline import Decline, require
@@ -125,7 +126,8 @@ def layer_norm(g: Lowering, node: Node) -> Value:
 
 @lowers("Dot")
 def matmul(g: Lowering, node: Node) -> Value:
-    require(not node.attrs.get("narrowing"), "it is in a lower precision")
+    if node.attrs.get("narrowing"):
+        return lower_narrowed(g, node)
     left, right = node.inputs
     ranks = rank(left), rank(right)
     if min(ranks) < 2:

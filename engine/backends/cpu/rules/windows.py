@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from engine.backends.cpu.lowering import Lowering, lowers
+from engine.backends.cpu.narrow_lowering import lower_narrowed
 from engine.backends.cpu.onnx_graph import Value
 from engine.backends.cpu.rules.arrays import size_vector
 from engine.backends.cpu.rules.reductions import refuse_nan
@@ -49,7 +50,9 @@ def _geometry(image: Tensor, window: Window) -> dict[str, Any]:
 
 @lowers("Convolution")
 def convolution(g: Lowering, node: Node, bias: Value | None = None) -> Value:
-    require(not node.attrs.get("narrowing"), "it is in a lower precision")
+    if node.attrs.get("narrowing"):
+        require(bias is None)
+        return lower_narrowed(g, node)
     (image, kernel), window = node.inputs, window_of(node)
     *spatial, inputs, outputs = static_shape(kernel)
     geometry = _geometry(image, window)
