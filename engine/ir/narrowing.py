@@ -79,7 +79,7 @@ def quantised_input(x: Array, narrowing: Narrowing, axes: tuple[int, ...]) -> tu
             scales = np.maximum(high / _LEVELS - low / _LEVELS, LEAST_SCALE)
             zeros = np.rint(-low * (1 / scales))
         else:
-            scale, zeros = np.float32(narrowing.input_grid)
+            scale, zeros = np.array(narrowing.input_grid, np.float32)
             scales = np.where(np.isnan(high), high, scale)
         levels = np.rint(x * (1 / scales)).clip(-zeros, _LEVELS - zeros)
         return np.nan_to_num(levels), np.where(np.isfinite(scales), scales, np.float32("nan"))

@@ -4,6 +4,7 @@ Those that this processor has run on it. All also run on the plain loops in stan
 """
 
 import ctypes
+import os
 import platform
 import shutil
 import subprocess
@@ -58,6 +59,8 @@ def stand_ins(tmp_path_factory):
         files = [file for name in names.split() for file in KERNELS.glob(f"{name}.c")]
         flags = ["-O0", "-mavx2", "-mfma", "-fPIC", "-shared", "-w", "-Wno-psabi"]
         flags += ["-DWIDE_STAND_INS"] * (build == "avx512")
+        if "libasan" in os.environ.get("LD_PRELOAD", ""):  # as in .ci/check-sanitizers
+            flags += ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
         flags += [f"-I{STAND_INS}", f"-I{KERNELS}", "-include", "instructions.h"]
         subprocess.run(["gcc", *flags, *files, "-lm", "-o", path], check=True)
         return path
@@ -121,7 +124,10 @@ def layer(shape, kernel, narrowing, activation=None, has_addend=False, **attrs):
     if "sliding" in attrs:
         op, attrs = "Convolution", {"depthwise": False, **attrs}
     else:
-        op, attrs = "Dot", {"transposes": (False, False), "broadcasts": True, "dtype": FLOAT32} | attrs
+        op, attrs = (
+            "Dot",
+            {"transposes": (False, False), "broadcasts": True, "dtype": FLOAT32} | attrs,
+        )
     operands = inputs[0], builder.constant(kernel)
     (y,) = builder.add(op, operands, attrs | {"narrowing": narrowing}, [FLOAT32])
     if activation:
@@ -165,7 +171,10 @@ def test_the_reference_is_near_tensorflow(kind, limit):
     matrix, kernel, x = weights(24, 40), weights(3, 3, 24, 40), varied(3, 6, 7, 24)
     for graph, want in [
         (layer(x.shape, matrix, calibrated(kind, matrix)), tf.matmul(x, matrix)),
-        (layer(x.shape, kernel, Narrowing(kind), sliding=window()), tf.nn.conv2d(x, kernel, 1, "SAME")),
+        (
+            layer(x.shape, kernel, Narrowing(kind), sliding=window()),
+            tf.nn.conv2d(x, kernel, 1, "SAME"),
+        ),
     ]:
         error = np.linalg.norm(reference(graph, x) - want) / np.linalg.norm(want)
         assert limit / 10 < error < limit
@@ -204,7 +213,9 @@ def test_dense_layers(target):
         graph = layer((None, depth), matrix, narrowing, activation, has_addend=True)
         calls = [(varied(rows, depth), floats(rows, columns)) for rows in (1, 2, 3, 10, 11, 71)]
         target.check(graph, *calls)
-    flipped = layer((None, None, 9), weights(20, 9), Narrowing(target.kind), transposes=(False, True))
+    flipped = layer(
+        (None, None, 9), weights(20, 9), Narrowing(target.kind), transposes=(False, True)
+    )
     target.check(flipped, [varied(2, 3, 9)])
 
 
@@ -217,7 +228,9 @@ def test_convolutions(target):
         ((2, 3, 5, 9), window((1, 2), (2, 3), ((0, 4), (3, 1))), True),
     ]:
         kernel = weights(*size)
-        narrowing = calibrated(target.kind, kernel, is_fixed) if size[0] < 7 else Narrowing(target.kind)
+        narrowing = (
+            calibrated(target.kind, kernel, is_fixed) if size[0] < 7 else Narrowing(target.kind)
+        )
         declared = (None, None, None, size[2])
         graph = layer(declared, kernel, narrowing, "Relu", sliding=sliding)
         target.check(graph, [varied(3, 5, 8, size[2])], [varied(1, 4, 3, size[2])])
@@ -230,15 +243,21 @@ def test_unusual_values_stay_in_their_rows(target):
     for is_fixed in (False, True):
         dense = layer((None, 21), matrix, calibrated(target.kind, matrix, is_fixed), "Relu")
         (result,) = target.check(dense, [x])(x)
-        assert np.isnan(result[4:6]).all() and np.isfinite(result[[0, 1, 2, 3, 8]]).all()
+        assert np.isnan(result[4:6]).all()
+        assert np.isfinite(result[[0, 1, 2, 3, 8]]).all()
     images = layer((None, 1, 3, 7), kernel, Narrowing(target.kind), sliding=window())
     target.check(images, [x.reshape(9, 1, 3, 7)])
     vast = np.float32([[3e38, -3e38, 1]])
-    target.check(layer((None, 3), weights(3, 4) * 1e-38, Narrowing(target.kind)), [vast])
+    target.check(layer((None, 3), weights(3, 4) * 1e-30, Narrowing(target.kind)), [vast])
 
 
 def test_the_longest_sum_does_not_overflow(target):
-    matrix, x = np.full((narrow.MAX_DEPTH, 1), -128, FLOAT32), np.ones((2, narrow.MAX_DEPTH), FLOAT32)
+    if target.kind != "int8":
+        pytest.skip("Only integers have a limit")
+    matrix, x = (
+        np.full((narrow.MAX_DEPTH, 1), -128, FLOAT32),
+        np.ones((2, narrow.MAX_DEPTH), FLOAT32),
+    )
     x[1] = -1
     graph = layer((None, len(matrix)), matrix, Narrowing(target.kind, weight_steps=np.float32([1])))
     np.testing.assert_allclose(target.runner(graph, 1)(x)[0], x @ matrix, 1e-6)

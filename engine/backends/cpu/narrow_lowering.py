@@ -9,7 +9,7 @@ from engine.backends.cpu.narrow import MAX_DEPTH, may_saturate
 from engine.backends.cpu.onnx_graph import OnnxNode, Value
 from engine.dtypes import Array
 from engine.ir.decline import require
-from engine.ir.facts import constant, rank, shape
+from engine.ir.facts import constant, known, rank, shape
 from engine.ir.graph import Node, make_constant
 from engine.ir.narrowing import LEAST_SCALE, Narrowing, quantised_weights, rounded_to_bfloat16
 from engine.ops.core.window_geometry import Window, window_of
@@ -50,7 +50,9 @@ def _convolution(g: Lowering, node: Node) -> Value:
     image, kernel, window = node.inputs[0], constant(node.inputs[1]), window_of(node)
     require(window.channels_last and rank(image) == window.rank and not node.attrs["depthwise"])
     require(kernel.size and shape(image)[-1] == kernel.shape[-2])
-    g.require_shapes(lambda sizes: min(window.output_sizes(sizes)) > 0, shape(image)[1:-1])
+    g.require_shapes(
+        lambda sizes: min(map(known, window.output_sizes(sizes))) > 0, shape(image)[1:-1]
+    )
     narrowing, spatial = node.attrs["narrowing"], range(1, window.rank - 1)
     levels, scales, zeros = _on_grids(g, g.value(image), narrowing, [*spatial, window.rank - 1])
     # ConvInteger has one zero point for all images, so the patches are gathered here.

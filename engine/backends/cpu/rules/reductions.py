@@ -8,7 +8,7 @@ from engine.backends.cpu.lowering import BOOL, INT32, INT64, Lowering, lowers
 from engine.backends.cpu.narrow_lowering import lower_narrowed
 from engine.backends.cpu.onnx_graph import Value
 from engine.ir import dims
-from engine.ir.decline import Decline, require
+from engine.ir.decline import Decline
 from engine.ir.dims import Dim
 from engine.ir.facts import axis_index, integer, integers, rank, shape
 from engine.ir.graph import Node, Tensor
