@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -21,6 +22,7 @@ from engine.serving.sources.manifest import MANIFEST, measure
 from engine.serving.sources.object_storage import ObjectStorage, confined
 from engine.serving.sources.stores import azure_options, s3_options
 from tests.support import buckets
+from tests.support.clients import metric, write
 from tests.support.serving import COMMAND, DIGITS, ROOT, eventually, serve
 from tests.support.traffic import ask_rest, fails, serving, statuses, traffic
 
@@ -399,6 +401,34 @@ def test_a_shared_access_signature_is_not_passed_on(storage_at):
             storage_at("", "az://box/m", AZURE_STORAGE_CONNECTION_STRING=connection).names()
     assert "sig=secret" in paths[0]
     assert "secret" not in str(raised.value)
+
+
+def test_a_shared_access_signature_deletes_without_a_batch(storage_at):
+    paths = []
+    with buckets.stand_in(lambda path: paths.append(path) or (403, b"")) as address:
+        connection = f"BlobEndpoint=http://{address}/me;SharedAccessSignature=?sv=1&sig=secret%2B"
+        storage_at("", "az://box/m", AZURE_STORAGE_CONNECTION_STRING=connection)
+        with pytest.raises(OSError, match="403") as raised:
+            publish(DIGITS / "1", "az://box/my m")
+    assert len(paths) == 1
+    assert re.fullmatch(r"/me/box/my%20m/\.publishing-\w+\?sv=1&sig=secret%2B", paths[0])
+    assert "secret" not in str(raised.value)
+
+
+def test_on_demand_from_a_bucket(seaweedfs, tmp_path):
+    """With room for one version, so each comes back from its download."""
+    for version in (1, 2):
+        upload(seaweedfs.client, f"lazy/{version}", files_of(1))
+    settings = write(tmp_path / "s.toml", "[models.digits]\ntraffic = { 1 = 0, 2 = 1 }")
+    environment = KEYS | plain(seaweedfs.address) | {"SAVEDSERVE_SETTINGS_FILE": str(settings)}
+    environment |= {"SAVEDSERVE_LOAD_ON_DEMAND": "true", "SAVEDSERVE_PROCESSES": "1"}
+    environment |= {"SAVEDSERVE_MAX_MODEL_MEMORY_BYTES": "500000"}
+    with serve_from("s3://models/lazy", tmp_path, environment) as server:
+        eventually(lambda: serving(server) == {1, 2})
+        assert downloaded(tmp_path) == 0
+        for version in (1, 2, 1):
+            assert ask_rest(server.url, model=f"digits/versions/{version}") == 1
+        assert (downloaded(tmp_path), metric(server, "savedserve_loads_total")) == (2, 3)
 
 
 def test_azures_variables():

@@ -38,7 +38,7 @@ def stand_in(answer, headers=None):
             self.end_headers()
             self.wfile.write(body)
 
-        do_PUT = do_POST = do_CONNECT = do_GET
+        do_PUT = do_POST = do_DELETE = do_CONNECT = do_GET
 
         def log_message(self, *_):
             pass

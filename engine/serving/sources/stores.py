@@ -3,10 +3,14 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
+from urllib.error import HTTPError
+from urllib.parse import quote
+from urllib.request import Request, urlopen
 
 from obstore.store import AzureStore, GCSStore, S3Store
 
@@ -19,6 +23,7 @@ _Options = tuple[dict[str, Any], dict[str, Any]]
 # The library's own limit is 30 s for a whole download, however large, and it retries for minutes.
 _PATIENCE = {"timeout": timedelta(days=1), "read_timeout": timedelta(seconds=30)}
 _UPLOAD_PATIENCE = {"read_timeout": timedelta(minutes=5)}  # no reply comes while a part is sent
+_DELETE_SECONDS = 30
 _RETRIES: Any = {"max_retries": 3, "retry_timeout": timedelta(seconds=60)}
 # The store's error code or the connection's fault, which the first line of an error leaves out.
 _CAUSE = re.compile(r"(?<=<Code>)\w+|InvalidCertificate|ConnectionRefused|TimedOut|dns error")
@@ -64,6 +69,24 @@ def open_store(uri: str, *, unsigned: bool = False, for_uploads: bool = False) -
         retry_config=_RETRIES,
         **config | ({"skip_signature": True} if unsigned else {}),
     )
+
+
+def delete(store: Store, key: str) -> None:
+    """The library deletes from Azure in batches, for which a shared access signature may not do."""
+    if isinstance(store, AzureStore) and "account_key" not in store.config:
+        config = store.config
+        if signature := config.get("sas_key"):
+            host = f"https://{config.get('account_name')}.blob.core.windows.net"
+            path = quote(f"{config['container_name']}/{key}")
+            url = f"{config.get('endpoint', host).rstrip('/')}/{path}?{signature.lstrip('?')}"
+            try:
+                urlopen(Request(url, method="DELETE"), timeout=_DELETE_SECONDS).close()
+            except HTTPError as error:
+                if error.code != HTTPStatus.NOT_FOUND:
+                    raise
+            return
+    with suppress(FileNotFoundError):
+        store.delete(key)
 
 
 def may_be_public(uri: str) -> bool:

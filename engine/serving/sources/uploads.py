@@ -16,7 +16,7 @@ from engine.errors import LoadError
 from engine.serving.sources.object_storage import Prefix
 from engine.serving.sources.publishing import Draft, next_version
 from engine.serving.sources.storage import PUBLISHING, numbered
-from engine.serving.sources.stores import as_os_error, open_store
+from engine.serving.sources.stores import as_os_error, delete, open_store
 
 _PART_BYTES, _MAX_PARTS, _PARTS_AT_ONCE = 8 << 20, 9000, 4  # S3 takes 10,000 parts
 
@@ -66,8 +66,7 @@ class _Upload:
 
     def claim(self) -> None:
         # Credentials that cannot delete could neither finish nor clean up, so they fail here.
-        with as_os_error(), suppress(FileNotFoundError):
-            self._store.delete(self._prefix.key(f"{PUBLISHING}{self._token.decode()}"))
+        self._delete(self._prefix.key(f"{PUBLISHING}{self._token.decode()}"))
         while True:
             names = [name.removeprefix(PUBLISHING) for name in self._prefix.names()]
             self._version = next_version(self._prefix.uri, [*names, str(self._version)])
@@ -76,8 +75,7 @@ class _Upload:
             if self._has_claim():
                 if not self._prefix.objects(str(self._version)):
                     return
-                with as_os_error():  # another publisher has come and gone since the listing
-                    self._store.delete(self._claim)
+                self._delete(self._claim)  # another publisher has come and gone since the listing
 
     def write(self, name: str, size: int, data: Iterable[bytes]) -> None:
         self._written.append(key := self._prefix.key(f"{self._version}/{name}"))
@@ -96,17 +94,14 @@ class _Upload:
         if not self._has_claim():
             self._written.clear()  # they may be the other's by now
             raise OSError(f"somebody else has removed or replaced {self._claim}")
-        with as_os_error():
-            self._store.delete(self._claim)
+        self._delete(self._claim)
         return self._version
 
     def abandon(self) -> None:
         for key in reversed(self._written):
-            with as_os_error(), suppress(FileNotFoundError):
-                self._store.delete(key)
+            self._delete(key)
         if self._version and self._has_claim():
-            with as_os_error():
-                self._store.delete(self._claim)
+            self._delete(self._claim)
 
     def leftovers(self, failure: OSError) -> str:
         uri, version = self._prefix.uri, self._version
@@ -115,6 +110,10 @@ class _Upload:
             f"Cleaning up failed too: {failure}. Delete {folder}{uri}/{PUBLISHING}{version}, if "
             "no other publisher is running."
         )
+
+    def _delete(self, key: str) -> None:
+        with as_os_error():
+            delete(self._store, key)
 
     def _has_claim(self) -> bool:
         """The reply to a put does not tell: a retry may have met our own first try."""
