@@ -7,9 +7,11 @@ from app.config.settings import Settings
 from app.server.loading import VersionLoader
 from app.service import Service
 from app.telemetry.metrics import Metrics
+from app.transports.open_files import versions_in_memory
 from engine import limits
 from engine.compile.isolation import Nursery
 from engine.serving.lifecycle import Manager
+from engine.serving.lifecycle.budget import Room
 from engine.serving.lifecycle.replicas import Replicas
 from engine.serving.routing import Router
 from engine.serving.sources.candidates import Polling
@@ -38,6 +40,7 @@ def assemble(
         retry_seconds=settings.load_retry_interval_micros / 1e6,
     )
     loader = VersionLoader(settings, metrics, nursery)
+    may_evict = settings.load_on_demand or settings.max_model_memory_bytes
     manager = Manager(
         loader.load,
         router,
@@ -45,7 +48,7 @@ def assemble(
         replicas=replicas,
         load_threads=settings.num_load_threads,
         labels_may_wait=settings.allow_version_labels_for_unavailable_models,
-        max_bytes=settings.max_model_memory_bytes,
+        room=Room(settings.max_model_memory_bytes, versions_in_memory() if may_evict else 0),
     )
     manager.observers.append(metrics.version_changed)
     return kind(settings, metrics, manager, loader.pool), loader

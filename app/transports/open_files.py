@@ -11,6 +11,11 @@ def raise_open_file_limit() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
+def versions_in_memory() -> int:
+    """Each holds up to four files, and together they may hold half. 0 is no limit."""
+    return max(resource.getrlimit(resource.RLIMIT_NOFILE)[0], 0) // 8
+
+
 def connections_per_port(wanted: int) -> int:
     """Two full ports leave a fifth of the files for loads and logs."""
     soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]

@@ -28,6 +28,8 @@ class Exposition:
 
     def __init__(self, metrics: Metrics, router: Router, others: Sequence[Report]) -> None:
         self._metrics, self._router, self._others = metrics, router, others
+        # On the event loop: a thread could count an evicted version beside its successor.
+        self._state = state_metrics(metrics, router)
 
     def text(self) -> bytes:
         registry = CollectorRegistry()
@@ -47,5 +49,5 @@ class Exposition:
                 if isinstance(family, Histogram):  # other processes may not have dropped them yet
                     series = {k: each for k, each in series.items() if k[:2] not in dormant}
                 yield from lines(family, series)
-        for each in (*state_metrics(metrics, self._router), *device_metrics(servables)):
+        for each in (*self._state, *device_metrics(servables)):
             yield from lines(each, {labels: [value] for labels, value in each.items()})

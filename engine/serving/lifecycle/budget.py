@@ -1,11 +1,11 @@
-"""Keeps the loaded versions within a number of bytes, by evicting the least recently used."""
+"""Keeps the loaded versions within limits, by evicting the least recently used."""
 
 import asyncio
 import math
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine
 from dataclasses import dataclass
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 from engine.errors import ResourceExhausted, Unavailable
 from engine.serving.lifecycle.managed import ManagedModel
@@ -18,6 +18,13 @@ _LONGEST_WAIT_SECONDS = 60.0
 
 # Stops routing to a version at once. The coroutine ends when its last request has.
 Evict = Callable[[ManagedModel, Servable], Coroutine[Any, Any, None]]
+
+
+class Room(NamedTuple):
+    """For the versions in memory. A limit of 0 is none."""
+
+    nbytes: int = 0
+    versions: int = 0  # of those that can be evicted
 
 
 @dataclass(eq=False)
@@ -48,24 +55,27 @@ class Claim:
 
 
 class MemoryBudget:
-    def __init__(self, limit: int, replicas: Replicas, evict: Evict) -> None:
-        self.limit, self.used = limit, 0  # a limit of 0 is none
+    def __init__(self, room: Room, replicas: Replicas, evict: Evict) -> None:
+        self._room = room
         self._replicas, self._evict = replicas, evict
         self._claims: set[Claim] = set()
         self._evictions: dict[Claim, asyncio.Task[None]] = {}
         self._turn = asyncio.Lock()
+
+    @property
+    def used(self) -> int:
+        return sum(each.nbytes for each in self._claims)
 
     async def take(self, claim: Claim, nbytes: int) -> None:
         """Wait until the claim can be that large. Claims are met in order."""
         is_covered = claim in self._claims and nbytes <= claim.nbytes
         self.give_back(claim)  # to wait while holding room could block those ahead
         claim.nbytes = nbytes
-        if self.limit and not is_covered:
+        if any(self._room) and not is_covered:
             self._refuse_if_hopeless(claim)
             async with self._turn:
                 await self._make_room(claim)
         self._claims.add(claim)
-        self.used += nbytes
 
     def release(self, servable: Servable) -> None:
         """Its last request has ended."""
@@ -73,23 +83,27 @@ class MemoryBudget:
             self.give_back(claim)
 
     def give_back(self, claim: Claim) -> None:
-        if claim in self._claims:
-            self._claims.remove(claim)
-            self.used -= claim.nbytes
+        self._claims.discard(claim)
+
+    def _fits(self, claim: Claim, beside: Collection[Claim]) -> bool:
+        nbytes, versions = self._room
+        if nbytes and claim.nbytes + sum([each.nbytes for each in beside]) > nbytes:
+            return False
+        return not 0 < versions <= len(beside) or sum(not c.is_fixed for c in beside) < versions
 
     async def _make_room(self, claim: Claim) -> None:
         started = monotonic()
-        while (excess := self.used + claim.nbytes - self.limit) > 0:
+        while not self._fits(claim, self._claims):
             self._refuse_if_hopeless(claim)
             if (waited := monotonic() - started) > _LONGEST_WAIT_SECONDS:
                 raise Unavailable(
-                    f"There is no room for {claim.model.name!r} under max_model_memory_bytes, "
-                    "while other models are in use."
+                    f"There is no room for {claim.model.name!r} under max_model_memory_bytes or "
+                    "the limit on open files, while other models are in use."
                 )
             victim, is_busy = await self._least_recently_used()
-            if self.used + claim.nbytes <= self.limit:
+            if self._fits(claim, self._claims):
                 return
-            is_coming = sum(each.nbytes for each in self._claims if not each.is_settled) >= excess
+            is_coming = self._fits(claim, [each for each in self._claims if each.is_settled])
             if victim and not is_busy:
                 await asyncio.wait([self._start_eviction(victim)], timeout=_PATIENCE_SECONDS)
                 continue
@@ -120,10 +134,12 @@ class MemoryBudget:
         return task
 
     def _refuse_if_hopeless(self, claim: Claim) -> None:
+        if not (limit := self._room.nbytes):
+            return
         fixed = sum(each.nbytes for each in self._claims if each.is_fixed)
-        if claim.nbytes + fixed > self.limit:
+        if claim.nbytes + fixed > limit:
             held = f", of which pinned and stateful models hold {fixed}" if fixed else ""
             raise ResourceExhausted(
                 f"Version {claim.version} of {claim.model.name!r} needs {claim.nbytes} bytes, but "
-                f"max_model_memory_bytes is {self.limit}{held}."
+                f"max_model_memory_bytes is {limit}{held}."
             )

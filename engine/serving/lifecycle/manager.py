@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 
 from engine.errors import EngineError, FailedPrecondition, InvalidInput
+from engine.serving.lifecycle.budget import Room
 from engine.serving.lifecycle.config import ModelConfig
 from engine.serving.lifecycle.managed import ManagedModel
 from engine.serving.lifecycle.on_demand import Waker
@@ -46,7 +47,7 @@ class Manager:
         replicas: Replicas | None = None,
         load_threads: int = 0,
         labels_may_wait: bool = False,
-        max_bytes: int = 0,
+        room: Room = Room(),  # noqa: B008 (frozen)
     ) -> None:
         self._polling, self.router = polling, router
         self.models: dict[str, ManagedModel] = {}  # all that have ever been configured
@@ -54,7 +55,7 @@ class Manager:
         self.tasks: set[asyncio.Task[object]] = set()  # the loop itself keeps none alive
         self.replicas = replicas or Replicas()
         self.rerouted: set[str] = set()  # the models whose routes the replicas have yet to learn
-        self.transitions = Transitions(load, load_threads, self.replicas, max_bytes)
+        self.transitions = Transitions(load, load_threads, self.replicas, room)
         self.budget = self.transitions.budget
         self._waker = Waker(self.transitions, self.reconcile)
         self._storage_threads = ElasticExecutor(MAX_THREADS, "storage", patience=0.005)

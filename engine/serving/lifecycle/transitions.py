@@ -12,7 +12,7 @@ from pathlib import Path
 
 from engine import limits
 from engine.errors import EngineError
-from engine.serving.lifecycle.budget import Claim, MemoryBudget
+from engine.serving.lifecycle.budget import Claim, MemoryBudget, Room
 from engine.serving.lifecycle.managed import ManagedModel
 from engine.serving.lifecycle.memory import Releaser
 from engine.serving.lifecycle.replicas import Replicas
@@ -45,9 +45,9 @@ async def _admit(_: Servable) -> None:
 
 
 class Transitions:
-    def __init__(self, load: Loader, threads: int, replicas: Replicas, max_bytes: int) -> None:
+    def __init__(self, load: Loader, threads: int, replicas: Replicas, room: Room) -> None:
         self._loader, self._releaser = load, Releaser()
-        self.replicas, self.budget = replicas, MemoryBudget(max_bytes, replicas, self._evict)
+        self.replicas, self.budget = replicas, MemoryBudget(room, replicas, self._evict)
         self.guard: Guard = _admit
         self._threads = ElasticExecutor(threads or MAX_THREADS, "load", give_way_to_requests)
 

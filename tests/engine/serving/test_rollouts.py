@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from engine.serving.lifecycle import Manager, ModelConfig
+from engine.serving.lifecycle.budget import Room
 from engine.serving.lifecycle.first_loads import first_loads
 from engine.serving.lifecycle.replicas import Replicas
 from engine.serving.lifecycle.status import HeldBack
@@ -18,14 +19,12 @@ SIZE = 100
 
 
 class Models:
-    """Of one size each, under a budget for `room` of them."""
+    """All of one size."""
 
-    def __init__(self, folder, room, replicas=None):
+    def __init__(self, folder, room):
         self.folder, self.loads = folder, []
         polling = Polling(seconds=0.02)
-        self.manager = Manager(
-            self.load, Router(), polling, replicas=replicas, max_bytes=room * SIZE
-        )
+        self.manager = Manager(self.load, Router(), polling, room=room)
 
     def load(self, name, version, directory):
         self.loads.append(name)
@@ -56,7 +55,7 @@ class SlowReplicas(Replicas):
 
 def test_a_version_is_not_evicted_before_those_who_waited_have_it(tmp_path):
     async def scenario():
-        models = Models(tmp_path, 1)
+        models = Models(tmp_path, Room(SIZE))
         await models.start(*(models.config(name, on_demand=True) for name in "ab"))
         models.manager.transitions.replicas = SlowReplicas()
         async with asyncio.timeout(30):
@@ -67,9 +66,10 @@ def test_a_version_is_not_evicted_before_those_who_waited_have_it(tmp_path):
     asyncio.run(scenario())
 
 
-def test_a_budget_holds_for_models_that_load_at_the_start(tmp_path):
+@pytest.mark.parametrize("room", [Room(2 * SIZE), Room(versions=2), Room(9 * SIZE, 2)])
+def test_a_budget_holds_for_models_that_load_at_the_start(tmp_path, room):
     async def scenario():
-        models = Models(tmp_path, 2)
+        models = Models(tmp_path, room)
         await models.start(*map(models.config, "abcde"))
         assert sorted(models.loads) == [*"abcde"]
         for name in "abcde":
@@ -88,7 +88,7 @@ def test_the_serving_version_stays_until_the_guard_has_passed_its_successor(
     tmp_path, on_demand, passes
 ):
     async def scenario():
-        models, asked, may_end = Models(tmp_path, 2), asyncio.Event(), asyncio.Event()
+        models, asked, may_end = Models(tmp_path, Room()), asyncio.Event(), asyncio.Event()
         config = models.config("m", 1, 2, traffic={1: 1}, is_guarded=True, on_demand=on_demand)
         await models.start(config)
         manager, routes = models.manager, models.manager.router.routes("m")
