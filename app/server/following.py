@@ -51,6 +51,8 @@ async def follow_models(service: Service, current: ModelList) -> None:
 async def follow_settings(service: Service) -> None:
     """A file counts once two reads agree: one that is half written can be valid too."""
     path = service.settings.settings_file
+    interval = service.settings.file_system_poll_wait_seconds
+    interval = interval if 0 < interval < _SETTINGS_POLL_SECONDS else _SETTINGS_POLL_SECONDS
     last: object = None
     at_start, noted = None, None
     while path:
@@ -71,7 +73,7 @@ async def follow_settings(service: Service) -> None:
                     log.warning("%s: a change of %s needs a restart", path, ", ".join(changed))
                 noted = fixed
         last = stored
-        await asyncio.sleep(_SETTINGS_POLL_SECONDS)
+        await asyncio.sleep(interval)
 
 
 async def _apply(service: Service, tables: Tables) -> str:

@@ -1,7 +1,10 @@
 """A shadow gets copies of requests, and its answers are only compared."""
 
+import math
+
 import pytest
 
+from engine.system.cgroups import available_cpus
 from tests.support.clients import metric, output, predict_request, prediction
 from tests.support.serving import eventually
 
@@ -59,6 +62,30 @@ def test_a_shadow_that_hangs_holds_up_no_request(operator):
     operator.set("traffic = { 1 = 1 }", "shadow = 3")
     operator.publish(3, 1)
     eventually(lambda: operator.factor() == 1 and copies(operator, outcome="same", version="3"))
+
+
+def test_copies_are_shed_while_the_workers_are_busy(operator):
+    operator.start(1, "traffic = { 1 = 1, 3 = 0 }", "shadow = 2")
+    operator.publish(2, 1)
+    operator.publish(3, "endless")
+    operator.await_versions(1, 2, 3)
+    stub = prediction(operator.server)  # one connection, and so one process
+    request, endless = (predict_request(operator.name, x=[1.0]) for _ in range(2))
+    endless.model_spec.version.value = 3
+    calls = [stub.Predict.future(endless) for _ in range(math.ceil(available_cpus() / 2))]
+
+    def after_a_burst(outcome):
+        assert [output(stub.Predict(request)) for _ in range(100)] == [[1.0]] * 100
+        return copies(operator, outcome=outcome)
+
+    try:
+        eventually(lambda: after_a_burst("skipped"))
+        compared = copies(operator, outcome="same")
+        assert after_a_burst("same") == compared
+    finally:
+        for call in calls:
+            call.cancel()
+    eventually(lambda: stub.Predict(request) and copies(operator, outcome="same") > compared)
 
 
 def test_stateful_signatures_are_refused(operator):

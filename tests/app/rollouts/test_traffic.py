@@ -21,6 +21,7 @@ from tests.support.clients import (
 from tests.support.serving import DIGITS, eventually, serve
 from tests.support.traffic import publish, serving, traffic
 
+QUICKLY = "--file_system_poll_wait_seconds=0.1"
 KEYS = [f"user-{number}" for number in range(60)]
 
 
@@ -112,7 +113,7 @@ def test_a_canary_and_its_rollback_lose_no_request(tmp_path):
     divide("stable = 1")
     flags = f"--model_config_file={write(tmp_path / 'models', config)}", "--processes=2"
     with (
-        serve(*flags, f"--settings_file={settings}") as server,
+        serve(*flags, f"--settings_file={settings}", QUICKLY) as server,
         traffic(server.url, server.address) as clients,
     ):
         divide("stable = 1, 2 = 1")
@@ -135,7 +136,7 @@ def test_a_label_that_has_lost_its_version_blocks_no_edit_and_no_unload(tmp_path
     config = model_config(entry("a", tmp_path / "a", label), entry("b", tmp_path / "b"))
     settings = write(tmp_path / "savedserve.toml", "[models.a]\ntraffic = { stable = 1 }")
     flags = f"--model_config_file={write(tmp_path / 'models', config)}", "--processes=1"
-    with serve(*flags, f"--settings_file={settings}") as server:
+    with serve(*flags, f"--settings_file={settings}", QUICKLY) as server:
         publish(exports / "2", tmp_path / "a" / "2")
         write(settings, "")
         eventually(lambda: serving(server, "a") == {2})
