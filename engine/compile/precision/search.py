@@ -21,6 +21,7 @@ from engine.ir.recipes import recording
 from engine.rewrite.builder import Environment
 from engine.rewrite.precision.calibration import Statistics, int8_treatment
 from engine.rewrite.precision.layers import Layer, Treatment, find_layers, narrow_layers
+from engine.rewrite.precision.quantised import narrow_quantised
 from engine.rewrite.precision.tables import narrow_tables, narrowable_tables
 from engine.runtime.options import Options
 from engine.runtime.precision import Precision
@@ -76,6 +77,8 @@ class _Search:
         self._exact, self._kind = graph, cast(Kind, options.precision)
         kinds = kinds_of(signature.outputs, graph)
         self._trials = Trials(list(signature.outputs), kinds, options, environment.context)
+        if self._kind == "int8":
+            graph = narrow_quantised(graph, environment, lambda node: narrow.gains(node, "int8"))
         self._graph = graph
         self._trained = sum(bool(node.attrs.get("narrowing")) for node in graph.walk())
         layers = dict.fromkeys(find_layers(graph))

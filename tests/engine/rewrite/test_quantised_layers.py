@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import engine
+from engine.backends.cpu import narrow
 from engine.compile import signatures
 from engine.rewrite.passes import optimise
 from engine.rewrite.precision.quantised import narrow_quantised
@@ -23,11 +25,9 @@ def tfmot_weights(w):
 
 
 def nvidia_weights(w):
-    if w.ndim == 2:  # TensorFlow's kernel refuses a range for each index of axis 1
-        return nvidia_weights(w[None])[0]
     top = np.abs(w).reshape(-1, w.shape[-1]).max(0)
-    return tf.quantization.quantize_and_dequantize_v2(
-        w, -top, top, range_given=True, narrow_range=True, axis=w.ndim - 1
+    return tf.raw_ops.QuantizeAndDequantizeV3(
+        input=w, input_min=-top, input_max=top, num_bits=8, narrow_range=True, axis=w.ndim - 1
     )
 
 
@@ -74,7 +74,7 @@ def network(values, weights, x):
     return tf.matmul(x, weights(floats(144, 16) / 7)) + floats(16)
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def graphs(monkeypatch):
     made = []
 
@@ -104,6 +104,24 @@ def test_every_layer_is_an_integer_product(style, graphs):
     assert sum("Quant" in node.op for node in graphs[-1].nodes) == 1  # the input's
 
 
+def test_int8_needs_no_requests_and_the_default_stays_float32(tmp_path, monkeypatch):
+    monkeypatch.setattr(narrow, "instructions_for", lambda kind: "some instructions")
+    monkeypatch.setattr(narrow, "gains", lambda node, kind: True)
+    images, module = floats(9, 6, 6, 8), tf.Module()
+    module.serve = tf.function(
+        lambda x: {"y": network(*STYLES["tfmot"], x)},
+        input_signature=[tf.TensorSpec((None, 6, 6, 8), name="x")],
+        autograph=False,
+    )
+    tf.saved_model.save(module, tmp_path, module.serve)
+    for options, count in ((engine.Options(), 0), (engine.Options(precision="int8"), 4)):
+        signature = engine.load(tmp_path, options).signature()
+        assert sum(map(integer_layers, signature.plan.steps)) == count
+        assert signature.unbatchable_reason is None
+        nearly_all_rows([signature({"x": images})["y"]], [module.serve(images)["y"].numpy()])
+    assert signature.precision.in_use == "int8"
+
+
 def test_a_transposed_matrix(graphs):
     def build(x):
         return tf.matmul(tfmot(x), fake(floats(16, 32), -2.0, 1.0), transpose_b=True)
@@ -112,7 +130,7 @@ def test_a_transposed_matrix(graphs):
     assert integer_layers(graphs[-1]) == 1
 
 
-def test_a_nan_is_not_given_a_level():
+def test_a_nan_is_not_given_a_level(graphs):
     rows = np.where(np.arange(3)[:, None] == 1, np.float32("nan"), ROWS)
 
     def build(x):
@@ -120,6 +138,7 @@ def test_a_nan_is_not_given_a_level():
 
     signature = oracle.engine_signature(oracle.trace(program(build, rows)), "cpu", lambda s: s)
     assert np.isnan(signature({"in000": rows})["out000"]).all(1).tolist() == [False, True, False]
+    assert integer_layers(graphs[-1]) == 1
 
 
 @pytest.mark.parametrize(
