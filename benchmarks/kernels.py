@@ -49,12 +49,12 @@ def quantised(model: openvino.Model, rows: Rows) -> openvino.Model:
 
 def multiply_adds(op: openvino.Node) -> int:
     if op.get_type_name() == "MatMul":
-        depth = list(op.input(0).shape)[-2 if op.get_attributes()["transpose_a"] else -1]
+        depth = list(op.get_input_shape(0))[-2 if op.get_attributes()["transpose_a"] else -1]
     elif op.get_type_name() in ("Convolution", "GroupConvolution"):
-        depth = math.prod(op.input(1).shape) // op.output(0).shape[1]
+        depth = math.prod(op.get_input_shape(1)) // op.get_output_shape(0)[1]
     else:
         return 0
-    return depth * math.prod(op.output(0).shape)
+    return depth * math.prod(op.get_output_shape(0))
 
 
 def commonest_type(ready: openvino.CompiledModel) -> str:
