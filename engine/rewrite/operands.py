@@ -60,6 +60,15 @@ def transposed(builder: Builder, tensor: Tensor, order: Sequence[int]) -> Tensor
     return builder.call("Transpose", tensor, builder.constant(order, "int32"))
 
 
+def measured(builder: Builder, size: Dim, sources: Sequence[Tensor]) -> Tensor:
+    if isinstance(size, int):
+        return builder.constant(size, INT64)
+    source = next(source for source in sources if size in shape(source))
+    whole = builder.call("Shape", source, dtype=INT64, out_type=INT64)
+    position = builder.constant(shape(source).index(size), INT64)
+    return builder.call("Gather", whole, position, builder.constant(0, INT64))
+
+
 def reshaped(
     builder: Builder, tensor: Tensor, groups: Sequence[Sequence[Dim]], sources: Sequence[Tensor]
 ) -> Tensor:
@@ -71,19 +80,11 @@ def reshaped(
         fixed = [size if isinstance(size, int) else -1 for size in target]
         return builder.call("Reshape", tensor, builder.constant(fixed, INT64))
 
-    def measured(size: Dim) -> Tensor:
-        if isinstance(size, int):
-            return builder.constant(size, INT64)
-        source = next(source for source in sources if size in shape(source))
-        whole = builder.call("Shape", source, dtype=INT64, out_type=INT64)
-        position = builder.constant(shape(source).index(size), INT64)
-        return builder.call("Gather", whole, position, builder.constant(0, INT64))
-
     items = []
     for group in groups:
-        item = measured(group[0] if group else 1)
+        item = measured(builder, group[0] if group else 1, sources)
         for size in group[1:]:
-            item = builder.call("Mul", item, measured(size))
+            item = builder.call("Mul", item, measured(builder, size, sources))
         items.append(item)
     return builder.call("Reshape", tensor, builder.call("Pack", *items, N=len(items)))
 

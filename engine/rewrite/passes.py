@@ -15,7 +15,7 @@ from engine.rewrite.simplify.cudnn import lower_cudnn
 from engine.rewrite.simplify.einsum import einsum_to_matmul
 from engine.rewrite.simplify.joins import skip_join
 from engine.rewrite.simplify.lists import skip_list
-from engine.rewrite.simplify.masks import add_mask, skip_widened_mask
+from engine.rewrite.simplify.masks import add_mask, measure_factors, skip_widened_mask
 from engine.rewrite.simplify.no_ops import drop_idle_dropout, drop_no_ops, skip_sparse_reshape
 from engine.rewrite.simplify.one_step import hoist_steps
 from engine.rewrite.simplify.padding import fold_padding
@@ -56,6 +56,7 @@ _STAGES: Sequence[Sequence[Rule]] = (
         skip_gather_of_all,
         skip_widened_mask,
         add_mask,
+        measure_factors,
         unstack_matrix,
         skip_join,
     ),

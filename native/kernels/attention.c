@@ -1,5 +1,5 @@
-// softmax(queries @ keys.T * scale + bias) @ values, for tensors of [batch, steps, heads * depth].
-// The bias is [batch, heads, queries, keys], and may have 1 for any of the first three.
+// softmax(queries @ keys.T * scale * gate + bias) @ values, over [batch, steps, heads * depth].
+// The bias and the gate are [batch, heads, queries, keys], with 1 for any of the first three.
 #include "product.h"
 
 #define BLOCK (8 * TILE_ROWS)  // queries whose scores are held at once
@@ -7,7 +7,7 @@
 
 typedef struct {
     Call *call;
-    const Tensor *queries, *keys, *values, *bias;
+    const Tensor *queries, *keys, *values, *bias, *gate;
     float scale, *out;
     int64_t heads, parts;
 } Job;
@@ -31,8 +31,12 @@ static void pack_values(const float *values, int64_t step, int64_t count, int64_
 }
 
 // Leaves the division to the caller, who has fewer numbers to divide, and returns the divisor.
-INLINE float exponentiate(float *scores, int64_t count, float scale, const float *bias) {
+INLINE float exponentiate(float *scores, int64_t count, float scale, const float *bias,
+                          const float *gate) {
     Vector largest = splat(-INFINITY);
+    for (int64_t i = 0; gate && i < count; i += LANES)
+        store(scores + i, load(scores + i) * scale * load_some(gate + i, count - i));
+    if (gate) scale = 1;
     for (int64_t i = count; i < padded(count); i++) scores[i] = -INFINITY;
     for (int64_t i = 0; i < count; i += LANES) {
         Vector score = load(scores + i) * scale;
@@ -86,7 +90,8 @@ static void attend(void *shared, size_t index) {
         multiply(&(Product){count, depth, width, asked, step, key_panels, scores, width});
         for (int64_t i = 0; i < count; i++)
             sums[i] = exponentiate(scores + i * width, keys, job->scale,
-                                   bias_row(job->bias, row, head, first + i));
+                                   bias_row(job->bias, row, head, first + i),
+                                   bias_row(job->gate, row, head, first + i));
         multiply(
             &(Product){count, keys, value_depth, scores, width, value_panels, out, value_step});
         for (int64_t i = 0; i < count; i++, out += value_step)
@@ -108,8 +113,9 @@ bool attention(Call *call) {
     if (in[0].rank != 3 || in[1].rank != 3 || in[2].rank != 3) return false;
     if (q[0] != k[0] || q[0] != v[0] || k[1] != v[1] || q[2] != k[2]) return false;
     if (q[2] % heads || v[2] % heads) return false;
-    if (in[4].data && !bias_fits(&in[4], (int64_t[]){q[0], heads, q[1], k[1]})) return false;
-    Job job = {call, &in[0], &in[1], &in[2], &in[4], *in[3].data, NULL, heads};
+    for (int i = 4; i <= 5; i++)
+        if (in[i].data && !bias_fits(&in[i], (int64_t[]){q[0], heads, q[1], k[1]})) return false;
+    Job job = {call, &in[0], &in[1], &in[2], &in[4], &in[5], *in[3].data, NULL, heads};
     if (!(job.out = make_output(call, 0, 3, (int64_t[]){q[0], q[1], v[2]}))) return false;
     int64_t threads = threads_for(call, q[0] * q[1] * k[1] * (k[2] + v[2]));
     job.parts = LEAST(divide_up(threads, q[0] * heads), divide_up(q[1], BLOCK));

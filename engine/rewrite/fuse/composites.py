@@ -70,6 +70,14 @@ class Attention:
 
 
 @dataclass(frozen=True)
+class GatedAttention:
+    """The scaled scores are multiplied by `gate` before the biases are added, as in GPT-2."""
+
+    attention: Attention
+    gate: Tensor
+
+
+@dataclass(frozen=True)
 class WrappedGather:
     """A look-up that counts negative ids from the end, as Keras 3's does."""
 
@@ -87,7 +95,7 @@ class EmbeddedSteps:
     moves: tuple[Node, ...]  # transposes and reversals of the first two axes, after the look-up
 
 
-Composite = Activation | Attention | EmbeddedSteps | Layer | WrappedGather
+Composite = Activation | Attention | EmbeddedSteps | GatedAttention | Layer | WrappedGather
 
 
 class Scope:

@@ -6,7 +6,7 @@ from typing import Any
 from engine.ir.graph import Graph, Node
 from engine.ops.rules.views import RESHAPES
 from engine.rewrite.fuse.activations import ACTIVATIONS
-from engine.rewrite.fuse.attention import attention
+from engine.rewrite.fuse.attention import attention, gated_attention
 from engine.rewrite.fuse.composites import Composite, Scope
 from engine.rewrite.fuse.layers import channel_scale, convolution, dense, grown
 from engine.rewrite.fuse.lookups import embedded_steps, wrapped_gather
@@ -28,7 +28,7 @@ def find_composites(graph: Graph) -> dict[Node, list[Composite]]:
 
 
 _LAYERS = (dense, convolution, channel_scale)
-_OTHERS = (attention, wrapped_gather, embedded_steps)
+_OTHERS = (attention, gated_attention, wrapped_gather, embedded_steps)
 
 
 def _first(fusions: Iterable[Fusion[Scope, Any]], node: Node, scope: Scope) -> Any:

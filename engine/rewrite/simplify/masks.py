@@ -5,9 +5,10 @@ from engine.ir.facts import shape
 from engine.ir.graph import Node, Tensor
 from engine.ops.rules.views import holds_only
 from engine.rewrite.builder import Builder
+from engine.rewrite.operands import measured
 from engine.rewrite.pattern import Any, Is, Through, find
 
-_SCORES = Through("steps", {"Add", "Div", "Mul"}, Is("Dot", Any(), Any("keys")))
+_SCORES = Through("steps", {"Add", "Div", "Mul"}, Is("Dot", Any("queries"), Any("keys")))
 
 
 def skip_widened_mask(node: Node, builder: Builder) -> Tensor | None:
@@ -28,3 +29,16 @@ def add_mask(node: Node, builder: Builder) -> Tensor | None:
     require(any(not m.keys.is_constant for m in find(_SCORES, scores)))
     require(shape(mask) != shape(scores))  # a narrow mask costs next to nothing to negate
     return builder.call("Add", scores, builder.call("Neg", mask))
+
+
+def measure_factors(node: Node, builder: Builder) -> Tensor | None:
+    """shape(queries @ keys), by which a causal mask is made, from the factors' own shapes."""
+    if node.op != "Shape" or (scores := node.inputs[0]).rank != 4:
+        return None
+    m = next(find(_SCORES, scores), None)
+    if m is None or m.keys.is_constant or builder.uses[scores] < 2:
+        return None
+    factors, (dtype,) = (m.queries, m.keys), node.dtypes
+    require(all(isinstance(n, int) or n in shape(m.queries) + shape(m.keys) for n in shape(scores)))
+    sizes = builder.call("Pack", *(measured(builder, n, factors) for n in shape(scores)), N=4)
+    return builder.call("Cast", sizes, dtype=dtype, DstT=dtype)

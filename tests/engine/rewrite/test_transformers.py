@@ -5,9 +5,11 @@ import pytest
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
+from engine.backends.cpu.native.writer import Writer
 from engine.ir.graph import Graph
 from engine.rewrite.fuse.composites import Attention
 from engine.rewrite.fuse.search import find_composites
+from native.binding import best_library
 from tests.support import oracle
 from tests.support.oracle import floats, program
 
@@ -118,3 +120,21 @@ def test_a_cache_is_not_joined_only_to_be_cut(cut, joins):
     steps = oracle.engine_signature(oracle.trace(case), "host", lambda shape: shape).plan.steps
     assert sum(node.op == "Concat" for step in steps for node in step.nodes) == joins
     assert "reference" not in {step.backend for step in steps}
+
+
+@pytest.mark.parametrize("steps", [1, 5, 19])
+def test_a_causal_mask_that_multiplies(monkeypatch, steps):
+    """A query that sees only padding gives weight to the keys ahead of it, as in GPT-2."""
+
+    def attend(x, mask):
+        heads = tf.transpose(tf.reshape(x, [tf.shape(x)[0], -1, 2, 4]), [0, 2, 1, 3])
+        scores = tf.matmul(heads, heads, transpose_b=True) / 2
+        queries, keys = (tf.range(tf.shape(scores)[axis]) for axis in (2, 3))
+        seen = tf.cast(queries[:, None] >= keys, tf.float32)
+        scores = scores * seen - 100 * (1 - seen) - 100 * (1 - mask[:, None, None])
+        return tf.nn.softmax(scores) @ heads
+
+    written, write = [], Writer.op
+    monkeypatch.setattr(Writer, "op", lambda *given: written.append(given[1]) or write(*given))
+    checked(attend, floats(2, steps, 8), np.float32(np.arange(steps) >= [[0], [3]]))
+    assert ("Attention" in written) == (best_library() is not None)

@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple, cast
 
 from engine.backends.cpu.composites import by_heads
-from engine.backends.cpu.lowering import FLOAT32
+from engine.backends.cpu.lowering import FLOAT32, Operand
 from engine.backends.cpu.native import packing
 from engine.backends.cpu.native.recurrent import recurrent
 from engine.backends.cpu.native.windows import (
@@ -29,6 +29,7 @@ from engine.rewrite.fuse.composites import (
     ChannelScale,
     Composite,
     EmbeddedSteps,
+    GatedAttention,
     Layer,
 )
 from native.binding import Settings
@@ -61,6 +62,10 @@ class NativeRules:
                 return [self._activation(kind, x, node.outputs[0])]
             case Attention() as attention, _:
                 return [by_heads(self._g, attention, partial(self._attention, attention.scale))]
+            case GatedAttention(attention, gate), _:
+                factor = self._g.op("Expand", self._g.available(gate), self._g.ints([1] * 4))
+                kernel = partial(self._attention, attention.scale, gate=factor)
+                return [by_heads(self._g, attention, kernel)]
             case (EmbeddedSteps() | None) as steps, "Recurrent":
                 return recurrent(self._writer, node, steps)
             case None, "Pool":
@@ -221,10 +226,16 @@ class NativeRules:
         return g.op("Div", rough, total)
 
     def _attention(
-        self, scale: float, inputs: list[Value], bias: Value | None, heads: int
+        self,
+        scale: float,
+        inputs: list[Value],
+        bias: Value | None,
+        heads: int,
+        gate: Operand = None,
     ) -> Value:
         factor = self._g.constant(scale, FLOAT32)
-        return self._writer.op("Attention", {"heads": heads}, [*inputs, factor, bias], [None])[0]
+        operands = [*inputs, factor, bias, gate]
+        return self._writer.op("Attention", {"heads": heads}, operands, [None])[0]
 
 
 def _sum_settings(axes: Sequence[int], keeps_axes: bool, is_mean: bool) -> Settings:
