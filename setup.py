@@ -3,6 +3,7 @@
 import os
 import platform
 import shlex
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -14,7 +15,10 @@ from pathlib import Path
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-COMMON = ["-g0", "-fPIC", "-fvisibility=hidden", "-DNDEBUG"]
+MACHINE = os.environ.get("BUILD_FOR_MACHINE", platform.machine())  # see tools/build_wheels.sh
+os.environ["_PYTHON_HOST_PLATFORM"] = f"linux-{MACHINE}"  # names the wheel and the build's folders
+# On ARM, a plain char would have no sign.
+COMMON = ["-g0", "-fPIC", "-fvisibility=hidden", "-fsigned-char", "-DNDEBUG"]
 # The host back end rounds as NumPy does, and its integers wrap.
 HOST = ["-O3", "-fwrapv", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
 KERNELS = ["-O2", "-std=gnu11", "-ffp-contract=fast", "-mavx2", "-mfma"]
@@ -24,6 +28,8 @@ PROBES = {
 }
 STANDARDS = {"c": [], "c++": ["-std=c++17"]}
 ZIG = "ziglang>=0.15,<0.18"
+# Any processor of that kind, and the oldest C library that our dependencies' wheels run on.
+ZIG_TARGET = ["-target", f"{MACHINE}-linux-gnu.2.28", "-mcpu=baseline"]
 
 
 @cache
@@ -39,8 +45,7 @@ def own_compiler(language: str) -> list[str] | None:
 
 
 def compiler(language: str) -> list[str]:
-    # Zig would otherwise use every instruction that this machine has.
-    zig = [sys.executable, "-m", "ziglang", "cc" if language == "c" else "c++", "-mcpu=baseline"]
+    zig = [sys.executable, "-m", "ziglang", "cc" if language == "c" else "c++", *ZIG_TARGET]
     return own_compiler(language) or zig
 
 
@@ -57,6 +62,7 @@ class Build(build_ext):
                 "(Debian and Ubuntu: python3-dev; Fedora: python3-devel), then try again."
             )
         self._includes = [f"-I{headers}", f"-I{numpy.get_include()}"]
+        self._includes += self._debian_includes(Path(headers))
         with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 8)) as pool:
             objects = [
                 [pool.submit(self._compile, e, s) for s in e.sources] for e in self.extensions
@@ -64,6 +70,17 @@ class Build(build_ext):
         for extension, made in zip(self.extensions, objects, strict=True):
             target = Path(self.get_ext_fullpath(extension.name))
             self._run(extension, target, ["-shared", *(each.result() for each in made)])
+
+    def _debian_includes(self, headers: Path) -> list[str]:
+        """Debian files pyconfig.h by processor. What we use of it is the same for both of ours."""
+        multiarch = sysconfig.get_config_var("MULTIARCH") or ""
+        config = headers.parent / multiarch / headers.name / "pyconfig.h"
+        if not config.exists():
+            return []
+        folder = Path(self.build_temp, f"{MACHINE}-linux-gnu", headers.name)
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(config, folder)
+        return [f"-I{self.build_temp}"]
 
     def _compile(self, extension: Extension, source: str) -> Path:
         target = Path(self.build_temp, extension.name, f"{source}.o")
@@ -92,9 +109,9 @@ def library(name: str, sources: str, flags: list[str]) -> Extension:
 
 libraries = [
     library("host_ops", "host/**/*.cc", HOST),
-    library("json_reader", "json/*.cc", ["-O2"]),
+    library("json_reader", "json/*.cc", ["-O2", "-ffp-contract=off"]),
 ]
-if platform.machine() == "x86_64":
+if MACHINE == "x86_64":
     libraries.append(library("avx2", "kernels/*.c", KERNELS))
     libraries.append(library("avx512", "kernels/*.c", [*KERNELS, "-mavx512f"]))
 
