@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,12 @@ from engine.errors import InvalidInput
 from engine.limits import check_deadline
 from engine.ops.image.codecs import turbojpeg
 from engine.ops.image.codecs.checks import check_channels, check_size
+from engine.ops.image.codecs.jpeg_edges import edge_columns, edge_pixels
 
 _CHANNELS = {"Gray": 1, "CMYK": 4, "YCCK": 4}
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")  # of a segment, or of the end
-_END, _SCAN, _ADOBE = 0xD9, 0xDA, 0xEE
+_END, _SCAN, _JFIF, _ADOBE = 0xD9, 0xDA, 0xE0, 0xEE
+_STORED_AS_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"  # a segment that says so
 _CUT_SHORT = "Premature end of JPEG file"
 _WARNINGS = (
     _CUT_SHORT, "Corrupt JPEG data", "Inconsistent progression", "Invalid SOS parameters",
@@ -42,9 +44,13 @@ def read_jpeg(data: bytes, channels: int, options: JpegOptions) -> Array:
     channels = 4 if stored == 4 else channels or stored
     check_size(height, width, max(stored, channels))
     size = -(-height // options.ratio), -(-width // options.ratio)
-    if is_regular and options.window is None and (options.ratio == 1 or min(size) > 8):
+    # simplejpeg finds the ratio from the size, which a tiny image leaves in doubt.
+    is_simple = is_regular and (options.ratio == 1 or min(size) > 8)
+    if is_simple and options.window is None:
         pixels, warning = _whole(data, size, channels, options)
-    else:  # simplejpeg finds the ratio from the size, which a tiny image leaves in doubt
+    elif is_simple and stored < 4 and not turbojpeg.is_installed():
+        pixels, warning = _cut_from_whole(data, size, channels, options)
+    else:
         pixels, warning = _cropped(data, _window(options, size), channels, options)
     if warning and not warning.startswith(_WARNINGS):  # after a warning, a failure passes for one
         raise ValueError(warning)
@@ -137,6 +143,40 @@ def _whole(
         # If it gives up half way, the rest must not be whatever the memory held.
         blank = np.zeros((*size, channels), np.uint8)
         return simplejpeg.decode_jpeg(data, strict=False, buffer=blank, **settings), str(error)
+
+
+def _cut_from_whole(
+    data: bytes, size: tuple[int, int], channels: int, options: JpegOptions
+) -> tuple[Array, str]:
+    """As `_cropped`, but slower. It is for ARM, where pylibjxl has no wheel."""
+    import simplejpeg
+
+    top, left, height, width = _window(options, size)
+    pixels, warning = _whole(data, size, channels, options)
+    _, _, space, sampling = simplejpeg.decode_jpeg_header(data)
+    # At the other ratios, colour is decoded at the size that it is needed, or just repeated.
+    is_halved = options.ratio in {"420": (1,), "422": (1, 2, 4)}.get(sampling, ())
+    block = 16 // options.ratio
+    if is_halved and options.fancy_upscaling and channels == 3 and size[1] > 4:
+        if space != "YCbCr":
+            return _cropped(data, (top, left, height, width), channels, options)
+        plain = replace(options, fancy_upscaling=False)
+        if left % block + width <= 2:  # one stored colour wide, so not interpolated at all
+            pixels, _ = _whole(data, size, channels, plain)
+        elif columns := edge_columns(left, width, block):
+            planes, _ = _whole(_without_colour_conversion(data), size, channels, plain)
+            pixels[:, columns] = edge_pixels(planes, columns, half_height=sampling == "420")
+    return pixels[top : top + height, left : left + width], warning
+
+
+def _without_colour_conversion(data: bytes) -> bytes:
+    pieces = [data[:2], _STORED_AS_RGB]
+    for marker, start, end in _segments(data):
+        if marker == _SCAN:
+            return b"".join([*pieces, data[start:]])
+        if marker not in (_JFIF, _ADOBE):
+            pieces.append(data[start:end])
+    raise ValueError("it ends before its pixels")
 
 
 def _cropped(

@@ -33,6 +33,11 @@ class _Region(ctypes.Structure):
 
 
 @cache
+def is_installed() -> bool:
+    return find_spec("pylibjxl") is not None
+
+
+@cache
 def _library() -> Any:
     spec = find_spec("pylibjxl")
     if spec is None or spec.origin is None:
