@@ -1,5 +1,6 @@
 # docker build -t savedserve .                    for CPUs
 # docker build -t savedserve:gpu --target gpu .   for NVIDIA GPUs
+# With --platform linux/amd64,linux/arm64, it builds for both kinds of processor.
 ARG BASE=docker.io/library/python:3.11-slim-bookworm
 
 FROM ${BASE} AS system
@@ -15,19 +16,28 @@ EXPOSE 8500 8501
 HEALTHCHECK --interval=10s --timeout=5s --start-period=5m CMD ["/usr/bin/savedserve-health"]
 ENTRYPOINT ["/usr/bin/tf_serving_entrypoint.sh"]
 
-FROM ${BASE} AS build
-RUN apt-get update && apt-get install -y --no-install-recommends g++
+# Zig cross-compiles, so the slow part never runs under emulation.
+FROM --platform=${BUILDPLATFORM} ${BASE} AS wheel
+ARG TARGETARCH
 WORKDIR /source
-COPY pyproject.toml setup.py constraints.txt README.md ./
+COPY pyproject.toml setup.py README.md ./
+COPY tools/build_wheels.sh tools/
 COPY app app
 COPY engine engine
 COPY native native
+RUN tools/build_wheels.sh /wheel "$(echo "$TARGETARCH" | sed 's/amd64/x86_64/; s/arm64/aarch64/')"
+
+FROM ${BASE} AS build
+COPY --from=wheel /wheel /wheel
+COPY constraints.txt ./
 RUN python3 -m venv /opt/savedserve \
-    && /opt/savedserve/bin/pip install --no-cache-dir --compile -c constraints.txt '.[otel,storage]'
+    && /opt/savedserve/bin/pip install --no-cache-dir --compile -c constraints.txt \
+        "$(echo /wheel/*.whl)[otel,storage]"
 
 FROM build AS build-gpu
 ARG CUDA=cuda12
-RUN /opt/savedserve/bin/pip install --no-cache-dir --compile -c constraints.txt ".[${CUDA}]"
+RUN /opt/savedserve/bin/pip install --no-cache-dir --compile -c constraints.txt \
+    "$(echo /wheel/*.whl)[${CUDA}]"
 
 FROM system AS gpu
 COPY --from=build-gpu /opt/savedserve /opt/savedserve
