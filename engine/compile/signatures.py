@@ -141,7 +141,7 @@ def _compile(
 
     gpu_options = replace(options, precision="tf32") if options.precision == "int8" else options
     if gpu := gpu_backend(gpu_options, placement, stateful):
-        plan = make_plan(fast, [gpu, *backends], context)
+        plan = make_plan(gpu.prepared(fast), [gpu, *backends], context)
         batches = gpu.entry(plan, has_independent_rows=not unbatchable_reason)
         execute = executor(batches, batches.selecting)
         # A call may wait for other models' work on the device.

@@ -167,9 +167,107 @@ def small_model(build):
     return Recording(build.__name__, meta_graph, rows, outputs, {"output": 1e-4}, {})
 
 
+def bert_base(rng):
+    """Twelve layers of 768 over 128 tokens, with a padding mask and the exact GELU."""
+    tokens = keras.Input((128,), dtype="int32", name="tokens")
+    mask = keras.ops.not_equal(tokens, 0)[:, None, :]
+    x = layers.Embedding(30_522, 768)(tokens) + rng.normal(0, 0.02, (1, 128, 768)).astype("float32")
+    x = layers.LayerNormalization()(x)
+    for _ in range(12):
+        attended = layers.MultiHeadAttention(12, 64)(x, x, attention_mask=mask)
+        x = layers.LayerNormalization()(x + attended)
+        x = layers.LayerNormalization()(x + layers.Dense(768)(layers.Dense(3072, "gelu")(x)))
+    return _with_biases(keras.Model(tokens, layers.Dense(768, "tanh")(x[:, 0])), rng), {}
+
+
+def _with_biases(model, rng):
+    """Keras starts them at zero, and a rewrite would drop those."""
+    for weight in model.weights:
+        if weight.name in ("bias", "beta"):
+            weight.assign(rng.normal(0.01, 0.1, weight.shape))
+    return model
+
+
+def _layer_model(rng, x, y):
+    rows = rng.normal(size=(8, *x.shape[1:])).astype("float32")
+    return _with_biases(keras.Model(x, y), rng), {x.name: rows}
+
+
+def residual(rng):
+    image = keras.Input((9, 9, 3), name="image")
+    skip = layers.Conv2D(8, 3, padding="same", activation="relu")(image)
+    x = layers.ReLU()(layers.Conv2D(8, 3, padding="same")(skip) + skip)
+    x = layers.Conv2D(8, 2, 2, "same", activation="swish")(x)  # padded unevenly
+    x = layers.ReLU(6.0)(layers.Conv2D(8, 1)(x) + x)
+    x = layers.Conv2DTranspose(8, 3, 2, activation="tanh")(x)
+    return _layer_model(rng, image, layers.Conv2D(4, 3, groups=2, activation="sigmoid")(x))
+
+
+def volume(rng):
+    x = keras.Input((4, 5, 6, 8), name="volume")
+    y = layers.ReLU()(layers.Conv3D(8, 3, padding="same")(x) + x)
+    return _layer_model(rng, x, layers.Conv3D(8, (2, 3, 1), (1, 2, 2))(y))
+
+
+def attention(rng):
+    """No mask; a mask that leaves some queries no key; and such a mask added to the scores."""
+    steps = keras.Input((6, 16), name="steps")
+    live = steps[:, :, 0] > -0.5
+    mask = keras.ops.logical_and(live[:, :, None], live[:, None, :])
+    x = layers.LayerNormalization()(steps + layers.MultiHeadAttention(2, 8)(steps, steps))
+    x = layers.LayerNormalization()(x + layers.MultiHeadAttention(2, 8)(x, x, attention_mask=mask))
+    q, k, v = (
+        keras.ops.transpose(layers.Reshape((6, 2, 8))(layers.Dense(16)(x)), (0, 2, 1, 3))
+        for _ in range(3)
+    )
+    bias = (1 - keras.ops.cast(mask[:, None], "float32")) * -1e9
+    weights = keras.ops.softmax(q @ keras.ops.transpose(k, (0, 1, 3, 2)) / 8**0.5 + bias)
+    x = layers.Reshape((6, 16))(keras.ops.transpose(weights @ v, (0, 2, 1, 3)))
+    return _layer_model(rng, steps, layers.Dense(8)(layers.Dense(16, "relu")(x)))
+
+
+def recurrent(rng):
+    tokens = keras.Input((5,), dtype="int32", name="tokens")
+    x = layers.Embedding(4, 6, keras.initializers.RandomNormal(0, 1), mask_zero=True)(tokens)
+    x = layers.Bidirectional(layers.LSTM(3, return_sequences=True))(x)
+    x = layers.GRU(4, return_sequences=True)(x)
+    x = layers.GRU(4, reset_after=False, return_sequences=True)(x)
+    model = _with_biases(keras.Model(tokens, layers.SimpleRNN(4)(x)), rng)
+    return model, {"tokens": rng.integers(0, 4, (8, 5)).astype("int32")}
+
+
+def bags():
+    """Rows of no, few and many ids, some of them negative."""
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(30, 5)).astype("float32")
+    indices = np.array(
+        [(row, i) for row, count in enumerate((2, 0, 19, 1, 0)) for i in range(count)]
+    )
+    rows = {
+        "ids": rng.integers(-3, 30, len(indices)),
+        "indices": indices,
+        "shape": np.array([5, 19]),
+    }
+    shapes = {"ids": [None], "indices": [None, 2], "shape": [2]}
+
+    @tf.function(input_signature=[tf.TensorSpec(s, tf.int64, name) for name, s in shapes.items()])
+    def look_up(ids, indices, shape):
+        sparse, combiners = tf.SparseTensor(indices, ids, shape), ("sum", "mean", "sqrtn")
+        weights = tf.constant(table)
+        sums = [tf.nn.safe_embedding_lookup_sparse(weights, sparse, combiner=c) for c in combiners]
+        return tf.concat(sums, 1)
+
+    function = look_up.get_concrete_function()
+    feeds = {alias: (x.name, x.shape) for alias, x in zip(shapes, function.inputs, strict=True)}
+    graph_def, fetches = function.graph.as_graph_def(), {"output": function.outputs[0].name}
+    outputs = {"output": look_up(**rows).numpy()}
+    meta_graph = _meta_graph(graph_def, feeds, fetches)
+    return Recording("bags", meta_graph, rows, outputs, {"output": 1e-5}, {})
+
+
 def without_weights(name):
     """Matrices and filters keep only their spread, and vectors their mean."""
-    frozen, feeds, fetches, _ = _frozen(make_models.MODELS[name])
+    frozen, feeds, fetches, _ = _frozen({**make_models.MODELS, "bert_base": bert_base}[name])
     graph_def, spreads = frozen.graph.as_graph_def(), {}
     for node in graph_def.node:
         if node.op == "Const" and node.attr["dtype"].type == tf.float32:
@@ -185,4 +283,5 @@ def without_weights(name):
 if __name__ == "__main__":
     write("ops", op_recordings())
     write("models", map(small_model, (cnn, transformer, ranker)))
-    write("full_size", map(without_weights, ("resnet50", "encoder")))
+    write("layers", [*map(small_model, (residual, volume, attention, recurrent)), bags()])
+    write("full_size", map(without_weights, ("resnet50", "encoder", "bert_base")))

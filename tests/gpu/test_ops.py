@@ -6,6 +6,7 @@ import pytest
 
 from engine import EngineError
 from engine.backends.cuda import dnn
+from engine.backends.cuda.fusion import COMPOSITES
 from engine.backends.cuda.trace import RULES
 from engine.frontends.savedmodel.core_ops import kernel_for
 from tests.gpu.recordings import read
@@ -14,6 +15,7 @@ RECORDINGS = read("ops")
 CONVOLUTIONS = [id for id, recording in RECORDINGS.items() if b"Conv2D" in recording.meta_graph]
 # Besides empty tensors, these hold what a kernel hands to the CPU.
 REFUSED = {"Cast toward zero", "Equal lenient", "GatherNd ignored", "NotEqual lenient"}
+FUSIONS = {"Gelu", "LayerNorm", "Recurrent", "SumBags", *COMPOSITES}  # in test_layers.py
 
 
 def check(recording):
@@ -50,4 +52,4 @@ def test_convolution_without_cudnn(gpu, id):
 def test_every_rule_has_a_recording():
     graphs = [r.bundle().meta_graph.graph_def for r in RECORDINGS.values() if r.outputs]
     found = (kernel_for(node.op) for graph in graphs for node in graph.node)
-    assert RULES.keys() - {op.name for op in found if op} == {"Gelu", "LayerNorm"}  # fusions
+    assert RULES.keys() - {op.name for op in found if op} == FUSIONS

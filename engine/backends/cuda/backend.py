@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Collection, Sequence
 
+from engine.backends.cuda.bags import with_split_bags
 from engine.backends.cuda.batches import Batches
 from engine.backends.cuda.gpu import Gpu
 from engine.backends.cuda.region import Region
@@ -30,6 +31,10 @@ class CudaBackend:
     ) -> None:
         self.route = Route(gpus, precision, placement, only_if_faster)
         self._from_shapes = ShapeFacts()
+
+    def prepared(self, graph: Graph) -> Graph:
+        """What to plan in place of a signature's graph."""
+        return with_split_bags(graph)
 
     def claims(self, node: Node) -> bool:
         with Attempt() as attempt:

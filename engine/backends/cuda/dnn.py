@@ -1,31 +1,45 @@
-"""Convolutions through cuDNN's front end, where that is installed."""
+"""Makes and runs cuDNN's plans, through its front end."""
 
 from __future__ import annotations
 
 import logging
+import re
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any
 
+from cuda import pathfinder
+
+from engine.backends.cuda.dnn_graphs import Convolution, Problem, described
+from engine.backends.cuda.errors import DeviceFull, LibraryError, PlanRefused
 from engine.backends.cuda.handles import Handles
 from engine.backends.cuda.program import Addresses, start_of
-from engine.backends.cuda.values import FLOAT16, Buffer, Sizes, Value
-from engine.dtypes import DType
-from engine.ops.core.windows import Windows
+from engine.backends.cuda.values import Buffer, Value
 
 log = logging.getLogger(__name__)
 _MAX_WORKSPACE_BYTES = 1 << 30
-_CACHED_PLANS = 2048
+_CACHED_PLANS = 8192
+# The front end calls these "not supported" too, though they say nothing of the problem.
+_PASSING = re.compile(r"(?<!Reason): CUDNN_STATUS_(ALLOC|INTERNAL_ERROR|EXECUTION_F|NOT_INIT)")
+
+
+class PassingFailure(LibraryError):
+    """cuDNN made no plan, but may if it is asked again."""
 
 
 @cache
 def frontend() -> Any:
     try:
+        # It opens these by their bare names, which finds those of pip only once they are loaded.
+        for name in ("cudart", "nvrtc", "cublasLt", "cudnn"):
+            pathfinder.load_nvidia_dynamic_lib(name)
         return import_module("cudnn")
     except (ImportError, OSError, RuntimeError) as error:
-        log.info("Convolutions run as matrix products, because cuDNN is missing: %s", error)
+        cause = str(error).partition("\n")[0]
+        log.info("Convolutions run as matrix products, because cuDNN is missing: %s", cause)
         return None
 
 
@@ -35,64 +49,72 @@ def create_handle(stream: int) -> object:
     return handle
 
 
-class Problem(NamedTuple):
-    """Shapes have their channels last: the filter's is [outputs, height, width, inputs]."""
-
-    images: Sizes
-    filters: Sizes
-    windows: Windows
-    dtype: DType
-    exact: bool  # without tensor cores, on which float32 means TF32
-
-
-class Plan(NamedTuple):
-    graph: Any
-    tensors: Sequence[Any]  # the images, the filter and the result
-    workspace_size: int
-
-
-def describe(problem: Problem, handle: object) -> tuple[Any, list[Any]]:
-    cudnn, windows = frontend(), problem.windows
-    single = cudnn.data_type.FLOAT
-    kind = cudnn.data_type.HALF if problem.dtype == FLOAT16 else single
-    graph = cudnn.pygraph(
-        io_data_type=kind, intermediate_data_type=single, compute_data_type=single, handle=handle
-    )
-
-    def axes(count: int, height: int, width: int, channels: int) -> tuple[list[int], list[int]]:
-        strides = [height * width * channels, 1, width * channels, channels]
-        return [count, channels, height, width], strides
-
-    def tensor(name: str, shape: Sizes) -> Any:
-        sizes, strides = axes(*shape)
-        return graph.tensor(name=name, dim=sizes, stride=strides, data_type=kind)
-
-    images, filters = tensor("images", problem.images), tensor("filters", problem.filters)
-    result = graph.conv_fprop(
-        image=images,
-        weight=filters,
-        pre_padding=[before for before, _ in windows.margins],
-        post_padding=[after for _, after in windows.margins],
-        stride=list(windows.strides),
-        dilation=list(windows.dilations),
-    )
-    height, width = windows.output
-    sizes, strides = axes(problem.images[0], height, width, problem.filters[0])
-    result.set_output(True).set_data_type(kind).set_dim(sizes).set_stride(strides)
+def build(problem: Problem, **device: Any) -> Any:
+    cudnn = frontend()
+    graph, notes = described(cudnn, problem, **device), cudnn.numerical_note
     graph.validate()
     graph.build_operation_graph()
-    return graph, [images, filters, result]
+    graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
+    inexact = [notes.TENSOR_CORE, notes.DOWN_CONVERT_INPUTS] if problem.exact else []
+    graph.deselect_numeric_notes([notes.REDUCED_PRECISION_REDUCTION, *inexact])
+    if isinstance(problem, Convolution):  # compiling one takes seconds, and holds the GIL
+        graph.deselect_behavior_notes([cudnn.behavior_note.RUNTIME_COMPILATION])
+    graph.deselect_workspace_greater_than(_MAX_WORKSPACE_BYTES)
+    graph.check_support()
+    graph.build_plans()
+    return graph
+
+
+class Plan:
+    """Running a graph changes it, so each stream, which one thread holds at a time, has its own."""
+
+    def __init__(self, problem: Problem, graph: Any) -> None:
+        self.problem, self.is_refused = problem, False
+        self.workspace_size: int = graph.get_workspace_size()
+        self._unclaimed = [graph]
+        self._graphs: weakref.WeakKeyDictionary[Handles, Any] = weakref.WeakKeyDictionary()
+        try:
+            self._serialised = bytes(graph.serialize())
+        except Exception as error:  # not every engine can
+            log.debug("A plan of cuDNN's will be built again for each stream: %s", error)
+            self._serialised = b""
+
+    def graph_for(self, stream: Handles) -> Any:
+        handle = stream.dnn
+        with stream.gpu.exclusive:
+            if stream not in self._graphs:
+                graph = self._unclaimed.pop() if self._unclaimed else self._copy(handle)
+                if graph.get_workspace_size() > self.workspace_size:
+                    raise LibraryError("a copy of it needs more workspace")
+                self._graphs[stream] = graph
+            return self._graphs[stream]
+
+    def _copy(self, handle: object) -> Any:
+        if self._serialised:
+            try:
+                graph = frontend().pygraph(handle=handle)
+                graph.deserialize(handle, list(self._serialised))
+                return graph
+            except Exception as error:
+                log.debug("A plan of cuDNN's is built again, as it cannot be copied: %s", error)
+        return build(self.problem, handle=handle)
+
+    def refusal(self, error: Exception) -> Exception:
+        if "ALLOC" in str(error):
+            return DeviceFull(f"cuDNN has no memory: {error}")
+        log.warning("cuDNN would not run one of its plans, so a slower way is taken: %s", error)
+        self.is_refused = True
+        return PlanRefused(str(error))
 
 
 def plan_for(problem: Problem, stream: Handles) -> Plan | None:
-    """None where cuDNN is missing, or has no engine for the problem."""
+    """None where cuDNN is missing, or has no engine for the problem. May raise PassingFailure."""
     if frontend() is None:
         return None
     slot = _slot(problem, stream.gpu.index)
-    with stream.gpu.exclusive:
-        if not slot:
-            slot.append(_plan(problem, stream))
-    return slot[0]
+    if not slot:
+        slot.append(_plan(problem, stream))
+    return slot[0] if slot[0] and not slot[0].is_refused else None
 
 
 @lru_cache(_CACHED_PLANS)
@@ -101,34 +123,46 @@ def _slot(_problem: Problem, _gpu: int) -> list[Plan | None]:
 
 
 def _plan(problem: Problem, stream: Handles) -> Plan | None:
-    cudnn = frontend()
     try:
-        graph, tensors = describe(problem, stream.dnn)
-        graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
-        notes = cudnn.numerical_note
-        if problem.exact:
-            graph.deselect_numeric_notes([notes.TENSOR_CORE, notes.DOWN_CONVERT_INPUTS])
-        graph.deselect_workspace_greater_than(_MAX_WORKSPACE_BYTES)
-        graph.check_support()
-        graph.build_plans()
-        return Plan(graph, tensors, graph.get_workspace_size())
+        handle = stream.dnn
+        with stream.gpu.exclusive:
+            return Plan(problem, build(problem, handle=handle))
     except Exception as error:  # its errors share no other base class
-        log.info("A convolution runs as a matrix product, because cuDNN declines: %s", error)
+        if not is_unsupported(error):
+            log.warning("cuDNN failed to plan, so a slower way is taken for now: %s", error)
+            raise PassingFailure(str(error)) from error
+        log.debug("cuDNN has no engine for %s: %s", problem, error)
         return None
 
 
+def is_unsupported(error: Exception) -> bool:
+    is_declined = isinstance(error, frontend().cudnnGraphNotSupportedError)
+    return (is_declined or "NOT_SUPPORTED" in str(error)) and not _PASSING.search(str(error))
+
+
 @dataclass(frozen=True)
-class Convolution:
+class Execution:
     plan: Plan
-    values: Sequence[Value]  # dense, and in the order of the plan's tensors
+    values: Sequence[Value]  # in the order of the problem's tensors, the result last
     workspace: Buffer
+    library = "cudnn"
 
     @property
     def buffers(self) -> Sequence[Buffer]:
         return [*(value.buffer for value in self.values), self.workspace]
 
     def bind(self, stream: Handles, address: Addresses) -> Callable[[], None]:
-        starts = [start_of(value, address) for value in self.values]
-        pointers = dict(zip(self.plan.tensors, starts, strict=True))
-        graph, workspace, handle = self.plan.graph, address(self.workspace), stream.dnn
-        return lambda: graph.execute(pointers, workspace, handle=handle)
+        pointers = {uid: start_of(value, address) for uid, value in enumerate(self.values, 1)}
+        plan, workspace = self.plan, address(self.workspace)
+        try:
+            graph, handle = plan.graph_for(stream), stream.dnn
+        except Exception as error:
+            raise plan.refusal(error) from error
+
+        def launch() -> None:
+            try:
+                graph.execute(pointers, workspace, handle=handle)
+            except Exception as error:
+                raise plan.refusal(error) from error
+
+        return launch

@@ -10,10 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from engine.backends.cuda.errors import DeviceFull
 from engine.backends.cuda.values import (
     FLOAT16,
     FLOAT32,
     FLOAT64,
+    Address,
     Buffer,
     Fold,
     Formula,
@@ -25,7 +27,7 @@ from engine.backends.cuda.values import (
     Term,
     Value,
 )
-from engine.dtypes import DType
+from engine.dtypes import BFLOAT16, DType
 from engine.ir.decline import Decline
 
 NAME = "store"
@@ -50,6 +52,8 @@ C_TYPES: dict[DType, str] = {
         "float64": "double",
     }.items()
 }
+_AS_BITS = {FLOAT16: "half", BFLOAT16: "bfloat"}
+MAX_INDEX = (1 << 31) - 1  # kernels count in 32 bits
 _WORD_FIELDS = " ".join(f"{name} {dtype.name}_;" for dtype, name in C_TYPES.items())
 
 _PROLOGUE = f"""
@@ -63,6 +67,14 @@ __device__ inline unsigned short to_half(float x) {{
   unsigned short bits; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); return bits;
 }}
 #endif
+union Bits {{ float number; unsigned bits; }};
+__device__ inline float from_bfloat(unsigned short bits) {{
+  Bits x; x.bits = (unsigned)bits << 16; return x.number;
+}}
+__device__ inline unsigned short to_bfloat(float number) {{  // to nearest even
+  const Bits x = {{number}};
+  return number != number ? 0x7fff : (x.bits + 0x7fff + (x.bits >> 16 & 1)) >> 16;
+}}
 union Word {{ {_WORD_FIELDS} }};
 struct Axis {{ unsigned size, magic, shift; int stride[POSITIONS]; }};
 struct Arguments {{
@@ -117,6 +129,8 @@ class Kernel:
     blocks: int
     buffers: list[Buffer]
     arguments: bytes  # what follows the buffers' addresses
+    target: Value
+    value: Value
 
 
 def write_kernel(flag: Buffer, target: Value, value: Value, inner: int, lanes: int) -> Kernel:
@@ -124,7 +138,7 @@ def write_kernel(flag: Buffer, target: Value, value: Value, inner: int, lanes: i
 
     Unless `lanes` is 0, that many threads share the last loop: a power of two, up to THREADS.
     """
-    reduces = target.ndim < value.ndim
+    reduces, written = target.ndim < value.ndim, target
     if reduces:
         target = target.expanded(target.ndim, inner).broadcast(value.shape)
     writer = _Writer(flag, target, inner, cooperates=lanes > 0)
@@ -147,6 +161,12 @@ def write_kernel(flag: Buffer, target: Value, value: Value, inner: int, lanes: i
     merged, count = _merged(axes[:outer]), math.prod(value.shape[:outer])
     if len(merged) > _MAX_RANK:
         raise Decline(f"a tensor has more than {_MAX_RANK} axes")
+    reaches = (
+        abs(offset) + sum(abs(step) * (n - 1) for step, n in zip(strides, value.shape, strict=True))
+        for offset, strides in writer.positions
+    )
+    if max(count, *value.shape[outer:], *reaches) > MAX_INDEX:
+        raise DeviceFull(f"a tensor of shape {list(value.shape)} is too large for one kernel")
     unused = [(1, (0,) * len(writer.positions))] * (_MAX_RANK - len(merged))
     numbers = [count, len(merged), max(lanes, 1).bit_length() - 1]
     numbers += [offset for offset, _ in writer.positions]
@@ -159,6 +179,8 @@ def write_kernel(flag: Buffer, target: Value, value: Value, inner: int, lanes: i
         -(-count // (THREADS // max(lanes, 1) * items)),
         list(writer.buffers),
         words + packed + bytes(-len(packed) % 8),
+        written,
+        value,
     )
 
 
@@ -186,6 +208,10 @@ def _spelled(code: str, dtype: DType, *operands: str) -> str:
     return f"from_half(to_half({text}))" if dtype == FLOAT16 else f"({name})({text})"
 
 
+def _in_memory(storage: DType) -> str:
+    return "unsigned short" if storage in _AS_BITS else C_TYPES[storage]
+
+
 class _Writer:
     def __init__(self, flag: Buffer, target: Value, inner: int, cooperates: bool) -> None:
         self._target, self._inner, self._cooperates = target, inner, cooperates
@@ -199,10 +225,10 @@ class _Writer:
         self._looping = False
 
     def body(self, term: Term, reduces: bool) -> str:
-        dtype = self._target.dtype
-        kept = "unsigned short" if dtype == FLOAT16 else C_TYPES[dtype]
+        storage = self._target.storage
+        kept = _in_memory(storage)
         target = f"(({kept}*)a.buffer[1])"
-        convert = "to_half" if dtype == FLOAT16 else ""
+        convert = f"to_{_AS_BITS[storage]}" if storage in _AS_BITS else ""
         if self._inner:
             self._lines.append("const int u = 0;")
             self._fold_all(term, set())
@@ -262,16 +288,23 @@ class _Writer:
             self._names[term] = self._declare(term)
         return self._names[term]
 
+    def _element(self, load: Load) -> tuple[str, DType]:
+        storage = Value((), load).storage
+        number, index = self.buffers.setdefault(load.buffer, len(self.buffers)), load.operands[0]
+        return f"((const {_in_memory(storage)}*)a.buffer[{number}])[{self._name(index)}]", storage
+
     def _declare(self, term: Term) -> str:
-        operands, kind = list(map(self._name, term.operands)), C_TYPES[term.dtype]
-        after = ""
+        operands = [] if isinstance(term, Address) else list(map(self._name, term.operands))
+        kind, after = C_TYPES[term.dtype], ""
         if isinstance(term, Position):
             text = self._place(term)
+        elif isinstance(term, Address):
+            assert isinstance(term.operands[0], Load)
+            text = f"(long long)&{self._element(term.operands[0])[0]}"
         elif isinstance(term, Load):
-            number = self.buffers.setdefault(term.buffer, len(self.buffers))
-            text = f"((const {kind}*)a.buffer[{number}])[{operands[0]}]"
-            if term.dtype == FLOAT16:
-                text = f"from_half(((const unsigned short*)a.buffer[{number}])[{operands[0]}])"
+            text, storage = self._element(term)
+            if storage in _AS_BITS:
+                text = f"from_{_AS_BITS[storage]}({text})"
         elif isinstance(term, Scan):
             total = self._totals[term]
             step = f"{total} = {_spelled(term.code, term.dtype, total, operands[0])}"

@@ -23,6 +23,10 @@ _ALIGNMENT = 256
 
 class Launch(Protocol):
     @property
+    def library(self) -> str:
+        """Whose code it runs: "kernel" for our own."""
+
+    @property
     def buffers(self) -> Sequence[Buffer]:
         """All that it reads or writes."""
 
@@ -31,13 +35,14 @@ class Launch(Protocol):
 
 
 def start_of(value: Value, address: Addresses) -> int:
-    return address(value.buffer) + value.position.offset * value.dtype.itemsize
+    return address(value.buffer) + value.position.offset * value.storage.itemsize
 
 
 @dataclass(frozen=True)
 class KernelLaunch:
     function: int
     kernel: Kernel
+    library = "kernel"
 
     @property
     def buffers(self) -> Sequence[Buffer]:

@@ -1,5 +1,6 @@
 """Collects the launches that rules ask for, and holds the table of rules."""
 
+import math
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -7,17 +8,19 @@ from typing import Any, TypeVar
 import numpy as np
 
 from engine import limits
-from engine.backends.cuda.kernels import write_kernel
+from engine.backends.cuda.errors import DeviceFull
+from engine.backends.cuda.kernels import MAX_INDEX, write_kernel
 from engine.backends.cuda.program import KernelLaunch, Launch
 from engine.backends.cuda.stream import Stream
-from engine.backends.cuda.values import Buffer, Sizes, Value, cast, scalar, whole
-from engine.dtypes import Array, DType
+from engine.backends.cuda.values import FLOAT16, FLOAT32, Buffer, Sizes, Value, cast, scalar, whole
+from engine.dtypes import BFLOAT16, Array, DType
 from engine.ir.decline import require
-from engine.ir.graph import Node
+from engine.ir.graph import Node, Tensor
 from engine.ops.binding import bind
 
 Operand = Value | Array  # an array is known while tracing: a constant, or made from shapes
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+HALVES = {"float16": FLOAT16, "bfloat16": BFLOAT16}  # by precision
 _MAX_WEIGHT = 48  # terms in one expression
 
 
@@ -61,15 +64,46 @@ def on_host(node: Node, *operands: Operand) -> Sequence[Array]:
     return bind(node)(*arrays)
 
 
+def _unplaced(shape: Sizes, dtype: DType, storage: DType) -> Value:
+    narrow = None if storage == dtype else storage
+    return whole(Buffer(math.prod(shape) * storage.itemsize, storage=narrow), dtype, shape)
+
+
 class Trace:
+    """Where a method takes `storage`, that is the value's own dtype, or 16 bits for float32."""
+
     def __init__(
-        self, stream: Stream, precision: str, weights: Mapping[int, dict[Hashable, Value]]
+        self,
+        stream: Stream,
+        precision: str,
+        weights: Mapping[int, dict[Hashable, Value]],
+        narrow: Collection[Tensor] = (),
     ) -> None:
-        """`weights` has, by the `id` of each of the graph's constants, its forms on this GPU."""
-        self.stream, self.precision, self._weights = stream, precision, weights
+        """`weights` has, by the `id` of each of the graph's constants, its forms on this GPU.
+        `narrow` has the tensors that lie in 16 bits if products take those."""
+        self.stream, self.precision, self._weights, self._narrow = (
+            stream,
+            precision,
+            weights,
+            narrow,
+        )
         self.launches: list[Launch] = []
         self.flag = Buffer(4)
+        self.provisional = False
+        self.shared: dict[Hashable, Any] = {}  # what one rule made, and its next use may want
         self._copies: dict[tuple[Value, DType], Value] = {}
+        # Before Ampere, tensor cores know neither TF32 nor bfloat16.
+        self.is_ampere = stream.gpu.capability >= (8, 0)
+        self._half = HALVES.get(precision) if self.is_ampere or precision == "float16" else None
+
+    def factor_storage(self, dtype: DType) -> DType:
+        return self._half if dtype == FLOAT32 and self._half is not None else dtype
+
+    def storage_for(self, tensor: Tensor) -> DType:
+        return self.factor_storage(tensor.dtype) if tensor in self._narrow else tensor.dtype
+
+    def result(self, node: Node, shape: Sizes) -> Value:
+        return self.empty(shape, node.dtypes[0], self.storage_for(node.outputs[0]))
 
     def value(self, operand: Operand) -> Value:
         if isinstance(operand, Value):
@@ -79,47 +113,56 @@ class Trace:
         return self.uploaded(operand, operand.dtype)
 
     def uploaded(
-        self, array: Array, dtype: DType, arrange: Callable[[Array], Array] = np.asarray
+        self, array: Array, storage: DType, arrange: Callable[[Array], Array] = np.asarray
     ) -> Value:
-        """`arrange` must be the same object from trace to trace."""
+        """`arrange` must be equal from trace to trace."""
         forms = self._weights.get(id(array), {})
-        if (dtype, arrange) not in forms:
-            arranged = arrange(array).astype(dtype, copy=False)
-            buffer = Buffer(arranged.nbytes)
-            value = whole(buffer, dtype, arranged.shape)
-            buffer.resident = self.stream.gpu.constant(arranged, self.stream)
-            forms[dtype, arrange] = value
-        return forms[dtype, arrange]
+        if (storage, arrange) not in forms:
+            arranged = arrange(array).astype(storage, copy=False)
+            value = _unplaced(arranged.shape, array.dtype, storage)
+            value.buffer.resident = self.stream.gpu.constant(arranged, self.stream)
+            forms[storage, arrange] = value
+        return forms[storage, arrange]
 
-    def empty(self, shape: Sizes, dtype: DType) -> Value:
-        sizes = limits.check_allocation(shape, dtype)
-        return whole(Buffer(int(np.prod(sizes)) * dtype.itemsize), dtype, sizes)
+    def empty(self, shape: Sizes, dtype: DType, storage: DType | None = None) -> Value:
+        if math.prod(shape) > MAX_INDEX:
+            raise DeviceFull(f"a tensor of shape {list(shape)} is too large for one kernel")
+        sizes = tuple(limits.check_allocation(shape, dtype))
+        return _unplaced(sizes, dtype, dtype if storage is None else storage)
 
     def store(self, target: Value, value: Value, inner: int = 0, lanes: int = 0) -> Value:
         kernel = write_kernel(self.flag, target, cast(value, target.dtype), inner, lanes)
         self.launches.append(KernelLaunch(self.stream.gpu.function(kernel.source), kernel))
         return target
 
-    def dense(self, operand: Operand, dtype: DType | None = None) -> Value:
-        dtype = operand.dtype if dtype is None else dtype
+    def dense(self, operand: Operand, storage: DType | None = None) -> Value:
+        """With no `storage`, a value that is in memory keeps its own."""
+        if storage is None:
+            is_stored = isinstance(operand, Value) and operand.is_stored
+            storage = operand.storage if is_stored else operand.dtype  # type: ignore[union-attr]
         if not isinstance(operand, Value):
-            return self.uploaded(operand, dtype)
-        if operand.is_dense and operand.dtype == dtype:
+            return self.uploaded(operand, storage)
+        if operand.is_dense and operand.storage == storage:
             return operand
-        if (operand, dtype) not in self._copies:
-            self._copies[operand, dtype] = self.store(self.empty(operand.shape, dtype), operand)
-        return self._copies[operand, dtype]
+        if (operand, storage) not in self._copies:
+            copy = self.empty(operand.shape, operand.dtype, storage)
+            self._copies[operand, storage] = self.store(copy, operand)
+        return self._copies[operand, storage]
 
-    def stored(self, operand: Operand) -> Value:
-        """In memory, with any strides."""
-        return operand if isinstance(operand, Value) and operand.is_stored else self.dense(operand)
+    def stored(self, operand: Operand, storage: DType | None = None) -> Value:
+        """In memory, with any strides. `storage` is for one that is not there yet."""
+        is_stored = isinstance(operand, Value) and operand.is_stored
+        return self.value(operand) if is_stored else self.dense(operand, storage)
 
     def bounded(self, value: Value) -> Value:
         return self.dense(value) if value.term.weight > _MAX_WEIGHT else value
 
-    def reshape(self, operand: Operand, shape: Sequence[int]) -> Value:
+    def reshape(
+        self, operand: Operand, shape: Sequence[int], storage: DType | None = None
+    ) -> Value:
+        """`storage` is for a copy, if it takes one."""
         value = self.value(operand)
         require(np.prod(shape) == value.size)
-        result = value.reshaped(tuple(shape)) or self.dense(value).reshaped(tuple(shape))
+        result = value.reshaped(tuple(shape)) or self.dense(value, storage).reshaped(tuple(shape))
         assert result
         return result

@@ -12,7 +12,10 @@ from collections.abc import Collection, Hashable, Sequence
 
 from engine import limits
 from engine.backends.cuda import rules
+from engine.backends.cuda.bags import SUM_BAGS
+from engine.backends.cuda.fusion import COMPOSITES, fused
 from engine.backends.cuda.kernels import C_TYPES
+from engine.backends.cuda.narrowing import narrow_tensors
 from engine.backends.cuda.program import Program
 from engine.backends.cuda.stream import Stream
 from engine.backends.cuda.trace import RULES, Operand, Rule, Trace, on_host
@@ -26,12 +29,12 @@ for _module in pkgutil.iter_modules(rules.__path__):
 
 SHAPE_READERS = frozenset({"OnesLike", "Rank", "Shape", "Size", "ZerosLike"})
 # Their results may be large, and are free on the device.
-_SPREADING = frozenset({"BroadcastTo", "Fill", "OnesLike", "Tile", "ZerosLike"})
+_SPREADING = frozenset({"BroadcastTo", "Fill", "OnesLike", "Tile", "ZerosLike"}) | COMPOSITES
 _NODES_PER_TURN = 4  # about a millisecond of tracing
 
 
 def lowered_ops() -> Collection[str]:
-    return RULES.keys() | SHAPE_READERS
+    return RULES.keys() - COMPOSITES - {SUM_BAGS.name} | SHAPE_READERS | {"EmbeddingBag"}
 
 
 def rule_for(node: Node) -> Rule | None:
@@ -78,7 +81,8 @@ class ShapeFacts:
 
 class Tracer:
     def __init__(self, region: Graph, precision: str) -> None:
-        self._region, self._precision = region, precision
+        region = fused(region, ShapeFacts().decide)
+        self._region, self._precision, self._narrow = region, precision, narrow_tensors(region)
         self._rules = {node: rule_for(node) for node in region.nodes}
         self._readers: dict[Tensor, set[Node | None]] = defaultdict(set)  # None: the caller
         for tensor in region.outputs:
@@ -116,7 +120,7 @@ class Tracer:
         region = self._region
         constants = [t.value for node in region.nodes for t in node.inputs if t.is_constant]
         weights = self._weights.setdefault(stream.gpu.index, {id(c): {} for c in constants})
-        trace = Trace(stream, self._precision, weights)
+        trace = Trace(stream, self._precision, weights, self._narrow)
         known: dict[Tensor, Operand] = {}
         inputs = {}
         for position, (tensor, array) in enumerate(zip(region.inputs, arrays, strict=True)):
@@ -137,12 +141,19 @@ class Tracer:
             if not isinstance(result, Value):
                 return result
             fills = result.is_dense and result.size * result.dtype.itemsize == result.buffer.size
-            if fills and not result.buffer.resident and result.buffer not in taken:
+            if (
+                fills
+                and result.storage == result.dtype
+                and not result.buffer.resident
+                and result.buffer not in taken
+            ):
                 return result
             return trace.store(trace.empty(result.shape, result.dtype), result)
 
         outputs = [delivered(known[tensor]) for tensor in region.outputs]
-        return Program(inputs, trace.flag, trace.launches, outputs)
+        program = Program(inputs, trace.flag, trace.launches, outputs)
+        program.provisional = trace.provisional
+        return program
 
     def _apply(self, trace: Trace, node: Node, operands: list[Operand]) -> Sequence[Operand]:
         rule = self._rules[node]
@@ -157,5 +168,6 @@ class Tracer:
             assert value.dtype == tensor.dtype, f"{node.op} gave {value.dtype}"
             limits.check_allocation(value.shape, value.dtype)
             is_kept = tensor in self._shared and not isinstance(value.term, Scalar)
-            results.append(trace.stored(value) if is_kept else trace.bounded(value))
+            storage = trace.storage_for(tensor)
+            results.append(trace.stored(value, storage) if is_kept else trace.bounded(value))
         return results

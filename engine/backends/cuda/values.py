@@ -29,6 +29,7 @@ class Buffer:
     size: int  # in bytes
     resident: Any = None  # the memory of a constant; other buffers lie in a stream's arena
     offset: int = 0
+    storage: DType | None = None  # the 16-bit type in which float32 elements lie, if they do
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +67,11 @@ class Load(Term):
 
 
 @dataclass(frozen=True, eq=False)
+class Address(Term):
+    """Where the operand, a Load, would read."""
+
+
+@dataclass(frozen=True, eq=False)
 class Formula(Term):
     """C++, in which `{0}` is an operand, `{T}` the result's type, `{U}` an unsigned type as wide
     or wider, and `{f}` the suffix of math functions. `REFUSE(condition)` returns the condition,
@@ -95,7 +101,7 @@ class Value:
     term: Term
 
     def __post_init__(self) -> None:
-        if not 0 < self.size < 1 << 31:  # kernels count in 32 bits
+        if min(self.shape, default=1) <= 0:
             raise Decline(f"a tensor has shape {list(self.shape)}")
 
     @property
@@ -121,7 +127,12 @@ class Value:
 
     @property
     def is_aligned(self) -> bool:
-        return self.is_stored and self.position.offset * self.dtype.itemsize % 16 == 0
+        return self.is_stored and self.position.offset * self.storage.itemsize % 16 == 0
+
+    @property
+    def storage(self) -> DType:
+        """The type in which a stored value lies in memory."""
+        return self.dtype if self.buffer.storage is None else self.buffer.storage
 
     @property
     def buffer(self) -> Buffer:
@@ -204,6 +215,17 @@ class Value:
     def __getitem__(self, index: tuple[Any, ...]) -> Value:
         return self.view(lambda array: array[(*index, ...)])
 
+    def part(self, axis: int, start: int, count: int) -> Value:
+        """A slice, cut short at the end of the axis."""
+        count = min(count, self.shape[axis] - start)
+        shape = (*self.shape[:axis], count, *self.shape[axis + 1 :])
+        return self.moved(shape, lambda old: (old.offset + start * old.strides[axis], old.strides))
+
+    def row(self, index: int) -> Value:
+        return self.moved(
+            self.shape[1:], lambda old: (old.offset + index * old.strides[0], old.strides[1:])
+        )
+
     def transposed(self, order: Sequence[int]) -> Value:
         shape = tuple(self.shape[axis] for axis in order)
         return self.moved(shape, lambda old: (old.offset, [old.strides[axis] for axis in order]))
@@ -243,6 +265,10 @@ def loaded(buffer: Buffer, dtype: DType, where: Value) -> Value:
 
 def whole(buffer: Buffer, dtype: DType, shape: Sizes) -> Value:
     return loaded(buffer, dtype, positions(shape, 0, dense_strides(shape)))
+
+
+def addresses(stored: Value) -> Value:
+    return Value(stored.shape, Address(INT64, (stored.term,)))
 
 
 def formula(code: str, *operands: Value, dtype: DType | None = None) -> Value:

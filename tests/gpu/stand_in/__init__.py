@@ -12,10 +12,11 @@ from unittest.mock import patch
 
 from cupy_backends.cuda.api import driver, runtime
 
-from engine.backends.cuda import blas, compiler, dnn, gpu
+from engine.backends.cuda import blas, blas_lt, compiler, dnn, gpu
 from engine.backends.cuda.preparer import PREPARER
 from engine.compile import devices as placement
 from tests.gpu.stand_in import libraries
+from tests.gpu.stand_in.cudnn import frontend as cudnn_frontend
 from tests.gpu.stand_in.machine import SOURCES, Machine
 
 REPLACED = {
@@ -40,6 +41,8 @@ def _counted(machine, name, *arguments):
 def _forget_devices():
     for function in (placement.find_gpus, gpu.visible_gpus, blas.library, dnn._slot):
         function.cache_clear()
+    blas_lt.library.cache_clear()
+    blas_lt.refused.clear()
 
 
 def _stop_freeing(device):
@@ -53,15 +56,15 @@ def _stop_freeing(device):
 def stand_in(gpus=1, capacity=4 << 30, cudnn=False):
     machine = Machine(gpus, capacity)
     machine.cublas = libraries.Cublas(machine)
-    frontend = libraries.cudnn(machine) if cudnn else None
-    cublas = SimpleNamespace(abs_path=libraries.cublas_path())
+    frontend = machine.cudnn = cudnn_frontend(machine) if cudnn else None
+    paths = dict.fromkeys(["cublas", "cublasLt"], SimpleNamespace(abs_path=libraries.cublas_path()))
     with ExitStack() as stack:
         for owner, name, replacement in [
             *((owner, name, partial(_counted, machine, name)) for name, owner in REPLACED.items()),
             (placement, "DRIVER", None),  # the process itself, which always loads
             (placement, "_demanded", set()),
             (gpu, "compile_kernel", _compile),
-            (blas, "pathfinder", SimpleNamespace(load_nvidia_dynamic_lib={"cublas": cublas}.get)),
+            (blas, "pathfinder", SimpleNamespace(load_nvidia_dynamic_lib=paths.get)),
             (dnn, "frontend", lambda: frontend),
         ]:
             stack.enter_context(patch.object(owner, name, replacement))

@@ -28,7 +28,7 @@ from engine.ops.core.padding import Margins, cropped, read_margins
 
 @rule("Reshape", "ExpandDims", "Squeeze", steering=[1])
 def reshape(t: Trace, node: Node, x: Value, *arguments: Array) -> Value:
-    return t.reshape(x, on_host(node, x, *arguments)[0].shape)
+    return t.reshape(x, on_host(node, x, *arguments)[0].shape, t.storage_for(node.outputs[0]))
 
 
 @rule("Transpose", "Reverse", steering=[1])
@@ -72,12 +72,12 @@ def tile(t: Trace, node: Node, x: Operand, multiples: Array) -> Value:
     return t.reshape(spread, [count * size for count, size in pairs])
 
 
-def _join(t: Trace, parts: Sequence[Operand], axis: int) -> Value:
+def _join(t: Trace, node: Node, parts: Sequence[Operand], axis: int) -> Value:
     axis = normalize_axis_index(axis, parts[0].ndim)
     before, after = parts[0].shape[:axis], parts[0].shape[axis + 1 :]
     require(all(part.shape == (*before, part.shape[axis], *after) for part in parts))
     ends = list(accumulate(part.shape[axis] for part in parts))
-    result = t.empty((*before, ends[-1], *after), parts[0].dtype)
+    result = t.result(node, (*before, ends[-1], *after))
     for part, end in zip(parts, ends, strict=True):
         if part.size:
             t.store(
@@ -88,14 +88,14 @@ def _join(t: Trace, parts: Sequence[Operand], axis: int) -> Value:
 
 @rule("Concat", steering=[-1])
 def concat(t: Trace, node: Node, *operands: Array) -> Value:
-    return _join(t, operands[:-1], lone_value(operands[-1], "axis"))
+    return _join(t, node, operands[:-1], lone_value(operands[-1], "axis"))
 
 
 @rule("Pack")
 def pack(t: Trace, node: Node, *parts: Operand) -> Value:
     axis = normalize_axis_index(node.attrs["axis"], parts[0].ndim + 1)
     require(all(part.shape == parts[0].shape for part in parts))
-    return _join(t, [t.value(part).expanded(axis) for part in parts], axis)
+    return _join(t, node, [t.value(part).expanded(axis) for part in parts], axis)
 
 
 def padded(t: Trace, x: Operand, margins: Margins, filler: Value | None = None) -> Value:

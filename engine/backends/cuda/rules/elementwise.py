@@ -153,14 +153,24 @@ def leaky_relu(t: Trace, node: Node, x: Operand) -> Value:
     return formula("{0} > 0 ? {0} : {0} * {1}", value, alpha, dtype=x.dtype)
 
 
+_CUBIC = f"{{0}} + ({{T}}){GELU_CUBIC} * {{0}} * {{0}} * {{0}}"
+# Besides single ops. Under the names that composites and recurrent layers give them.
+_ACTIVATIONS = {
+    "Gelu": f"({{T}})0.5 * {{0}} * erfc{{f}}({{0}} * ({{T}}){-math.sqrt(0.5)})",
+    "GeluTanh": f"({{T}})0.5 * {{0}} * (1 + tanh{{f}}(({{T}}){GELU_SLOPE} * ({_CUBIC})))",
+    "HardSigmoid": "{0} < 0 ? 0 : {0} > 1 ? 1 : {0}",
+    "HardSwish": "{0} * (({0} < -3 ? 0 : {0} > 3 ? 6 : {0} + 3) * ({T})(1.0 / 6))",
+    "Swish": "{0} * (1 / (1 + exp{f}(-{0})))",
+}
+
+
+def activated(kind: str, x: Value) -> Value:
+    return x if kind == "Affine" else formula(_ACTIVATIONS.get(kind) or FORMULAS["f"][kind], x)
+
+
 @rule("Gelu", kinds="f", elementwise=True)
 def gelu(t: Trace, node: Node, x: Operand) -> Value:
-    if node.attrs["approximate"]:
-        cubic = f"{{0}} + ({{T}}){GELU_CUBIC} * {{0}} * {{0}} * {{0}}"
-        gate = f"(1 + tanh{{f}}(({{T}}){GELU_SLOPE} * ({cubic})))"
-    else:
-        gate = f"erfc{{f}}({{0}} * ({{T}}){-math.sqrt(0.5)})"
-    return formula("({T})0.5 * {0} * " + gate, t.value(x))
+    return activated("GeluTanh" if node.attrs["approximate"] else "Gelu", t.value(x))
 
 
 @rule("ClipByValue", kinds="iuf", elementwise=True)

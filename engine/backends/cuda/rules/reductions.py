@@ -35,7 +35,7 @@ def _mean(x: Value, count: int) -> Value:
     return formula("{0} / {1}", total(x), scalar(count, x.dtype))
 
 
-def _lanes(x: Value, inner: int, adjacent: bool) -> int:
+def lanes_for(x: Value, inner: int, adjacent: bool) -> int:
     """How many threads share a row. A warp should read neighbours, whichever way they lie."""
     rows, length = math.prod(x.shape[:-inner]), x.shape[-1]
     lanes = 1
@@ -56,7 +56,7 @@ def _with_last(x: Value, axes: list[int]) -> tuple[Value, int]:
 
 def _reduce(t: Trace, node: Node, result: Value, inner: int, adjacent: bool) -> Value:
     target = t.empty(result.shape[:-inner], node.dtypes[0])
-    return t.store(target, result, inner, _lanes(result, inner, adjacent))
+    return t.store(target, result, inner, lanes_for(result, inner, adjacent))
 
 
 def _suits_its_dtype(node: Node) -> bool:
@@ -119,16 +119,21 @@ def scan(t: Trace, node: Node, x: Value, given: Array) -> Value:
 
 def _store_rows(t: Trace, node: Node, rows: Value) -> Value:
     require(rows.ndim)
-    return t.store(t.empty(rows.shape, node.dtypes[0]), rows, 1, _lanes(rows, 1, adjacent=True))
+    return t.store(t.result(node, rows.shape), rows, 1, lanes_for(rows, 1, adjacent=True))
+
+
+def softmax_of(x: Value) -> Value:
+    weights = formula("exp{f}({0} - {1})", x, folded(MAXIMUM, x, -np.inf))
+    return formula("{0} / {1}", weights, total(weights))
 
 
 @rule("Softmax", "LogSoftmax", kinds="f")
 def softmax(t: Trace, node: Node, x: Value) -> Value:
     x = widened(x)
+    if node.op == "Softmax":
+        return _store_rows(t, node, softmax_of(x))
     shifted = formula("{0} - {1}", x, folded(MAXIMUM, x, -np.inf))
     weights = formula("exp{f}({0})", shifted)
-    if node.op == "Softmax":
-        return _store_rows(t, node, formula("{0} / {1}", weights, total(weights)))
     return _store_rows(t, node, formula("{0} - log{f}({1})", shifted, total(weights)))
 
 

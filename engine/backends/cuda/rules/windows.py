@@ -1,19 +1,28 @@
 """Convolutions and pooling."""
 
 import math
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from engine.backends.cuda import dnn
+from engine.backends.cuda import dnn_graphs
+from engine.backends.cuda.dnn_graphs import image_layout
+from engine.backends.cuda.fusion import CONVOLUTION, TRANSPOSED
 from engine.backends.cuda.rules.arrays import padded
-from engine.backends.cuda.rules.products import factor_dtype, multiply, sum_dtype
+from engine.backends.cuda.rules.products import (
+    Epilogue,
+    affine,
+    cudnn_plan,
+    epilogue_of,
+    multiply,
+    run_cudnn,
+)
 from engine.backends.cuda.rules.reductions import total
 from engine.backends.cuda.trace import Operand, Trace, rule
 from engine.backends.cuda.values import (
     FLOAT64,
-    Buffer,
     Value,
     cast,
     folded,
@@ -21,7 +30,7 @@ from engine.backends.cuda.values import (
     scalar,
     widened,
 )
-from engine.dtypes import Array
+from engine.dtypes import Array, DType
 from engine.ir.decline import Attempt, require
 from engine.ir.graph import Node
 from engine.ops.core.window_geometry import window_of
@@ -60,91 +69,165 @@ def _patches(t: Trace, x: Value, windows: Windows, filler: Value | None = None) 
     return padded(t, x, windows.all_margins, filler).view(slide)
 
 
-def _outputs_first(filters: Array) -> Array:
-    return np.moveaxis(filters, -1, 0)
+@dataclass(frozen=True)
+class _OutputsFirst:
+    """Arranges a filter for cuDNN."""
+
+    added_channels: int
+
+    def __call__(self, filters: Array) -> Array:
+        margins = [(0, 0)] * (filters.ndim - 1) + [(0, self.added_channels)]
+        return np.pad(np.moveaxis(filters, -1, 0), margins)
 
 
-def _by_cudnn(t: Trace, x: Value, filters: Array, windows: Windows) -> Value | None:
-    pointwise = math.prod(windows.window) == math.prod(windows.strides) == 1
-    crops = min(map(min, windows.margins)) < 0
-    if x.ndim != 4 or x.dtype == FLOAT64 or pointwise or crops:
+def _is_pointwise(windows: Windows) -> bool:
+    is_single = math.prod(windows.window) == math.prod(windows.strides) == 1
+    return is_single and not any(map(any, windows.margins))
+
+
+def _ways(epilogue: Epilogue, storage: DType) -> Iterator[tuple[Epilogue, Epilogue]]:
+    """What to ask cuDNN for, and what that leaves: as much as may be, then less."""
+    nothing, activation = Epilogue(storage), epilogue.activation
+    if activation == "Affine" or activation in dnn_graphs.ACTIVATIONS:
+        yield epilogue, nothing
+    if activation != "Affine":
+        yield replace(epilogue, activation="Affine"), replace(nothing, activation=activation)
+    yield nothing, epilogue
+
+
+def _by_cudnn(
+    t: Trace, x: Value, filters: Array, windows: Windows, epilogue: Epilogue
+) -> Value | None:
+    if x.ndim not in (4, 5) or x.dtype == FLOAT64:
         return None
-    dtype = factor_dtype(t, x.dtype)
-    exact = t.precision == "float32" and dtype.itemsize == 4
-    problem = dnn.Problem(x.shape, _outputs_first(filters).shape, windows, dtype, exact)
-    if plan := dnn.plan_for(problem, t.stream):
-        result = t.empty((x.shape[0], *windows.output, filters.shape[-1]), dtype)
-        values = [t.dense(x, dtype), t.uploaded(filters, dtype, _outputs_first), result]
-        t.launches.append(dnn.Convolution(plan, values, Buffer(max(plan.workspace_size, 1))))
-        return result
+    storage, (*_, inputs, outputs) = t.factor_storage(x.dtype), filters.shape
+    exact = t.precision == "float32" and storage.itemsize == 4
+    # Tensor cores read 16 bytes of channels at a time, which a photograph does not have.
+    added = 0 if exact or inputs != x.shape[-1] else -inputs % (16 // storage.itemsize)
+    shape, none = (x.shape[0], *windows.output, outputs), ((0, 0),) * (x.ndim - 2)
+    # Some engines take no uneven margins, and none takes a negative one: then we pad.
+    paddings = [none] if min(map(min, windows.margins)) >= 0 else []
+    paddings += [windows.margins] if any(a != b or a < 0 for a, b in windows.margins) else []
+
+    def layout(sizes: tuple[int, ...], storage: DType) -> dnn_graphs.Layout:
+        return image_layout(t.empty(sizes, x.dtype, storage))
+
+    for asked, rest in _ways(epilogue, storage):
+        for margins in paddings:
+            border = ((0, 0), *margins, (0, added))
+            sizes = tuple(size + sum(pair) for size, pair in zip(x.shape, border, strict=True))
+            problem = dnn_graphs.Convolution(
+                layout(sizes, storage),
+                layout((outputs, *windows.window, inputs + added), storage),
+                layout(shape, asked.storage) if asked.addend else None,
+                layout((*(1,) * (x.ndim - 1), outputs), asked.storage) if asked.bias else None,
+                layout(shape, asked.storage),
+                windows if margins is none else replace(windows, margins=none),
+                asked.activation,
+                exact,
+            )
+            if plan := cudnn_plan(t, problem):
+                images = t.dense(
+                    padded(t, x, border) if sizes != x.shape or margins != none else x, storage
+                )
+                weights = t.uploaded(filters, storage, _OutputsFirst(added))
+                addend = asked.addend and t.dense(asked.addend, asked.storage)
+                result = t.empty(shape, x.dtype, asked.storage)
+                run_cudnn(t, plan, images, weights, addend, asked.bias, result)
+                return rest.applied(result)
     return None
 
 
-def _by_products(t: Trace, x: Value, filters: Array, windows: Windows) -> Value:
-    """Unroll the patches of a few images at a time, and multiply: one product for each group."""
+def _by_products(t: Trace, x: Value, filters: Array, windows: Windows, epilogue: Epilogue) -> Value:
+    """Unroll the patches a few images or lines at a time, and multiply, once for each group."""
     *_, inputs, outputs = filters.shape
     batch, groups, rank = x.shape[0], x.shape[-1] // inputs, x.ndim - 2
-    cells, depth = math.prod(windows.output), math.prod(windows.window) * inputs
-    dtype = factor_dtype(t, x.dtype)
-    weights = t.reshape(t.dense(filters, dtype), (depth, groups, outputs // groups))
-    if windows.output == x.shape[1:-1] and depth == inputs and not any(map(any, windows.margins)):
-        patches, step = t.dense(x, dtype).expanded(x.ndim, rank), batch
-    else:
-        patches = _patches(t, x, windows)
-        step = _UNROLLED_BYTES // (cells * depth * groups * dtype.itemsize)
-        aligned = 4 // math.gcd(4, cells * outputs // groups)  # images, for 16 bytes of results
-        step = max(step - step % aligned, aligned)
-    grouped = t.reshape(patches, (batch, *windows.output, groups, inputs, *windows.window))
-    grouped = grouped.axes_moved((rank + 1, rank + 2), (0, -1))
-    result = t.empty((groups, batch * cells, outputs // groups), sum_dtype(x.dtype))
-    for start in range(0, batch, step):
-        part = t.dense(grouped[:, start : start + step], dtype)
-        target = result[:, start * cells : (start + step) * cells]
-        rows = t.reshape(part, (groups, target.shape[1], depth))
-        multiply(t, rows, weights.transposed((1, 0, 2)), target)
-    return t.reshape(result.transposed((1, 0, 2)), (batch, *windows.output, outputs))
+    lines, cells = windows.output[0], math.prod(windows.output[1:])
+    storage, depth = t.factor_storage(x.dtype), math.prod(windows.window) * inputs
+    weights = t.reshape(t.dense(filters, storage), (depth, groups, outputs // groups))
+    grouped = t.reshape(
+        _patches(t, x, windows), (batch, *windows.output, groups, inputs, *windows.window)
+    ).axes_moved((rank + 1, rank + 2), (0, -1))
+    result = t.empty((groups, batch * lines * cells, outputs // groups), x.dtype, epilogue.storage)
+    fitting = max(_UNROLLED_BYTES // (cells * depth * groups * storage.itemsize), 1)  # lines
+    images = max(fitting // lines, 1)
+    for image in range(0, batch, images):
+        for line in range(0, lines, fitting):
+            part = t.dense(grouped.part(1, image, images).part(2, line, fitting), storage)
+            rows = t.reshape(part, (groups, part.size // (groups * depth), depth))
+            target = result.part(1, (image * lines + line) * cells, rows.shape[1])
+            multiply(t, rows, weights.transposed((1, 0, 2)), target)
+    joined = t.reshape(result.transposed((1, 0, 2)), (batch, *windows.output, outputs))
+    return epilogue.applied(joined)
 
 
-def _by_channel(t: Trace, x: Value, filters: Array, windows: Windows) -> Value:
+def _by_channel(t: Trace, x: Value, filters: Array, windows: Windows, epilogue: Epilogue) -> Value:
     """Each output channel reads one input channel, which is no job for a matrix product."""
     rank, channels = x.ndim - 2, x.shape[-1]
     multiplier = math.prod(filters.shape[-2:]) // channels
     weights = t.reshape(filters, (*windows.window, channels, multiplier))
     patches = widened(_patches(t, x, windows)).expanded(rank + 2)
     products = formula("{0} * {1}", patches, weights.axes_moved((-2, -1), (0, 1)))
-    sums = t.store(t.empty(products.shape[:-rank], x.dtype), total(products), inner=rank)
+
+    def by_channel(term: Value | None) -> Value | None:
+        split = term and t.reshape(term, (*term.shape[:-1], channels, multiplier))
+        return split and split.expanded(split.ndim, rank)
+
+    after = replace(epilogue, bias=by_channel(epilogue.bias), addend=by_channel(epilogue.addend))
+    sums = t.empty(products.shape[:-rank], x.dtype, epilogue.storage)
+    t.store(sums, after.applied(total(products)), inner=rank)
     return t.reshape(sums, (*sums.shape[:-2], math.prod(sums.shape[-2:])))
 
 
-def _convolve(t: Trace, x: Value, filters: Array, windows: Windows) -> Value:
+def _convolve(t: Trace, x: Value, filters: Array, windows: Windows, epilogue: Epilogue) -> Value:
     *_, inputs, outputs = filters.shape
     groups, left_over = divmod(x.shape[-1], inputs)
     require(groups and not left_over and outputs % groups == 0)
     if inputs == 1 and groups > 1:
-        return _by_channel(t, x, filters, windows)
-    return _by_cudnn(t, x, filters, windows) or _by_products(t, x, filters, windows)
+        return _by_channel(t, x, filters, windows, epilogue)
+    is_matrix = groups == 1 and _is_pointwise(windows)
+    suits_cublas = is_matrix and epilogue.activation == "Affine"  # which plans much sooner
+    if not suits_cublas and (result := _by_cudnn(t, x, filters, windows, epilogue)):
+        return result
+    if not is_matrix:
+        return _by_products(t, x, filters, windows, epilogue)
+    matrix = t.reshape(t.dense(filters, t.factor_storage(x.dtype)), (inputs, outputs))
+    return affine(t, x, matrix, epilogue)
 
 
+def _epilogue(t: Trace, node: Node, rest: tuple[Operand, ...], shape: tuple[int, ...]) -> Epilogue:
+    """For a result of that shape, with its channels last."""
+    epilogue, core = epilogue_of(t, node, rest), node.attrs.get("core", node)
+    if not epilogue.addend:
+        return epilogue
+    laid_out = in_layout(np.broadcast_to(0, shape), core.attrs["sliding"].layout).shape
+    return replace(epilogue, addend=_read(core, t.reshape(epilogue.addend, laid_out)))
+
+
+@rule(CONVOLUTION.name, steering=[1])
 @rule("Convolution", steering=[1], kinds="f", accepts=_has_known_window)
-def convolution(t: Trace, node: Node, images: Value, filters: Array) -> Value:
-    x = _read(node, images)
-    require(filters.ndim == x.ndim)
-    windows = node.attrs["sliding"].windows(x.shape, filters.shape[:-2])
-    if not node.attrs["depthwise"]:
-        return _written(node, _convolve(t, x, filters, windows))
-    require(filters.shape[2] == x.shape[-1])
-    return _written(node, _by_channel(t, x, filters, windows))
+def convolution(t: Trace, node: Node, images: Operand, filters: Array, *rest: Operand) -> Value:
+    core = node.attrs.get("core", node)
+    x, is_depthwise = _read(core, t.value(images)), core.attrs["depthwise"]
+    require(filters.ndim == x.ndim and not (is_depthwise and filters.shape[2] != x.shape[-1]))
+    windows = core.attrs["sliding"].windows(x.shape, filters.shape[:-2])
+    outputs = math.prod(filters.shape[-2:]) if is_depthwise else filters.shape[-1]
+    epilogue = _epilogue(t, node, rest, (x.shape[0], *windows.output, outputs))
+    method = _by_channel if is_depthwise else _convolve
+    return _written(core, method(t, x, filters, windows, epilogue))
 
 
+@rule(TRANSPOSED.name, steering=[0, 1])
 @rule("TransposedConvolution", steering=[0, 1], kinds="f", accepts=_has_known_window)
 def transposed_convolution(
-    t: Trace, node: Node, sizes: Array, filters: Array, values: Value
+    t: Trace, node: Node, sizes: Array, filters: Array, values: Operand, *rest: Operand
 ) -> Value:
     """A plain convolution, by the mirrored filter, of the values spread out by the strides."""
-    x, rank = _read(node, values), values.ndim - 2
+    core = node.attrs.get("core", node)
+    x, rank = _read(core, t.value(values)), values.ndim - 2
     require(filters.ndim == x.ndim and sizes.shape == (x.ndim,))
-    shape = by_axis(sizes.tolist(), node.attrs["sliding"].layout)
-    forward = node.attrs["sliding"].windows(shape, filters.shape[:-2])
+    shape = by_axis(sizes.tolist(), core.attrs["sliding"].layout)
+    forward = core.attrs["sliding"].windows(shape, filters.shape[:-2])
     require(x.shape == (shape[0], *forward.output, filters.shape[-1]))
     *_, inputs, outputs = filters.shape
     groups = shape[-1] // inputs
@@ -160,7 +243,8 @@ def transposed_convolution(
     windows = replace(forward, strides=(1,) * rank, margins=tuple(margins), output=shape[1:-1])
     mirrored = np.flip(filters, tuple(range(rank))).reshape(*forward.window, inputs, groups, -1)
     mirrored = mirrored.swapaxes(-1, -3).reshape(*forward.window, outputs // groups, shape[-1])
-    return _written(node, _convolve(t, spread, mirrored, windows))
+    epilogue = _epilogue(t, node, rest, shape)
+    return _written(core, _convolve(t, spread, mirrored, windows, epilogue))
 
 
 _LARGER = "{1} > {0} || {0} != {0} ? {1} : {0}"  # NaN loses
@@ -186,4 +270,4 @@ def pool(t: Trace, node: Node, images: Operand) -> Value:
             ones = t.dense(np.ones((1, *x.shape[1:-1], 1), cells.dtype))
             count = total(_patches(t, ones, windows).broadcast(cells.shape))
         pooled = formula("{0} / {1}", total(cells), count)
-    return _written(node, t.store(t.empty(pooled.shape[:-rank], x.dtype), pooled, inner=rank))
+    return _written(node, t.store(t.result(node, pooled.shape[:-rank]), pooled, inner=rank))
