@@ -95,7 +95,8 @@ def load_bundle(bundle: Bundle, options: Options) -> Model:
         }
     plans = [signature.plan for signature in signatures.values() if signature.plan]
     is_on_cpu = not any(signature.placement.gpus() for signature in signatures.values())
-    artifact = settle(graphs, plans, environment.weights, may_spill=is_on_cpu)
+    is_narrowed = any(s.precision and s.precision.narrowed for s in signatures.values())
+    artifact = settle(graphs, plans, environment.weights, is_on_cpu, is_narrowed)
     signatures = {
         name: replace(
             signatures[originals[name]],

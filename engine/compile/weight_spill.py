@@ -28,7 +28,11 @@ _ALIGNMENT = 64
 
 
 def settle(
-    graphs: Iterable[Graph], plans: Iterable[Plan], store: WeightStore, may_spill: bool
+    graphs: Iterable[Graph],
+    plans: Iterable[Plan],
+    store: WeightStore,
+    may_spill: bool,
+    is_narrowed: bool = False,
 ) -> Artifact:
     """`graphs` are the ones that a call may fall back to."""
     used = [("", t) for graph in graphs for node in graph.walk() for t in node.inputs]
@@ -38,7 +42,8 @@ def settle(
         id(tensor.value) for backend, tensor in used if backend in (REFERENCE, "host")
     } | store.resident.keys()
     idle = {tensor for tensor in constants if _is_weight(tensor) and id(tensor.value) not in busy}
-    if may_spill and sum(tensor.value.nbytes for tensor in idle) >= _LEAST_TOTAL_BYTES:
+    least = 1 if is_narrowed else _LEAST_TOTAL_BYTES  # its user has asked for a smaller model
+    if may_spill and sum(tensor.value.nbytes for tensor in idle) >= least:
         if not is_recording():  # else they are about to be written out with all the rest
             HOUSEKEEPING.submit(_spill, idle)
         constants -= idle

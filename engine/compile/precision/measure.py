@@ -62,6 +62,7 @@ def measure(
     with np.errstate(all="ignore"):
         squared = _squared_errors(pairs, is_centred=kind == "scores")
         error = math.sqrt((squared + wrong) / len(wanted))
+        error = math.inf if math.isnan(error) else error  # which would pass every comparison
         top_class = _top_class(pairs) if kind == "scores" else None
         return OutputError(kind, error, tolerance, top_class, _least_cosine(pairs))
 

@@ -1,5 +1,6 @@
 """Narrows as much of a signature as its tolerances allow."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
@@ -11,8 +12,7 @@ from engine.backends.cpu import narrow
 from engine.compile.precision.examples import Recordings, digest, two_halves
 from engine.compile.precision.measure import kinds_of
 from engine.compile.precision.probe import Tap, probe
-from engine.compile.precision.trials import Case, Errors, Trials, excess
-from engine.errors import InvalidInput
+from engine.compile.precision.trials import Case, Errors, Refused, Trials, excess
 from engine.ir.decline import Decline, require
 from engine.ir.graph import Graph
 from engine.ir.narrowing import Kind, Narrowing
@@ -135,13 +135,14 @@ class _Search:
                 for layer, tap in self._taps.items():
                     tap.statistics = seen[layer] if cases is self._calibration else None
                 inputs = [example[alias] for alias in self._signature.inputs]
+                started = time.monotonic()
                 try:
                     for run in dict.fromkeys([self._probe, self._reference]):
                         wanted = self._trials.answer(run, inputs)
-                except InvalidInput as error:
+                except Refused as error:
                     refusal = str(error)
                     continue
-                cases.append(Case(inputs, wanted))
+                cases.append(Case(inputs, wanted, time.monotonic() - started))
                 nbytes += sum(getattr(each, "nbytes", 0) for each in wanted)
                 if cases is self._calibration:
                     digests.add(digest(example))

@@ -8,8 +8,10 @@ import engine
 from engine.backends.cpu import narrow
 from engine.compile.artifact_cache import key_of
 from engine.compile.breakdown import every_step
+from engine.compile.precision import trials
 from engine.compile.precision.measure import measure
 from engine.rewrite.precision import calibration
+from native.binding import best_library
 from tests.support.command_models import warmup_record, write_records
 from tests.support.precision_models import (
     WIDTH,
@@ -140,6 +142,58 @@ def test_loops_are_narrowed_and_branches_that_no_request_takes_are_not(tmp_path)
     assert (signature.precision.narrowed, signature.precision.layers) == (2, 3)
     assert sum(map(bool, narrowings(signature))) == 2
     assert 3e-3 < error(signature(UNSEEN)["y"], network(tf.constant(UNSEEN))["y"]) < 0.05
+
+
+def test_a_loop_that_no_longer_converges_ends_the_check(tmp_path, monkeypatch):
+    def network(x):
+        def is_off(y):
+            return tf.reduce_max(tf.abs(y @ (2 * np.eye(WIDTH, dtype="f")) - x)) > 1e-6
+
+        return {"y": tf.while_loop(is_off, lambda y: [(y + x / 2) / 2], [x])[0]}
+
+    monkeypatch.setattr(trials, "_SPARE_SECONDS", 0)
+    monkeypatch.setattr(trials, "_SLOWDOWN", 2)
+    signature = load(export(tmp_path, network), requests=[rows(1), rows(1, 1)])
+    assert "does not end" in signature.precision.reason
+
+
+def test_only_the_sensitive_table_stays_in_float32(tmp_path):
+    first, second = rows(3000, 1), rows(3000, 2) + 300
+
+    def network(ids):
+        return {"y": tf.gather(first, ids) * (tf.gather(second, ids) - 300)}
+
+    export(tmp_path, network, tf.TensorSpec([None], tf.int32, "ids"))
+    signature, ids = load(tmp_path, requests=[range(32)]), np.arange(50, 90)
+    assert (signature.precision.narrowed, signature.precision.layers) == (1, 2)
+    assert 1e-3 < error(signature(ids)["y"], network(ids)["y"]) < 0.02
+
+
+@pytest.mark.parametrize("requests", [(), [RECORDED]], ids=["unchecked", "checked"])
+def test_a_quantisation_aware_layer_needs_no_requests(tmp_path, requests):
+    def network(x):
+        quantise = tf.quantization.fake_quant_with_min_max_args
+        weights = quantise(matrix(1), -0.5, 0.5, narrow_range=True)
+        return {"y": tf.tanh(quantise(x, -4, 4) @ weights) @ matrix(2)}
+
+    signature = load(export(tmp_path, network), requests=requests)
+    trained, other = narrowings(signature)
+    assert signature.precision.in_use == "int8" and trained.input_grid
+    assert bool(other) == bool(signature.precision.errors) == bool(requests)
+    gap = error(signature(UNSEEN)["y"], network(tf.constant(UNSEEN))["y"])
+    assert gap < (0.02 if requests else 1e-4)
+
+
+def test_float32_weights_leave_memory(tmp_path):
+    if not best_library():
+        pytest.skip("the reference kernels read the float32 weights")
+    wide = matrix(1, 2048)
+    export(tmp_path, lambda x: {"y": tf.tanh(x @ wide) @ wide.T[::-1]})
+    exact, lower = (
+        engine.load(tmp_path, engine.Options(precision=each, calibration_requests=[RECORDED]))
+        for each in ("float32", "int8")
+    )
+    assert lower.artifact.nbytes < 0.3 * 2 * wide.nbytes < exact.artifact.nbytes
 
 
 def test_state_is_left_alone(tmp_path):
