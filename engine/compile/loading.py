@@ -11,6 +11,7 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 
 from engine.compile.devices import choose_gpus
+from engine.compile.half_precision import widen_halves
 from engine.compile.initialise import Initialiser, missing_ops, written_resources
 from engine.compile.precision.examples import Recordings
 from engine.compile.precision.report import logged, unchanged
@@ -57,7 +58,7 @@ def load(directory: str | os.PathLike[str], options: Options | None = None) -> M
 
 
 def load_bundle(bundle: Bundle, options: Options) -> Model:
-    choose_gpus(options)  # fails before the work of loading
+    has_gpu = bool(choose_gpus(options))  # fails before the work of loading
     context = Context(bundle.directory)
     definitions = bundle.signature_defs()
     with _blaming(bundle):
@@ -77,6 +78,8 @@ def load_bundle(bundle: Bundle, options: Options) -> Model:
         environment = Environment(context, written)
         graphs = [optimise(graph, graph.inputs, environment) for graph in graphs]
         initialiser.check_bound(graphs, written)
+        if options.device != "reference":
+            graphs = [widen_halves(graph, environment, has_gpu) for graph in graphs]
     # Graphs now hold what they use. The rest, such as an optimiser's slots, can go.
     context.resources.clear()
     if is_recording():  # in a process of its own, where a collection holds up no request

@@ -15,7 +15,7 @@ from engine.frontends.stablehlo.scope import BOOL, INT32
 from engine.frontends.stablehlo.values import Value
 from engine.ir import dims, facts
 from engine.ir.dims import Dim
-from engine.ir.graph import Tensor
+from engine.ir.graph import Node, Tensor
 
 
 def _widened(g: Lowering, op: Operation, values: Sequence[Value]) -> list[Value]:
@@ -63,9 +63,14 @@ def dot(g: Lowering, op: Operation, *operands: Value) -> Value:
 
 
 def _are_weights(tensor: Tensor) -> bool:
-    """Keras masks them once more."""
-    node = tensor.node
-    return (node.inputs[1].node if node.op == "Select" else node).op == "Softmax"
+    """Keras masks them once more. In half precision, roundings hide the softmax until later."""
+    node = _unrounded(tensor)
+    node = _unrounded(node.inputs[1]) if node.op == "Select" else node
+    return node.op == "Softmax" or (node.op == "Div" and _unrounded(node.inputs[0]).op == "Exp")
+
+
+def _unrounded(tensor: Tensor) -> Node:
+    return _unrounded(tensor.node.inputs[0]) if tensor.node.op == "RoundTo" else tensor.node
 
 
 def _unsummed(g: Lowering, operands: Sequence[Value], batches: Sequence[Sequence[int]]) -> Value:
