@@ -17,14 +17,11 @@ _INT64 = np.dtype(np.int64)
 _GROWTH = 4  # of the room for each row; every combination among a model's bags is a program
 
 
-def _list_ids(
-    indices: Array, ids: Array, shape: Array, *, skips_negative: bool, table_size: int
-) -> list[Array]:
+def _list_ids(indices: Array, ids: Array, shape: Array, *, skips_negative: bool) -> list[Array]:
     """The ids, and where each row's begin and the last one's end."""
     rows, count = indices[:, 0], shape.item(0)
-    if len(ids) and ids.min() < 0:
-        kept = ids >= 0 if skips_negative else in_range(ids, table_size, "ids")
-        rows, ids = rows[kept], ids[kept]
+    if skips_negative:
+        rows, ids = rows[ids >= 0], ids[ids >= 0]
     check_allocation((count,), _INT64)
     in_range(rows, count, "The rows of the indices")
     room = max(count, 1) * _GROWTH
@@ -56,8 +53,7 @@ def with_split_bags(graph: Graph) -> Graph:
         inputs = [new.get(tensor, tensor) for tensor in node.inputs]
         if _is_bag(node):
             table, origin = inputs[0], (node.serves, node.source)
-            attrs = {**node.attrs, "table_size": len(table.value)}
-            nodes.append(Node(LIST_IDS, node.name, inputs[1:], attrs, [_INT64] * 2, *origin))
+            nodes.append(Node(LIST_IDS, node.name, inputs[1:], node.attrs, [_INT64] * 2, *origin))
             inputs = [table, *nodes[-1].outputs]
             nodes.append(Node(SUM_BAGS, node.name, inputs, node.attrs, node.dtypes, *origin))
         else:

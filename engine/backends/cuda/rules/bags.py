@@ -11,7 +11,7 @@ _SUM = """[&] {{
     {T} sum = 0;
     for (long long i = {2}; i < {3}; ++i) {{
       const long long id = ((const long long*){1})[i];
-      if (!REFUSE(id >= {4})) sum += ((const {T}*){0})[id * {5}];
+      if (!REFUSE(id < 0 || id >= {4})) sum += ((const {T}*){0})[id * {5}];
     }}
     return sum;
   }}()"""

@@ -5,12 +5,14 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from engine.backends.cuda.kernels import MAX_INDEX
 from engine.backends.cuda.rules.elementwise import select
 from engine.backends.cuda.trace import Operand, Trace, rule
 from engine.backends.cuda.values import (
     BOOL,
     FLOAT32,
     INT32,
+    INT64,
     Value,
     cast,
     coordinates,
@@ -26,7 +28,7 @@ from engine.ops import arguments
 from engine.ops.binding import bind
 from engine.ops.core.padding import read_margins
 
-_STEP = "{0} + (REFUSE({1} < 0 || {1} >= {2}) ? 0 : (int){1}) * {3}"
+_STEP = "{0} + (REFUSE({1} < 0 || {1} >= {2}) ? 0 : ({T}){1}) * {3}"
 
 
 def _picked(
@@ -36,10 +38,11 @@ def _picked(
     strides = [0] * len(shape)
     for axis, follows in kept.items():
         strides[follows] = table.position.strides[axis]
-    where = positions(shape, table.position.offset, strides)
+    kind = INT64 if table.buffer.size > MAX_INDEX else INT32
+    where = cast(positions(shape, table.position.offset, strides), kind)
     for axis, index in indices.items():
         size, stride = table.shape[axis], table.position.strides[axis]
-        where = formula(_STEP, where, index, scalar(size, INT32), scalar(stride, INT32))
+        where = formula(_STEP, where, index, scalar(size, kind), scalar(stride, kind))
     return loaded(table.buffer, table.dtype, where)
 
 
