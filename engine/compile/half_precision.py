@@ -22,6 +22,6 @@ def widen_halves(graph: Graph, environment: Environment, has_gpu: bool) -> Graph
 
 def _idiom(node: Node, builder: Builder) -> Tensor | None:
     """Roundings hid some of JAX's spellings from its front end."""
-    if node.source != "XlaCallModule":  # the idioms rely on how that front end spells reductions
+    if not node.source.islower():  # one of TensorFlow's ops, whose reductions may drop their axes
         return None
     return next(filter(None, (idiom(node, builder) for idiom in IDIOMS.get(node.op, ()))), None)
