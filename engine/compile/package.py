@@ -24,7 +24,7 @@ import numpy as np
 
 from engine.compile import remains
 from engine.compile.overhead import Call, overhead_bytes
-from engine.dtypes import Array
+from engine.dtypes import BFLOAT16, Array
 from engine.ir import graph
 from engine.ir.op import Op
 from engine.ir.recipes import Recipes
@@ -172,6 +172,8 @@ class _Pickler(cloudpickle.Pickler):
         if recipe := self._recipes.get(id(value)):
             self.calls.append(recipe[1:])
             return recipe[1:]
+        if isinstance(value, np.ndarray) and value.dtype == BFLOAT16:  # NumPy lends no such buffer
+            return np.ndarray.view, (value.view(np.uint16), BFLOAT16)
         if isinstance(value, graph.Node):
             self.nodes.append(value)
         if isinstance(value, Op):

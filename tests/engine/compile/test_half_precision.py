@@ -1,5 +1,8 @@
 """Models that were exported in bfloat16 or float16, against TensorFlow."""
 
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import keras
@@ -16,6 +19,7 @@ from engine.ir.graph import Graph
 from engine.rewrite.fuse.search import find_composites
 from tests.support import oracle
 from tests.support.oracle import floats, ints, program
+from tests.support.serving import ROOT
 
 IMAGES = floats(3, 8, 8, 8)
 WORDS = ints(3, 10, low=1, high=50) * (np.arange(10) < np.int32([[10], [6], [3]]))
@@ -154,6 +158,31 @@ def test_a_large_table_stays_narrow(dtype):
     signature = oracle.engine_signature(oracle.trace(case), "both", lambda shape: shape)
     nodes = [node for step in signature.plan.steps for node in step.nodes]
     assert [node.inputs[0].dtype.name for node in nodes if node.op == "Gather"] == [dtype]
+
+
+OPEN_AND_CALL = """
+import os, pathlib, sys, numpy as np, engine
+from engine.compile.isolation import Nursery
+(nursery := Nursery()).fork_now()
+package = nursery.compile(folder := pathlib.Path(sys.argv[1]), engine.Options())
+np.savez(folder / "rows", **package.open().predict({"ids": np.arange(4096, dtype="int32")}))
+print(*map(os.path.getsize, package.paths))
+"""
+
+
+def test_processes_map_one_copy_of_a_bfloat16_table(tmp_path):
+    table, module = floats(4096, 256, dtype=BFLOAT16), tf.Module()
+    module.table = tf.Variable(table)
+    module.serve = tf.function(
+        lambda ids: {"rows": tf.cast(tf.gather(module.table, ids), "float32")},
+        input_signature=[tf.TensorSpec([None], "int32", "ids")],
+        autograph=False,
+    )
+    tf.saved_model.save(module, tmp_path, module.serve)
+    sizes = subprocess.check_output([sys.executable, "-c", OPEN_AND_CALL, tmp_path], cwd=ROOT)
+    shared, rest = map(int, sizes.split())
+    assert shared == pytest.approx(table.nbytes, rel=0.1) and rest < table.nbytes / 10
+    np.testing.assert_array_equal(np.load(tmp_path / "rows.npz")["rows"], table.astype("float32"))
 
 
 @pytest.mark.parametrize("device", ["cpu", "host"])
