@@ -36,11 +36,19 @@ class Library:
 
     def can_use(self, instructions: str) -> bool:
         """Whether this processor has them, and they gave the right sums on a trial."""
-        code = self.code("Instructions", instructions)
-        return bool(ctypes.CDLL(self.path).savedserve_can_use(code))
+        return _can_use(self, instructions)
 
     def packed(self, op: str, settings: Settings) -> list[int]:
         return list(_flattened(self.structs[f"{op}Settings"], settings))
+
+
+@cache
+def _can_use(library: Library, instructions: str) -> bool:
+    code = library.code("Instructions", instructions)
+    verdict: int = ctypes.CDLL(library.path).savedserve_can_use(code)
+    if verdict < 0:
+        log.warning("The %s kernel gave wrong sums on a trial here, and is not used", instructions)
+    return verdict > 0
 
 
 def _flattened(fields: _Fields, settings: Settings) -> Iterator[int]:

@@ -63,7 +63,8 @@ INLINE Words as_bytes(Vector x, float inverse, int32_t zero) {
     const Vector levels = smaller(x * inverse, splat(255));
     const Register whole = (Register)((Integers)INTEGER_INTRINSIC(cvtps_epi32, levels) + zero);
 #if LANES == 16
-    return (Words)_mm512_castsi128_si512(_mm512_cvtusepi32_epi8(_mm512_max_epi32(whole, (Register){})));
+    return (Words)_mm512_castsi128_si512(
+        _mm512_cvtusepi32_epi8(_mm512_max_epi32(whole, (Register){})));
 #else
     const __m128i shorts =
         _mm_packs_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1));
@@ -81,7 +82,8 @@ INLINE Words as_bfloat16s(Vector x) {
 #endif
 }
 
-INLINE void narrow_as(const NarrowInput *in, int64_t first, int64_t end, Grid grid, bool is_bfloat16) {
+INLINE void narrow_as(const NarrowInput *in, int64_t first, int64_t end, Grid grid,
+                      bool is_bfloat16) {
     const int64_t channels = in->channels, words = in->words, step = in->step;
     const int vector_words = LANES / (is_bfloat16 ? 2 : 4);
     const float *values = in->values + first * channels, *factors = in->factors;
@@ -152,7 +154,8 @@ bool narrow_input(Call *call, NarrowInput *in) {
     const bool is_even = in->images % threads == 0 || in->images >= 4 * threads;
     const int64_t parts = is_even ? 1 : LEAST(threads, in->pixels), total = in->images * parts;
     const int64_t words = (pixels + AMX_ROWS) * in->step;
-    const int64_t size = words + (in->images * sizeof(Grid) + total * sizeof(Extremes)) / sizeof(Word);
+    const int64_t size =
+        words + (in->images * sizeof(Grid) + total * sizeof(Extremes)) / sizeof(Word);
     if (!(in->narrowed = (Word *)make_output(call, 1, 1, &size))) return false;
     in->grids = (Grid *)(in->narrowed + words);
     Job job = {in, LEAST(total, 4 * threads), parts, (Extremes *)(in->grids + in->images)};

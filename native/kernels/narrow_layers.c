@@ -38,7 +38,8 @@ static void gather_words(const Layer *l, int64_t first, int64_t rows, const Grid
     for (int64_t row = 0; row < rows; row++, to += step) {
         const Word zeros = (Word)grids[row].zero * 0x01010101;
         const int64_t left = input_at(&across, x, 0);
-        const bool is_run = across.dilation == 1 && left >= 0 && left + across.size <= across.inputs;
+        const bool is_run =
+            across.dilation == 1 && left >= 0 && left + across.size <= across.inputs;
         Word *taps = to;
         for (int64_t tap = 0; tap < down.size; tap++, taps += run) {
             const int64_t top = input_at(&down, y, tap);
@@ -72,9 +73,11 @@ typedef struct {
 #define EACH_VECTOR \
     UNROLLED for (int v = 0; v < TILE_VECTORS; v++) if (v * LANES < columns)
 
-INLINE void finish_as(const Layer *l, const Place *place, Sums *sums, int columns, bool is_bfloat16) {
+INLINE void finish_as(const Layer *l, const Place *place, Sums *sums, int columns,
+                      bool is_bfloat16) {
     const Product *p = l->product;
-    const int64_t step = p->out_step, first = place->row * step + place->column, ahead = place->ahead;
+    const int64_t step = p->out_step, first = place->row * step + place->column,
+                  ahead = place->ahead;
     const int rows = place->rows;
     const Activation activation = p->activation;
     const Bounds bounds = bounds_of(activation);
@@ -133,7 +136,8 @@ static void multiply_block(void *job, size_t index) {
     const Product *p = l->product;
     const int64_t group = index / l->blocks, block = index % l->blocks;
     const int64_t first = part_start(l->tiles, block, l->blocks) * m->rows;
-    const int64_t rows = LEAST(part_start(l->tiles, block + 1, l->blocks) * m->rows, p->rows) - first;
+    const int64_t rows =
+        LEAST(part_start(l->tiles, block + 1, l->blocks) * m->rows, p->rows) - first;
     const int64_t tiles = divide_up(rows, m->rows), panels = divide_up(p->columns, PANEL);
 
     const int64_t patch_words = l->window ? tiles * m->rows * l->left_step + LANES : 0;
@@ -151,7 +155,8 @@ static void multiply_block(void *job, size_t index) {
     tile.next_step = LEAST(LANES * 8, divide_up(PANEL * sizeof(Word), tiles));
     const int64_t end = part_start(panels, group + 1, l->groups) * PANEL;
     start_amx(m);
-    for (int64_t column = part_start(panels, group, l->groups) * PANEL; column < end; column += PANEL) {
+    for (int64_t column = part_start(panels, group, l->groups) * PANEL; column < end;
+         column += PANEL) {
         const int columns = LEAST(PANEL, p->columns - column);
         tile.right = (const Word *)p->right + column * l->words;
         tile.next = (const char *)(tile.right + PANEL * l->words);
@@ -160,7 +165,8 @@ static void multiply_block(void *job, size_t index) {
             tile.left = left + row * l->left_step;
             tile.rows = LEAST(m->rows, rows - row);
             m->multiply(&tile, sums);
-            const int64_t ahead = row + m->rows < rows ? m->rows * p->out_step : PANEL - row * p->out_step;
+            const int64_t ahead =
+                row + m->rows < rows ? m->rows * p->out_step : PANEL - row * p->out_step;
             finish(l, &(Place){first + row, column, tile.rows, columns, grids + row, ahead}, sums);
         }
     }

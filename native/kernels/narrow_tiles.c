@@ -182,14 +182,16 @@ static bool is_right(const Multiplier *m) {
     for (int rows = m->is_amx ? m->rows : 1; rows <= m->rows; rows++)
         for (int strips = 1; strips <= PANEL / STRIP; strips++) {
             Sums sums[AMX_ROWS] = {};
-            m->multiply(&(NarrowTile){operands, right, STEP, WORDS, rows, strips, (char *)right}, sums);
+            m->multiply(&(NarrowTile){operands, right, STEP, WORDS, rows, strips, (char *)right},
+                        sums);
             for (int at = 0; at < rows * strips * STRIP; at++) {
                 const int row = at % rows, column = at / rows;
                 const Word *weights = right + column / STRIP * WORDS * STRIP + column % STRIP;
                 const int32_t got = sums[row][column / LANES][column % LANES];
                 double wanted = 0;
                 for (int i = 0; i < WORDS; i++)
-                    wanted += plain_dot(operands[row * STEP + i], weights[i * STRIP], m->is_bfloat16);
+                    wanted +=
+                        plain_dot(operands[row * STEP + i], weights[i * STRIP], m->is_bfloat16);
                 agrees &= wanted == (m->is_bfloat16 ? (double)as_float(got) : got);
             }
         }
@@ -208,4 +210,7 @@ const Multiplier *multiplier_for(Instructions instructions) {
     return m == &unusable ? NULL : m;
 }
 
-EXPORTED int savedserve_can_use(int instructions) { return multiplier_for(instructions) != NULL; }
+// 1 if they can be used, 0 if they are not on offer, and -1 if they failed their trial.
+EXPORTED int savedserve_can_use(int instructions) {
+    return multiplier_for(instructions) ? 1 : offered(instructions) ? -1 : 0;
+}

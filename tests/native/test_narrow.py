@@ -19,6 +19,7 @@ import tensorflow as tf
 
 from engine.backends.cpu import backend, narrow
 from engine.backends.cpu.native import narrowed
+from engine.backends.host.rules import kernel_for
 from engine.ir import dims
 from engine.ir.graph import Graph, make_input
 from engine.ir.narrowing import Narrowing, quantised_weights, rounded_to_bfloat16
@@ -55,7 +56,7 @@ def stand_ins(tmp_path_factory):
         if platform.machine() != "x86_64" or not open_build("avx2"):
             pytest.skip("The stand-ins need AVX2")
         path = tmp_path_factory.mktemp(build) / "kernels.so"
-        names = "narrow_* host dense window convolution thin_convolution product activations"
+        names = "narrow_* host dense window convolution product activations"
         files = [file for name in names.split() for file in KERNELS.glob(f"{name}.c")]
         flags = ["-O0", "-mavx2", "-mfma", "-fPIC", "-shared", "-w", "-Wno-psabi"]
         flags += ["-DWIDE_STAND_INS"] * (build == "avx512")
@@ -264,11 +265,41 @@ def test_the_longest_sum_does_not_overflow(target):
 
 
 def test_a_row_depends_on_neither_its_batch_nor_the_threads(target):
-    kernel, x = weights(1, 1, 128, 40), varied(2, 17, 16, 128)
+    kernel, x = weights(1, 1, 128, 24), varied(2, 20, 20, 128)
     graph = layer((None, *x.shape[1:]), kernel, Narrowing(target.kind), "Tanh", sliding=window())
     (together,), (alone,) = target.check(graph, [x], threads=3)(x), target.runner(graph, 1)(x[1:])
     is_exact = target.library or target.kind == "int8"  # ONNX Runtime orders float sums as it likes
     np.testing.assert_allclose(together[1:], alone, rtol=0, atol=0 if is_exact else 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("size", "with_ours", "without"),
+    [
+        pytest.param((256, 256), True, True, id="a wide dense layer"),
+        pytest.param((64, 128), True, False, id="a small one"),
+        pytest.param((4096, 2), False, False, id="a head of two classes"),
+        pytest.param((7, 7, 3, 64), True, False, id="a stem"),
+        pytest.param((9, 9, 1, 64), False, False, id="a gray stem"),
+        pytest.param((1, 1, 32, 192), False, False, id="an inverted bottleneck's expansion"),
+    ],
+)
+def test_which_layers_gain(size, with_ours, without):
+    attrs = {"sliding": window()} if len(size) == 4 else {}
+    (node,) = layer((*[None] * (len(size) - 1), size[-2]), weights(*size), None, **attrs).nodes
+    for library, expected in ((object(), with_ours), (None, without)):
+        with patch.object(narrow, "best_library", return_value=library):
+            assert narrow.gains(node, "int8") == expected
+
+
+def test_threads_share_the_columns_of_a_few_rows(target):
+    graph = layer((None, 256), weights(256, 520), Narrowing(target.kind), "Relu")
+    target.check(graph, [varied(17, 256)], threads=2)
+
+
+def test_the_host_back_end_declines_a_narrowed_product():
+    for narrowing in (None, Narrowing("int8")):
+        (node,) = layer((None, 4), weights(4, 4), narrowing).nodes
+        assert bool(kernel_for(node, None)) == (narrowing is None)
 
 
 def test_a_longer_sum_is_left_to_the_reference_kernels():
@@ -291,10 +322,11 @@ def test_the_choice_of_instructions(stand_ins, tmp_path, faults, int8, bfloat16)
         assert list(map(narrow.instructions_for, ("int8", "bfloat16"))) == [int8, bfloat16]
 
 
-def test_instructions_that_fail_their_trial_are_not_used(stand_ins, tmp_path):
+def test_instructions_that_fail_their_trial_are_not_used(stand_ins, tmp_path, caplog):
     library = faulty(stand_ins, tmp_path, "avx2", b"vpdpbusd")
     with patch.object(narrow, "best_library", lambda: library):
         assert list(map(narrow.instructions_for, ("int8", "bfloat16"))) == ["AVX2", None]
+    assert "VNNI kernel gave wrong sums" in caplog.text
 
 
 def faulty(stand_ins, tmp_path, build, fault):

@@ -15,6 +15,9 @@ from native.binding import Library, best_library
 MAX_DEPTH = 1 << 16  # a longer sum of bytes' products could overflow 32 bits
 # With less, narrowing the input and widening the result cost what the products save.
 _LEAST_DEPTH, _LEAST_COLUMNS, _LEAST_WEIGHTS = 32, 16, 4096
+_LEAST_CHANNELS = 3  # a pixel is padded to four bytes
+_LEAST_POINTWISE = 64  # narrower ones wait for memory, and in float32 they fuse with depthwise ones
+_LEAST_UNFUSED = 128  # ONNX Runtime makes a pass over the input or the result for each step
 _FASTEST_FIRST = {"int8": ("AMX_INT8", "VNNI", "BYTE_PAIRS"), "bfloat16": ("AMX_BF16", "BF16")}
 _TITLES = {
     "avx2": {"BYTE_PAIRS": "AVX2", "VNNI": "AVX-VNNI"},
@@ -63,7 +66,11 @@ def gains(node: Node, kind: str) -> bool:
         else:
             require(weights.ndim == 4 and window_of(node).channels_last)
             require(not node.attrs["depthwise"] and shape(node.inputs[0])[-1] == weights.shape[2])
-            columns = weights.shape[3]
+            *taps, channels, columns = weights.shape
+            require(channels >= _LEAST_CHANNELS)
+            require(taps != [1, 1] or min(channels, columns) >= _LEAST_POINTWISE)
         require(weights.size >= _LEAST_WEIGHTS and columns >= _LEAST_COLUMNS)
-        return bool(_LEAST_DEPTH <= weights.size // columns <= MAX_DEPTH)
+        depth = weights.size // columns
+        require(best_library() or min(depth, columns) >= _LEAST_UNFUSED)
+        return bool(depth >= _LEAST_DEPTH and (kind != "int8" or depth <= MAX_DEPTH))
     return False

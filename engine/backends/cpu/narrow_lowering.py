@@ -7,6 +7,7 @@ import numpy as np
 from engine.backends.cpu.lowering import FLOAT32, INT32, Lowering
 from engine.backends.cpu.narrow import MAX_DEPTH, may_saturate
 from engine.backends.cpu.onnx_graph import OnnxNode, Value
+from engine.backends.cpu.size_check import Allocation
 from engine.dtypes import Array
 from engine.ir.decline import require
 from engine.ir.facts import constant, known, rank, shape
@@ -58,7 +59,8 @@ def _convolution(g: Lowering, node: Node) -> Value:
     # ConvInteger has one zero point for all images, so the patches are gathered here.
     if (pads := _pads(g, node, window)).constant is None or pads.constant.any():
         levels = g.op("Pad", levels, pads, None, g.ints(spatial))
-    patches = _bytes(g, levels, zeros)
+    patches, depth = _bytes(g, levels, zeros), kernel.size // kernel.shape[-1]
+    g.working.append(Allocation((*shape(node.outputs[0])[:-1], depth), _UINT8))
     for axis in reversed(spatial):
         patches = _taps(g, patches, window, axis)
     return _product(g, patches, scales, zeros, kernel, narrowing)

@@ -19,10 +19,12 @@
 #pragma weak attention
 #pragma weak bottleneck
 #pragma weak depthwise
+#pragma weak is_thin
 #pragma weak pool
 #pragma weak recurrent
 #pragma weak resize
 #pragma weak sum
+#pragma weak thin_convolution
 #pragma weak winograd
 
 __attribute__((weak, visibility("default"))) char stand_in_fault[16];
@@ -83,7 +85,8 @@ static void amx_dot(Integers dot(Integers, Integers, Integers), int sum, int a, 
 #define amx_clear(tile) memset(amx_tile(tile), 0, sizeof *amx_tiles)
 #define amx_load(tile, from, step) \
     EACH_ROW memcpy(amx_tile(tile) + row, (const char *)(from) + row * (step), 64)
-#define amx_store(tile, to, step) EACH_ROW memcpy((char *)(to) + row * (step), amx_tile(tile) + row, 64)
+#define amx_store(tile, to, step) \
+    EACH_ROW memcpy((char *)(to) + row * (step), amx_tile(tile) + row, 64)
 #define EACH_ROW for (int row = 0; row < 16; row++)
 #define amx_dot_bytes(sum, a, b) amx_dot(exact_bytes, sum, a, b)
 #define amx_dot_bfloat16s(sum, a, b) amx_dot(dot_bfloat16s, sum, a, b)
