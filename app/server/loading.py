@@ -19,7 +19,7 @@ from engine.compile.devices import choose_gpus, find_gpus
 from engine.compile.isolation import Nursery
 from engine.compile.loading import load
 from engine.compile.package import Package
-from engine.compile.warmup import warm_up
+from engine.compile.warmup import rehearsal, warm_up
 from engine.runtime.model import NO_SIGNATURES
 from engine.serving.batching import BatchingParameters, QueueLimits, SignatureScheduler, WorkerPool
 from engine.serving.routing import Servable
@@ -27,6 +27,7 @@ from engine.system.cgroups import available_cpus
 
 log = logging.getLogger(__name__)
 _PER_MODEL_BATCHING_FILE = "batching_params.pbtxt"
+_PREPARING_SECONDS = 120.0  # a loop may never end on made-up inputs
 _LONG_WAIT_MICROS = 100_000  # a shorter one costs less than a single event loop for all calls
 
 
@@ -63,7 +64,8 @@ class VersionLoader:
                 remains.watch_unpackaged(model)
                 self._warm_up(model, settings)
                 for signature in model.signatures.values():
-                    signature.placement.start_serving()
+                    with rehearsal(_PREPARING_SECONDS):
+                        signature.placement.start_serving()
             succeeded = True
         finally:
             if not succeeded:

@@ -1,5 +1,6 @@
 """What an operator sees."""
 
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -43,6 +44,34 @@ def test_models_on_the_gpu_and_off_it(tmp_path, monkeypatch):
     assert devices == {("on", "cuda:0"): 1, ("mixed", "cuda:0"): 1, ("off", "cpu"): 1}
     assert series("savedserve_gpu_fallbacks_total", "reason") == {("mixed", "op"): 1}
     assert series("savedserve_gpu_calls_total", "version")["on", "1"] > 1
+
+
+BREAKABLE = """
+import runpy, signal
+from tests.gpu.stand_in import stand_in
+with stand_in() as machine:
+    signal.signal(signal.SIGUSR1, lambda *_: setattr(machine.devices[0], "is_broken", True))
+    runpy.run_module("app", run_name="__main__")
+"""
+
+
+def test_losing_a_demanded_gpu_fails_liveness_in_every_process(tmp_path, monkeypatch):
+    RANKER.export(tmp_path / "1")
+    monkeypatch.setattr(serving, "COMMAND", [sys.executable, "-c", BREAKABLE])
+    flags = [f"--model_base_path={tmp_path}", "--model_name=m", "--device=cuda", "--processes=2"]
+    with serving.serve(*flags) as server:
+
+        def answers_and_probes():
+            inputs = {alias: array.tolist() for alias, array in RANKER.rows([0]).items()}
+            reply = requests.post(f"{server.url}/v1/models/m:predict", json={"inputs": inputs})
+            RANKER.check({"output": np.float32(reply.json()["outputs"])}, [0], 1e-2)
+            paths = ["health/live", "v2/health/live", "health/ready"] * 4
+            return {requests.get(f"{server.url}/{path}").status_code for path in paths}
+
+        assert answers_and_probes() == {200}
+        server.process.send_signal(signal.SIGUSR1)
+        serving.eventually(lambda: answers_and_probes() == {503})
+        assert "Liveness fails" in server.log()
 
 
 def run(*command):

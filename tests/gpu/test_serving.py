@@ -1,0 +1,213 @@
+"""What a server's calls do and do not wait for."""
+
+import asyncio
+import threading
+import time
+from contextlib import contextmanager
+from functools import partial
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from engine import InvalidInput, Options
+from engine.backends.cpu import CpuBackend
+from engine.backends.cuda import batches, parts, stream, tracing
+from engine.backends.cuda.preparer import PREPARER
+from engine.serving.batching import BatchingParameters, SignatureScheduler, WorkerPool
+from tests.gpu.recordings import read
+from tests.gpu.stand_in import stand_in
+from tests.support import oracle
+
+RANKER = read("models")["ranker"]
+X = oracle.floats(24, 6)
+
+
+def load(function, device="cuda", **options):
+    traced = oracle.trace(oracle.program(function, X))
+    with patch.object(oracle, "Options", partial(Options, **options)):
+        return oracle.engine_signature(traced, device, lambda shape: [None, None])
+
+
+@contextmanager
+def tracing_threads():
+    names, trace = [], tracing.Tracer.trace
+
+    def noted(*arguments):
+        names.append(threading.current_thread().name)
+        return trace(*arguments)
+
+    with patch.object(tracing.Tracer, "trace", noted):
+        yield names
+
+
+@contextmanager
+def preparer_held():
+    released = threading.Event()
+    PREPARER.start("held", released.wait)
+    try:
+        yield
+    finally:
+        released.set()
+        PREPARER.wait()
+
+
+def test_the_usual_sizes_are_graphs_at_load_and_serve_every_other():
+    with stand_in() as machine, patch.object(batches, "USUAL_ROWS", (1, 2, 8)):
+        signature = RANKER.load()
+        signature.placement.start_serving()
+        machine.calls.clear()
+        with tracing_threads() as names:
+            with preparer_held():
+                for rows in (1, 3, 8, 21):  # three are padded, and 21 are cut into pieces
+                    RANKER.check(signature(RANKER.rows(slice(rows))), slice(rows))
+                assert not names and machine.calls["launchKernel"] == 0
+                assert machine.calls["graphLaunch"] == signature.placement.gpu_calls == 6
+            assert names and all(name.startswith("gpu-preparer") for name in names)
+        RANKER.check(signature(RANKER.rows(slice(21))), slice(21))
+        assert (signature.placement.gpu_calls, signature.placement.fallbacks) == (7, {})
+        bad = RANKER.rows(slice(21)) | {"ids": RANKER.inputs["ids"][:21].copy()}
+        bad["ids"][20, 1] = 40
+        with pytest.raises(InvalidInput, match=r"indices\[20\]"):
+            signature(bad)
+
+
+@pytest.mark.parametrize("function", [tf.tanh, lambda x: tf.tanh(x) + tf.reduce_max(x)])
+def test_the_cpu_answers_a_new_length_until_its_program_is_checked(function):
+    with stand_in(), patch.object(batches, "USUAL_ROWS", ()):
+        signature = load(function)
+        (placement := signature.placement).start_serving()
+        x, wanted = X[:2, :5], function(X[:2, :5]).numpy()
+        with preparer_held():
+            oracle.assert_same(signature(x)["out000"], wanted)
+        assert (placement.gpu_calls, placement.fallbacks) == (0, {"preparing": 1})
+        oracle.assert_same(signature(x)["out000"], wanted)
+        assert (placement.gpu_calls, placement.fallbacks) == (1, {"preparing": 1})
+
+
+def test_a_large_batch_of_a_new_length_runs_in_pieces_of_a_small_program():
+    with stand_in(), patch.object(batches, "USUAL_ROWS", ()):
+        signature = load(tf.tanh)
+        signature.placement.start_serving()
+        with preparer_held():
+            oracle.assert_same(signature(X)["out000"], tf.tanh(X).numpy())
+            assert (signature.placement.gpu_calls, signature.placement.fallbacks) == (3, {})
+
+
+@contextmanager
+def spoiling(spoil):
+    """Changes what the device answers."""
+    run = stream.Stream.run
+
+    def spoiled(self, program, inputs, *others):
+        return [spoil(np.asarray(inputs[0]), output) for output in run(self, program, inputs)]
+
+    with patch.object(stream.Stream, "run", spoiled):
+        yield
+
+
+def test_a_program_that_is_wrong_at_one_size_never_answers():
+    with stand_in(), spoiling(lambda x, output: output + (len(x) == 8)):
+        signature = load(tf.tanh)
+        for start in range(5):
+            x = X[start : start + 8]
+            oracle.assert_same(signature(x)["out000"], tf.tanh(x).numpy())
+        placement = signature.placement
+        assert placement.gpu_calls == 0 and placement.fallbacks["mismatch"]
+        signature(X[:4])
+        assert placement.gpu_calls == 1
+
+
+def test_one_tipped_argmax_does_not_cost_the_gpu():
+    with stand_in(), spoiling(lambda x, output: output + np.array_equal(x, X[:1])):
+        signature = load(lambda x: tf.argmax(x, 1))
+        for x in (*[X[:1]] * 4, X[1:2]):
+            assert signature(x)["out000"] == x.argmax()
+        assert signature.placement.gpu_calls == 1
+        assert signature.placement.fallbacks.keys() == {"preparing"}
+
+
+def test_drift_is_reported_apart():
+    with stand_in():
+        exact, rounded = RANKER.load().placement, RANKER.load(precision="float16").placement
+    assert exact.drift == 0 < rounded.drift < 1e-2 and not rounded.fallbacks
+
+
+@pytest.mark.parametrize(("gpu_seconds", "gpu_rows"), [(0, [1, 24]), (10, [24]), (1e4, [])])
+def test_auto_decides_by_size(gpu_seconds, gpu_rows):
+    """On this clock the CPU takes a second a row, and the GPU the same time for any batch."""
+    now = [0]
+
+    def ticking(function, seconds):
+        def call(*arguments):
+            now[0] += seconds(*arguments)
+            return function(*arguments)
+
+        return call
+
+    compile_region, run = CpuBackend.compile, ticking(stream.Stream.run, lambda *_: gpu_seconds)
+    with (
+        stand_in(),
+        patch.object(batches, "USUAL_ROWS", (1,)),
+        patch.object(time, "perf_counter", lambda: now[0]),
+        patch.object(stream.Stream, "run", run),
+        patch.object(
+            CpuBackend, "compile", lambda *a: ticking(compile_region(*a), lambda x, *_: len(x))
+        ),
+    ):
+        signature, used = RANKER.load("auto"), []
+        signature.placement.start_serving()
+        for rows in (1, 24):
+            signature(RANKER.rows(slice(rows)))
+            PREPARER.wait()
+            calls = signature.placement.gpu_calls
+            RANKER.check(signature(RANKER.rows(slice(rows))), slice(rows))
+            used += [rows] * (signature.placement.gpu_calls - calls)
+        assert (used, bool(signature.placement.gpus())) == (gpu_rows, bool(gpu_rows))
+
+
+def test_outputs_that_are_not_asked_for_stay_on_the_device():
+    with stand_in() as machine:
+        signature = load(lambda x: [tf.tile(tf.tanh(x), [1, 200]), tf.tanh(x)])
+        signature(X)
+        copy, sizes = machine.memcpyAsync, []
+        machine.memcpyAsync = lambda *given: (sizes.append(given[2]), copy(*given))
+        results = signature(X + 1, ["out001"])
+        assert results.keys() == {"out001"} and X.nbytes < sum(sizes) < 4 * X.nbytes
+        oracle.assert_same(results["out001"], tf.tanh(X + 1).numpy())
+
+
+def test_requests_are_joined_and_padded_in_pinned_memory():
+    async def send():
+        parameters = BatchingParameters(max_batch_size=5, batch_timeout_micros=60_000_000)
+        scheduler = SignatureScheduler(signature, pool, parameters=parameters)
+        return await asyncio.gather(*(scheduler.run(RANKER.rows(rows)) for rows in requests))
+
+    requests, pool = [slice(2), slice(7, 10)], WorkerPool(1)
+    with stand_in(), patch.object(batches, "USUAL_ROWS", (6,)):
+        signature = RANKER.load()
+        signature.placement.start_serving()
+        with patch.object(parts.Parts, "__array__", side_effect=AssertionError) as joins:
+            results = asyncio.run(send())
+    pool.close()
+    for rows, result in zip(requests, results, strict=True):
+        RANKER.check(result, rows)
+    assert (signature.placement.gpu_calls, joins.call_count) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("function", "has_work"),
+    [(tf.tanh, False), (lambda x: tf.tanh(tf.strings.to_number(tf.as_string(x))), True)],
+)
+def test_work_on_the_host_is_noticed(function, has_work):
+    with stand_in():
+        assert load(function).placement.has_host_work == has_work
+
+
+def test_zeros_for_bad_ids_need_no_help_from_the_cpu():
+    table, ids = oracle.floats(5, 3), np.float32([[0, -1], [5, 4]])
+    with stand_in():
+        signature = load(lambda x: tf.gather(table, tf.cast(x, tf.int32)), zeros_for_bad_ids=True)
+        assert signature(ids)["out000"].tolist() == [[[*table[0]], [0] * 3], [[0] * 3, [*table[4]]]]
+    assert (signature.placement.gpu_calls, signature.placement.fallbacks) == (1, {})
