@@ -12,11 +12,13 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 KIT = ROOT / "build" / "gpu-kit"
 MAX_BYTES = 64 << 20  # with the project
-# What the engine and the server import for models on numbers. FastAPI waits for its first route.
+# What the engine and the server import for models on numbers. FastAPI serves /metrics.
 WHEELS = """
 cityhash click cloudpickle cramjam google-crc32c grpcio h11 httptools ml-dtypes<0.7
 nvidia-cudnn-frontend==1.18.* onnxruntime orjson prometheus-client protobuf siphashc
 threadpoolctl typing-extensions uvicorn uvloop
+annotated-doc annotated-types anyio fastapi idna opentelemetry-api pydantic pydantic-core starlette
+typing-inspection
 """.split()  # noqa: SIM905
 _PLATFORMS = ["manylinux1", "manylinux2014", *(f"manylinux_2_{n}" for n in range(17, 36))]
 

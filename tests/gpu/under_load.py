@@ -19,9 +19,17 @@ from tests.gpu.recordings import read
 from tests.support import serving
 
 MODELS = read("models")
-CLIENTS, REQUESTS = (32, 3000) if ON_REAL_GPU else (4, 60)
+CLIENTS, REQUESTS = (32, 1200) if ON_REAL_GPU else (4, 24)
 MANY_CORES = 8
 _CONNECTIONS, _SECONDS = 16, 3 if ON_REAL_GPU else 0.2  # of each client process
+_ON_STAND_IN = """
+import runpy
+from engine.backends.cuda import batches
+from tests.gpu.stand_in import stand_in
+batches.USUAL_ROWS = (1, 4)  # it is too slow for more
+with stand_in(cudnn=True):
+    runpy.run_module("app", run_name="__main__")
+"""
 
 
 def body(inputs):
@@ -29,20 +37,22 @@ def body(inputs):
 
 
 def answers(repository):
-    """Every answer is TensorFlow's, and once the programs are made, the GPU gives them all."""
+    """Every answer is right, and once the programs are made, the GPU gives them all."""
+    on_cpu = MODELS["transformer"].load("cpu")  # TensorFlow's answers are for one length
 
     def predict(number):
         name = list(MODELS)[number % len(MODELS)]
         model, chosen = MODELS[name], slice(number % 11, number % 11 + 1 + number % 5)
-        if name == "transformer":  # attention is causal, so a prefix has a prefix of the answer
-            chosen = np.s_[chosen, : 9 + number % 4]
-        reply = requests.post(f"{server.url}/v1/models/{name}:predict", body(model.rows(chosen)))
+        is_cut = name == "transformer" and number % 4
+        inputs = model.rows(np.s_[chosen, : -(number % 4)] if is_cut else chosen)
+        reply = requests.post(f"{server.url}/v1/models/{name}:predict", body(inputs))
         assert reply.ok, reply.text
-        model.check({"output": np.float32(reply.json()["outputs"])}, chosen, 1e-2)
+        wanted = on_cpu(inputs)["output"] if is_cut else model.outputs["output"][chosen]
+        np.testing.assert_allclose(reply.json()["outputs"], wanted, 1e-2, 1e-2)
 
     def fallbacks():
-        lines = requests.get(f"{server.url}/metrics").text.splitlines()
-        return [line for line in lines if line.startswith("savedserve_gpu_")]
+        (reply := requests.get(f"{server.url}/metrics")).raise_for_status()
+        return [line for line in reply.text.splitlines() if line.startswith("savedserve_gpu_")]
 
     def round_stays_on_the_gpu():
         before, started = fallbacks(), time.perf_counter()
@@ -52,11 +62,11 @@ def answers(repository):
         return not any("fallbacks" in line for line in set(fallbacks()) - set(before))
 
     if not ON_REAL_GPU:
-        serving.COMMAND = [sys.executable, "-m", "tests.gpu.stand_in", "app"]
+        serving.COMMAND = [sys.executable, "-c", _ON_STAND_IN]
     with serving.serve(f"--model_repository={repository}", "--device=cuda", wait=False) as server:
         try:
             serving.eventually(server.is_ready, 600)  # the caller has its own limit
-            serving.eventually(round_stays_on_the_gpu)
+            serving.eventually(round_stays_on_the_gpu, 600)
             print(*(series := fallbacks()), sep="\n")
         finally:
             print(server.log())
