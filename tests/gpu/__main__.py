@@ -140,6 +140,8 @@ def unpacking(kit, target):
     for library in kit.glob("*.so"):
         if not (ROOT / "native" / library.name).exists():
             shutil.copy(library, ROOT / "native")
+    (record := Path(target, "savedserve-0.dist-info")).mkdir()  # the server asks for its version
+    (record / "METADATA").write_text("Metadata-Version: 2.1\nName: savedserve\nVersion: 0\n")
     options = ["-q", "--no-index", "--no-deps", "--no-compile", f"--target={target}"]
     return Step("kit", [sys.executable, "-m", "pip", "install", *options, *kit.glob("*.whl")])
 
