@@ -110,7 +110,7 @@ def main():
         return "cuDNN is not installed"
     faults = []
     for name, model in (read("models") | read("layers") | read("full_size")).items():
-        if name == "bags":  # part of it runs on the host
+        if name in ("bags", "encoder"):  # one runs partly on the host, and BERT covers the other
             continue
         signature = model.load("reference")
         graph = dry_run.graph_of(signature)

@@ -61,8 +61,14 @@ def test_a_passing_failure_is_not_remembered(machine, message):
     assert len(second.launches) < len(first.launches)
 
 
-def test_a_condition_that_cudnn_quotes_is_no_passing_failure(machine):
-    message = "Warning: CUDNN_STATUS_NOT_SUPPORTED; Reason: CUDNN_STATUS_NOT_INITIALIZED == status"
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Warning: CUDNN_STATUS_NOT_SUPPORTED; Reason: CUDNN_STATUS_NOT_INITIALIZED == status",
+        "No valid engine configs for ___\nError: CUDNN_STATUS_INTERNAL_ERROR; Reason: conv.g != 1",
+    ],
+)
+def test_a_refusal_may_sound_like_a_passing_failure(machine, message):
     assert dnn.is_unsupported(machine.cudnn.cudnnGraphNotSupportedError(message))
 
 

@@ -136,8 +136,11 @@ def _plan(problem: Problem, stream: Handles) -> Plan | None:
 
 
 def is_unsupported(error: Exception) -> bool:
+    message = str(error)
+    if "No valid engine configs" in message:  # engines give all sorts of statuses for a plain no
+        return "ALLOC" not in message
     is_declined = isinstance(error, frontend().cudnnGraphNotSupportedError)
-    return (is_declined or "NOT_SUPPORTED" in str(error)) and not _PASSING.search(str(error))
+    return (is_declined or "NOT_SUPPORTED" in message) and not _PASSING.search(message)
 
 
 @dataclass(frozen=True)

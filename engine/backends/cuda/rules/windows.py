@@ -112,6 +112,9 @@ def _by_cudnn(
     def layout(sizes: tuple[int, ...], storage: DType) -> dnn_graphs.Layout:
         return image_layout(t.empty(sizes, x.dtype, storage))
 
+    if not epilogue.bias and (epilogue.addend or epilogue.activation != "Affine"):
+        zeros = t.dense(np.zeros(outputs, x.dtype), epilogue.storage)
+        epilogue = replace(epilogue, bias=zeros)  # its precompiled fusions all have one
     for asked, rest in _ways(epilogue, storage):
         for margins in paddings:
             border = ((0, 0), *margins, (0, added))
