@@ -19,7 +19,7 @@ _NOT_RUN = re.compile(
             "Other requests fill max_buffered_bytes",
             "Too many calls have yet to send a message",
             "Model .* is loading, and max_queued_requests wait for it",
-            "There is no room for .* under max_model_memory_bytes",
+            "Model .* did not load: ",
             # TensorFlow Serving did.
             "The batch scheduling queue (to which this task was submitted )?is full",
             "Model labels does not init yet",

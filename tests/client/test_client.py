@@ -355,6 +355,7 @@ class TestRetries:
         [
             ("UNAVAILABLE", QUEUE_FULL, {}, 5),
             ("UNAVAILABLE", QUEUE_FULL, {"retries": 0}, 1),
+            ("UNAVAILABLE", "Model 'm' did not load: There is no room for 'm'", {}, 5),
             ("UNAVAILABLE", "upstream reset", {}, 1),
             ("UNAVAILABLE", "upstream reset", {"idempotent": True}, 5),
             ("INVALID_ARGUMENT", "an op refused", {"idempotent": True}, 1),
