@@ -50,8 +50,13 @@ class Claim:
     @property
     def is_fixed(self) -> bool:
         config, servable = self.model.config, self.servable
-        must_stay = bool(config and config.stays_loaded) or bool(servable and servable.has_state)
+        must_stay = bool(config and config.is_pinned) or bool(servable and servable.has_state)
         return must_stay and self.is_routed
+
+    @property
+    def is_shadowed(self) -> bool:
+        """Its model's versions go last, since a copy of a request brings none back."""
+        return self.model.routes.shadow is not None
 
 
 class MemoryBudget:
@@ -104,6 +109,8 @@ class MemoryBudget:
             if self._fits(claim, self._claims):
                 return
             is_coming = self._fits(claim, [each for each in self._claims if each.is_settled])
+            if victim and victim.is_shadowed and is_coming:
+                victim = None
             if victim and not is_busy:
                 await asyncio.wait([self._start_eviction(victim)], timeout=_PATIENCE_SECONDS)
                 continue
@@ -112,7 +119,7 @@ class MemoryBudget:
             await asyncio.sleep(_RECHECK_SECONDS)
 
     async def _least_recently_used(self) -> tuple[Claim | None, bool]:
-        """One that is idle in every process, if there is one; and whether it is in use."""
+        """Those that are idle in every process come first. Also says whether it is in use."""
         elsewhere = await self._replicas.usage()
 
         def last_use(claim: Claim) -> tuple[float, float]:
@@ -123,7 +130,7 @@ class MemoryBudget:
             return max([here, *times]), servable.last_used
 
         movable = (each for each in self._claims if each.is_settled and not each.is_fixed)
-        victim = min(movable, key=last_use, default=None)
+        victim = min(movable, key=lambda each: (each.is_shadowed, last_use(each)), default=None)
         return victim, victim is not None and last_use(victim)[0] == math.inf
 
     def _start_eviction(self, victim: Claim) -> asyncio.Task[None]:

@@ -22,7 +22,7 @@ class ModelConfig:
     is_pinned: bool = False
 
     @property
-    def stays_loaded(self) -> bool:
+    def loads_at_once(self) -> bool:
         """A shadow that was loaded for its copies could push out a model that answers."""
         return self.is_pinned or self.shadow is not None
 

@@ -77,7 +77,7 @@ class ManagedModel:
     def may_defer_loads(self) -> bool:
         """A model in use must not find out at a request that its new version is broken."""
         config = self.config
-        if not config or not config.on_demand or config.stays_loaded:
+        if not config or not config.on_demand or config.loads_at_once:
             return False
         is_in_memory = bool(self.routes.available) and not self.is_dormant
         return not is_in_memory and not (config.is_guarded and self.has_loaded)
@@ -94,7 +94,8 @@ class ManagedModel:
                 faults.append(f"Version {version} of {self.name!r} did not load: see its status.")
         for version in self.held_back():
             faults.append(f"Version {version} of {self.name!r} is held back: see its status.")
-        if self.routes.available.keys() == {config.shadow_version}:
+        is_loading = self.scanned_for is not config or source.candidates.keys() - source.stalled()
+        if self.routes.available.keys() == {config.shadow_version} and not is_loading:
             faults.append(f"Model {self.name!r} has no other version than its shadow.")
         return faults
 

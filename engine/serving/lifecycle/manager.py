@@ -155,7 +155,7 @@ class Manager:
             model.look_again.clear()
             config = model.config
             await self.reconcile(model)
-            if config is not followed and config and config.stays_loaded:
+            if config is not followed and config and config.loads_at_once:
                 with suppress(EngineError):  # its status says why
                     await self.wake_all(model)
             followed = config

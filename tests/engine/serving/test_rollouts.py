@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import replace
+from time import monotonic
 from types import SimpleNamespace
 
 import pytest
@@ -111,5 +112,38 @@ def test_the_serving_version_stays_until_the_guard_has_passed_its_successor(
         wanted = (2, [2], "") if passes else (1, [1, 2], "Held back")
         message = manager.statuses("m")[2].error_message
         assert (await models.ask("m"), [*routes.available], message) == wanted
+
+    asyncio.run(scenario())
+
+
+def test_a_shadow_is_evicted_last_but_fails_no_request(tmp_path):
+    async def scenario(folder, room):
+        models = Models(folder, Room(room * SIZE))
+        others = [models.config(name, on_demand=True) for name in "ab"]
+        await models.start(models.config("m", 1, 2, shadow=2), *others)
+        routes = models.manager.router.routes("m")
+        await until(lambda: len(routes.available) == 2)
+        routes.default.last_used = monotonic()
+        assert [await models.ask(name) for name in "ab"] == [1, 1]
+        return routes.default.is_dormant, routes.shadow.is_dormant
+
+    assert asyncio.run(scenario(tmp_path / "roomy", 3)) == (False, False)
+    assert asyncio.run(scenario(tmp_path / "tight", 2)) == (False, True)
+
+
+def test_a_model_is_not_said_to_have_only_its_shadow_while_another_version_loads(tmp_path):
+    async def scenario():
+        models = Models(tmp_path, Room())
+        await models.start(config := models.config("m", 1, 2))
+        model = models.manager.models["m"]
+        await until(lambda: [*model.routes.available] == [2])
+        models.manager.configure([replace(config, shadow=2)])
+        await until(lambda: model.unmet_wishes() or len(model.routes.available) == 2)
+        assert (model.unmet_wishes(), await models.ask("m")) == ([], 1)
+        (tmp_path / "m" / "1").rmdir()
+        models.manager.configure([])
+        await until(lambda: not model.routes.available)
+        models.manager.configure([replace(config, shadow=2)])
+        await until(lambda: "no other version" in str(model.unmet_wishes()))
 
     asyncio.run(scenario())
