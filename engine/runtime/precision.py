@@ -10,7 +10,7 @@ LOWER_PRECISIONS = ("bfloat16", "int8")
 class OutputError(NamedTuple):
     """How far one output is from float32's."""
 
-    kind: str  # "values", "scores" or "labels"
+    kind: str  # "values", "scores", "many scores" or "labels"
     error: float
     tolerance: float
     top_class: float | None = None  # the share of rows whose largest score stays in its place

@@ -13,9 +13,10 @@ from engine.runtime.precision import OutputError
 
 # An error of e leaves a cosine of about 1 - e² / 2.
 TOLERANCES = {
-    "int8": {"values": 0.08, "scores": 0.05, "labels": 0.02},
-    "bfloat16": {"values": 0.03, "scores": 0.02, "labels": 0.01},
+    "int8": {"values": 0.08, "scores": 0.05, "many scores": 0.035, "labels": 0.02},
+    "bfloat16": {"values": 0.03, "scores": 0.02, "many scores": 0.015, "labels": 0.01},
 }
+_MANY_CLASSES = 100  # the best two are then often close, and a smaller error swaps them
 _MASK_SIZES = (90.0, 900.0, 9e3, 9e5)
 _MASK_GAP = 10.0
 _SCORERS = ("Softmax", "LogSoftmax", "Sigmoid", "Dot", "Convolution")
@@ -42,7 +43,11 @@ def _kind(output: Tensor) -> str:
         elif node.op in _WITH_CONSTANT and len(computed) == 1:
             node = computed[0].node
         else:
-            return "scores" if node.op in _SCORERS and not is_image else "values"
+            break
+    if is_image or node.op not in _SCORERS:
+        return "values"
+    classes = (output.shape or (1,))[-1]
+    return "many scores" if isinstance(classes, int) and classes >= _MANY_CLASSES else "scores"
 
 
 def measure(
@@ -60,10 +65,10 @@ def measure(
         return OutputError(kind, float(changed + wrong) / len(wanted), tolerance)
     pairs = [(_real(ours), _real(theirs)) for ours, theirs in pairs if theirs.size]
     with np.errstate(all="ignore"):
-        squared = _squared_errors(pairs, is_centred=kind == "scores")
+        squared = _squared_errors(pairs, is_centred=kind != "values")
         error = math.sqrt((squared + wrong) / len(wanted))
         error = math.inf if math.isnan(error) else error  # which would pass every comparison
-        top_class = _top_class(pairs) if kind == "scores" else None
+        top_class = _top_class(pairs) if kind != "values" else None
         return OutputError(kind, error, tolerance, top_class, _least_cosine(pairs))
 
 

@@ -184,6 +184,12 @@ def test_a_quantisation_aware_layer_needs_no_requests(tmp_path, requests):
     assert gap < (0.02 if requests else 1e-4)
 
 
+def test_many_classes_get_a_tighter_tolerance(tmp_path):
+    export(tmp_path, lambda x: {"few": x @ matrix(1), "many": tf.nn.softmax(x @ matrix(2, 100))})
+    errors = load(tmp_path).precision.errors
+    assert errors["many"].tolerance < errors["few"].tolerance and errors["many"].top_class > 0.5
+
+
 def test_float32_weights_leave_memory(tmp_path):
     if not best_library():
         pytest.skip("the reference kernels read the float32 weights")
