@@ -69,7 +69,9 @@ class Build(build_ext):
             ]
         for extension, made in zip(self.extensions, objects, strict=True):
             target = Path(self.get_ext_fullpath(extension.name))
-            self._run(extension, target, ["-shared", *(each.result() for each in made)])
+            # Zig links its libc++ in, with 8 MB of symbols and debugging data.
+            flags = ["-shared"] if own_compiler(extension.language) else ["-shared", "-s"]
+            self._run(extension, target, [*flags, *(each.result() for each in made)])
 
     def _debian_includes(self, headers: Path) -> list[str]:
         """Debian files pyconfig.h by processor. What we use of it is the same for both of ours."""
