@@ -67,6 +67,12 @@ class _Widener:
         self._noisy: set[Tensor] = set()
         self._owed: dict[Tensor, DType] = {}
         self._mask_sums = sums_before_softmax(graph)
+        # A conversion there and straight back can be meant only to round.
+        self._cast_back = {
+            node.inputs[0]
+            for node in graph.nodes
+            if node.source == "Cast" and self._uses[node.inputs[0]] == 1
+        }
         # A recurrent layer fuses with the look-up before it.
         self._keeps_tables = not any(node.op == "For" for node in graph.nodes)
 
@@ -168,7 +174,8 @@ class _Widener:
                 self._noisy.add(result)
             # A model that reads both a value and its rounding is after their difference.
             if source.dtype.kind != "b":
-                self._round(result, target, source in self._noisy and self._uses[source] == 1)
+                is_later = source in self._noisy and self._uses[source] == 1
+                self._round(result, target, is_later and result not in self._cast_back)
         elif source.dtype in self._halves and target == FLOAT32:
             self._held[result] = self._wide(source)
             self._inherit(node)

@@ -114,6 +114,10 @@ def rounding_error(x, dtype):
     return exact - tf.cast(tf.cast(exact, dtype), "float32")
 
 
+def round_trip(x, dtype):
+    return tf.cast(tf.cast(tf.matmul(x, [[1024.0], [1.0]]), dtype), "float32") - 1024
+
+
 def masked_throughout(x, dtype):
     scores = tf.matmul(tf.cast(x, dtype), tf.constant(floats(2, 4), dtype))
     return tf.nn.softmax(scores + tf.cast(x[:, :1], dtype) * -30000)
@@ -133,6 +137,7 @@ ROUNDINGS = {
     "tie": lambda x, dtype: tf.argmax(tf.reshape(product(x, dtype), [-1])),
     "angle": lambda x, dtype: tf.sin(product(x, dtype)),
     "rounding error": rounding_error,
+    "round trip": round_trip,
     "masked throughout": masked_throughout,
     "loop": accumulated,
 }
