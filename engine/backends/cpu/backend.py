@@ -86,6 +86,9 @@ class CpuBackend:
         repacked = _repacked(graph)
         in_place = [name for name, array in weights.items() if id(array) not in repacked]
         self._store.copied_bytes += sum(a.nbytes for a in weights.values() if id(a) in repacked)
+        has_loop = any(isinstance(a, OnnxGraph) for n in graph.nodes for a in n.attrs.values())
+        if has_loop and not is_recording():  # its weights are inside; a package counts those bytes
+            self._store.copied_bytes += len(model)
         for name in in_place:
             weights[name] = self._store.kept(np.ascontiguousarray(weights[name]))
         library = library if _has_our_ops(graph) else None

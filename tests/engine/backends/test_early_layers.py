@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import engine
 from engine.backends.cpu import backend
 from engine.backends.cpu.onnx_graph import needed_nodes
 from engine.backends.cpu.profiler import time_kernels
+from tests.support.exports import export_function
 from tests.support.oracle import check, engine_signature, floats, program, trace
 
 IMAGES = floats(3, 128, 128, 3)  # with 16 channels, a row is 1 MiB
@@ -102,6 +104,13 @@ def by_rows(any_kernels, monkeypatch):
 )
 def test_large_feature_maps_are_computed_a_row_at_a_time(by_rows, function, convolutions):
     assert by_rows(function, IMAGES) == convolutions
+
+
+def test_their_weights_count_in_the_model_s_size(tmp_path):
+    export_function(tmp_path, lambda x: tail(conv(conv(x, 64), 64, size=5)), IMAGES)
+    model = engine.load(tmp_path, engine.Options(device="cpu", threads=1))
+    weights = 4 * 5 * 5 * 64 * 64
+    assert weights < model.artifact.nbytes < 3 * weights
 
 
 def test_layers_that_take_in_a_second_input_see_the_batch(by_rows):
