@@ -90,6 +90,7 @@ def unverifiable(directory):
         with tf.control_dependencies([tf.debugging.assert_equal(text, "sesame")]):
             return tf.strings.length(text)
 
+    tf.random.set_seed(None)  # an earlier test's would be written into the model
     _save(
         directory,
         tf.Module(),

@@ -218,6 +218,7 @@ def test_no_seeded_draw_is_used_up(tmp_path):
 
 
 def test_random_answers_cannot_be_checked(tmp_path):
+    tf.random.set_seed(None)  # an earlier test's would be written into the model
     export(tmp_path, lambda x: {"y": hidden(x) + tf.random.uniform([WIDTH])})
     assert "answers are random" in load(tmp_path, requests=[rows(4), rows(4, 1)]).precision.reason
 
