@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from app.cli.terminal import counted, milliseconds, say, table, with_progress
 from app.cli.timing import time_calls
 from engine import EngineError
-from engine.compile.comparison import Answer, Difference, Tolerance
+from engine.compile.comparison import Answer
+from engine.runtime.tolerance import Difference, Tolerance
 
 _FAULTS_SHOWN = 3
 _TIMING_ROUNDS = 2  # the two take turns, so that a busy moment does not fall on one alone

@@ -14,11 +14,12 @@ from app.cli.verify_precision import verify_precision
 from app.cli.verify_versions import verify_versions
 from app.protocols.tfserving.recorded import Sample
 from engine import InvalidInput, Model, Options, load
-from engine.compile.comparison import DEFAULT_TOLERANCE, Tolerance, compare
+from engine.compile.comparison import compare
 from engine.compile.quantiser_replay import QuantiserReplay, has_quantisers
 from engine.compile.sample_inputs import find_recipe
 from engine.frontends import tflite
 from engine.runtime.precision import LOWER_PRECISIONS
+from engine.runtime.tolerance import DEFAULT_TOLERANCE, Tolerance
 
 _ADVICE = "Some models magnify rounding. If these sizes are harmless, raise --atol or --rtol."
 

@@ -12,8 +12,9 @@ from app.cli.verdicts import Result, conclude, timed_table
 from app.protocols.tfserving.recorded import Request, read_requests
 from app.protocols.tfserving.warmup import WARMUP_FILE
 from engine import EngineError, InvalidInput, Model, Options
-from engine.compile.comparison import Answer, Tolerance, compare
+from engine.compile.comparison import Answer, compare
 from engine.compile.sample_inputs import find_recipe
+from engine.runtime.tolerance import Tolerance
 
 _ADVICE = "A retrained model is meant to differ. To accept these sizes, raise --atol or --rtol."
 

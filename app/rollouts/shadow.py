@@ -13,9 +13,10 @@ from app.errors import describe
 from app.rollouts.copies import Replay, RequestCopy
 from app.service import Service
 from engine import limits
-from engine.compile.comparison import DEFAULT_TOLERANCE, compare
+from engine.compile.comparison import compare
 from engine.errors import Cancelled, Unavailable
 from engine.runtime.signature import Tensors
+from engine.runtime.tolerance import DEFAULT_TOLERANCE
 from engine.serving.routing import Servable
 from engine.system.priority import give_way_to_requests
 from engine.system.threads import ElasticExecutor

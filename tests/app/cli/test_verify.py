@@ -7,9 +7,10 @@ import pytest
 import tensorflow as tf
 
 from engine import InvalidInput, load
-from engine.compile.comparison import Tolerance, compare
+from engine.compile.comparison import compare
 from engine.compile.sample_inputs import find_recipe
 from engine.ops.registry import get_op
+from engine.runtime.tolerance import Tolerance
 from tests.support import command_models as models
 from tests.support.oracle import floats, replace_kernel, strings
 from tests.support.serving import DIGITS
