@@ -86,8 +86,8 @@ class CpuBackend:
         repacked = _repacked(graph)
         in_place = [name for name, array in weights.items() if id(array) not in repacked]
         self._store.copied_bytes += sum(a.nbytes for a in weights.values() if id(a) in repacked)
-        has_loop = any(isinstance(a, OnnxGraph) for n in graph.nodes for a in n.attrs.values())
-        if has_loop and not is_recording():  # its weights are inside; a package counts those bytes
+        # A subgraph's weights are inside the model. A package counts those bytes itself.
+        if _subgraphs(graph) and not is_recording():
             self._store.copied_bytes += len(model)
         for name in in_place:
             weights[name] = self._store.kept(np.ascontiguousarray(weights[name]))
@@ -113,8 +113,12 @@ def session_bytes(maker: object, arguments: tuple[Any, ...]) -> int:
     return _SESSION_BYTES + (_OUR_OPS_BYTES if library else 0)
 
 
+def _subgraphs(graph: OnnxGraph) -> list[OnnxGraph]:
+    return [a for node in graph.nodes for a in node.attrs.values() if isinstance(a, OnnxGraph)]
+
+
 def _has_our_ops(graph: OnnxGraph) -> bool:
-    inner = (a for node in graph.nodes for a in node.attrs.values() if isinstance(a, OnnxGraph))
+    inner = _subgraphs(graph)
     return any(node.op.startswith(DOMAIN) for node in graph.nodes) or any(map(_has_our_ops, inner))
 
 
