@@ -117,6 +117,11 @@ def plan_for(problem: Problem, stream: Handles) -> Plan | None:
     return slot[0] if slot[0] and not slot[0].is_refused else None
 
 
+def is_planned(problem: Problem, stream: Handles) -> bool:
+    """Whether `plan_for` would answer at once."""
+    return frontend() is None or bool(_slot(problem, stream.gpu.index))
+
+
 @lru_cache(_CACHED_PLANS)
 def _slot(_problem: Problem, _gpu: int) -> list[Plan | None]:
     return []
