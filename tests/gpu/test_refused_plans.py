@@ -39,7 +39,8 @@ def test_attention_with_neither_library(machine):
 
 @pytest.mark.parametrize("model", [VOLUME, read("models")["ranker"]], ids=["cuDNN", "cuBLASLt"])
 def test_a_plan_that_does_not_run_is_struck_off(machine, model):
-    machine.cudnn.failures["execute"], machine.cublas.refuses = [RuntimeError("no")], ["matmul"]
+    machine.cudnn.failures["execute"] = [RuntimeError("no")] * 2  # the planner's, then the server's
+    machine.cublas.refuses = ["matmul"]
     signature = model.load()
     model.check(signature(model.rows(slice(4))), slice(4))
     assert (signature.placement.gpu_calls, signature.placement.fallbacks) == (1, {})
@@ -54,7 +55,7 @@ def traced(stream):
 @pytest.mark.parametrize("message", ["out of luck", "code: CUDNN_STATUS_INTERNAL_ERROR"])
 def test_a_passing_failure_is_not_remembered(machine, message):
     error = machine.cudnn.cudnnGraphNotSupportedError if "CUDNN" in message else RuntimeError
-    machine.cudnn.failures["plan"] = [error(message)]
+    machine.cudnn.failures["plan"] = [error(message)] * 2  # in the planner, then in the server
     with visible_gpus()[0].stream() as stream:
         (first, _), (second, _) = traced(stream), traced(stream)
     assert (first.provisional, second.provisional) == (True, False)
@@ -74,10 +75,10 @@ def test_a_refusal_may_sound_like_a_passing_failure(machine, message):
 
 @pytest.mark.parametrize("failures", [0, 2], ids=["copied", "built again"])
 def test_each_stream_has_its_own_plans(machine, failures):
-    machine.cudnn.failures["copy"] = [RuntimeError("no")] * failures
     with visible_gpus()[0].stream() as stream:
         program, inputs = traced(stream)
+        machine.cudnn.failures["copy"] = [RuntimeError("no")] * failures
         (other := Stream(stream.gpu)).open()
         for each in (stream, other):  # the stand-in objects to a graph that two streams run
             VOLUME.check({"output": each.run(program, inputs)[0]}, slice(3))
-    assert machine.calls["cudnn"] == 4 and not machine.cudnn.failures["copy"]
+    assert machine.calls["cudnn"] == 4 and machine.cudnn.built["handle"] == failures

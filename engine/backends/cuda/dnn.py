@@ -1,4 +1,8 @@
-"""Makes and runs cuDNN's plans, through its front end."""
+"""Makes and runs cuDNN's plans, through its front end.
+
+The planner's process builds a plan from a description of the card, and this one loads it. Whatever
+goes wrong with that, the plan is built here instead.
+"""
 
 from __future__ import annotations
 
@@ -12,14 +16,17 @@ from importlib import import_module
 from typing import Any
 
 from cuda import pathfinder
+from cupy_backends.cuda.api import runtime
 
 from engine.backends.cuda.dnn_graphs import Convolution, Problem, described
 from engine.backends.cuda.errors import DeviceFull, LibraryError, PlanRefused
 from engine.backends.cuda.handles import Handles
+from engine.backends.cuda.planner import Planner
 from engine.backends.cuda.program import Addresses, start_of
 from engine.backends.cuda.values import Buffer, Value
 
 log = logging.getLogger(__name__)
+PLANNER = Planner()
 _MAX_WORKSPACE_BYTES = 1 << 30
 _CACHED_PLANS = 8192
 # The front end calls these "not supported" too, though they say nothing of the problem.
@@ -57,7 +64,7 @@ def build(problem: Problem, **device: Any) -> Any:
     graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
     inexact = [notes.TENSOR_CORE, notes.DOWN_CONVERT_INPUTS] if problem.exact else []
     graph.deselect_numeric_notes([notes.REDUCED_PRECISION_REDUCTION, *inexact])
-    if isinstance(problem, Convolution):  # compiling one takes seconds, and holds the GIL
+    if isinstance(problem, Convolution):  # compiling one takes seconds, and a model has dozens
         graph.deselect_behavior_notes([cudnn.behavior_note.RUNTIME_COMPILATION])
     graph.deselect_workspace_greater_than(_MAX_WORKSPACE_BYTES)
     graph.check_support()
@@ -65,61 +72,108 @@ def build(problem: Problem, **device: Any) -> Any:
     return graph
 
 
+def serialised_plan(problem: Problem, card: str) -> bytes | None:
+    """Runs in the planner's process, which creates no handle. None if there is no engine."""
+    try:
+        graph = build(problem, device_property=frontend().create_device_properties(card))
+    except Exception as error:
+        if is_unsupported(error):
+            return None
+        raise
+    return bytes(graph.serialize())
+
+
+@cache
+def _card(gpu: int) -> str:
+    return str(frontend().create_device_properties(gpu).serialize())
+
+
+def _deserialised(serialised: bytes, stream: Handles) -> Any:
+    """That compiles nothing: a kernel that was compiled for the plan is among its bytes."""
+    handle = stream.dnn
+    graph = frontend().pygraph(handle=handle)
+    # Outside a capture the front end rehearses the plan in one of its own. There it allocates and
+    # frees, so it waits for the whole device with the GIL held, and a failure never ends it.
+    with stream.gpu.exclusive:
+        runtime.streamBeginCapture(stream.handle, runtime.streamCaptureModeRelaxed)
+        try:
+            graph.deserialize(handle, list(serialised))
+        finally:
+            runtime.graphDestroy(runtime.streamEndCapture(stream.handle))
+    return graph
+
+
 class Plan:
     """Running a graph changes it, so each stream, which one thread holds at a time, has its own."""
 
-    def __init__(self, problem: Problem, graph: Any) -> None:
+    def __init__(self, problem: Problem, graph: Any, from_planner: bytes = b"") -> None:
         self.problem, self.is_refused = problem, False
+        self.is_from_planner = bool(from_planner)
         self.workspace_size: int = graph.get_workspace_size()
         self._unclaimed = [graph]
         self._graphs: weakref.WeakKeyDictionary[Handles, Any] = weakref.WeakKeyDictionary()
         try:
-            self._serialised = bytes(graph.serialize())
+            self._serialised = from_planner or bytes(graph.serialize())
         except Exception as error:  # not every engine can
             log.debug("A plan of cuDNN's will be built again for each stream: %s", error)
             self._serialised = b""
 
     def graph_for(self, stream: Handles) -> Any:
-        handle = stream.dnn
         with stream.gpu.exclusive:
             if stream not in self._graphs:
-                graph = self._unclaimed.pop() if self._unclaimed else self._copy(handle)
+                graph = self._unclaimed.pop() if self._unclaimed else self._copy(stream)
                 if graph.get_workspace_size() > self.workspace_size:
                     raise LibraryError("a copy of it needs more workspace")
                 self._graphs[stream] = graph
             return self._graphs[stream]
 
-    def _copy(self, handle: object) -> Any:
+    def _copy(self, stream: Handles) -> Any:
         if self._serialised:
             try:
-                graph = frontend().pygraph(handle=handle)
-                graph.deserialize(handle, list(self._serialised))
-                return graph
+                return _deserialised(self._serialised, stream)
             except Exception as error:
                 log.debug("A plan of cuDNN's is built again, as it cannot be copied: %s", error)
-        return build(self.problem, handle=handle)
+                if self.is_from_planner:
+                    PLANNER.report(f"its plan cannot be copied: {error}")
+        return build(self.problem, handle=stream.dnn)
 
     def refusal(self, error: Exception) -> Exception:
         if "ALLOC" in str(error):
             return DeviceFull(f"cuDNN has no memory: {error}")
-        log.warning("cuDNN would not run one of its plans, so a slower way is taken: %s", error)
+        if self.is_from_planner:
+            PLANNER.report(f"its plan does not run: {error}")
+            PLANNER.suspend()  # each such plan costs another trace
+        else:
+            log.warning("cuDNN would not run one of its plans, so a slower way is taken: %s", error)
         self.is_refused = True
         return PlanRefused(str(error))
 
 
 def plan_for(problem: Problem, stream: Handles) -> Plan | None:
-    """None where cuDNN is missing, or has no engine for the problem. May raise PassingFailure."""
+    """None where cuDNN is missing, or has no engine for the problem. May raise PassingFailure.
+
+    Unless it `is_planned`, the caller must hold the stream.
+    """
     if frontend() is None:
         return None
     slot = _slot(problem, stream.gpu.index)
     if not slot:
         slot.append(_plan(problem, stream))
-    return slot[0] if slot[0] and not slot[0].is_refused else None
+    elif _needs_rebuilding(slot[0]):
+        slot[0] = _plan_here(problem, stream)
+    return plan if (plan := slot[0]) and not plan.is_refused else None
 
 
 def is_planned(problem: Problem, stream: Handles) -> bool:
     """Whether `plan_for` would answer at once."""
-    return frontend() is None or bool(_slot(problem, stream.gpu.index))
+    if frontend() is None:
+        return True
+    slot = _slot(problem, stream.gpu.index)
+    return bool(slot) and not _needs_rebuilding(slot[0])
+
+
+def _needs_rebuilding(plan: Plan | None) -> bool:
+    return plan is not None and plan.is_refused and plan.is_from_planner
 
 
 @lru_cache(_CACHED_PLANS)
@@ -128,6 +182,20 @@ def _slot(_problem: Problem, _gpu: int) -> list[Plan | None]:
 
 
 def _plan(problem: Problem, stream: Handles) -> Plan | None:
+    try:
+        if serialised := PLANNER.call(serialised_plan, problem, _card(stream.gpu.index)):
+            return Plan(problem, _deserialised(serialised, stream), serialised)
+    except Exception as error:
+        PLANNER.report(error)
+        return _plan_here(problem, stream)
+    # Some engines may need a handle, so only this process can tell that there is none. A refusal
+    # compiles nothing.
+    if plan := _plan_here(problem, stream):
+        PLANNER.report(f"it found no engine for {problem}")
+    return plan
+
+
+def _plan_here(problem: Problem, stream: Handles) -> Plan | None:
     try:
         handle = stream.dnn
         with stream.gpu.exclusive:

@@ -4,6 +4,7 @@ The back end runs unchanged on CuPy's real bindings, of which only the calls tha
 replaced. Each kernel is compiled by the real NVRTC, and the same source is run through g++.
 """
 
+import pickle
 import threading
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -13,6 +14,7 @@ from unittest.mock import patch
 from cupy_backends.cuda.api import driver, runtime
 
 from engine.backends.cuda import blas, blas_lt, compiler, dnn, gpu
+from engine.backends.cuda.planner import Planner
 from engine.backends.cuda.preparer import PREPARER
 from engine.compile import devices as placement
 from tests.gpu.stand_in import libraries
@@ -27,6 +29,17 @@ REPLACED = {
 }
 
 
+class _PlannerWithoutProcess(Planner):
+    """Spares each test an interpreter's start. test_planner.py has the real one."""
+
+    def _exchange(self, request):
+        function, arguments = pickle.loads(request)
+        try:
+            return "", function(*arguments)
+        except Exception as error:
+            return repr(error), None
+
+
 def _compile(source, architecture):
     image = compiler.compile_kernel(source, architecture)
     SOURCES[image] = source
@@ -39,7 +52,7 @@ def _counted(machine, name, *arguments):
 
 
 def _forget_devices():
-    for function in (placement.find_gpus, gpu.visible_gpus, blas.library, dnn._slot):
+    for function in (placement.find_gpus, gpu.visible_gpus, blas.library, dnn._slot, dnn._card):
         function.cache_clear()
     blas_lt.library.cache_clear()
     blas_lt.refused.clear()
@@ -66,6 +79,7 @@ def stand_in(gpus=1, capacity=4 << 30, cudnn=False):
             (gpu, "compile_kernel", _compile),
             (blas, "pathfinder", SimpleNamespace(load_nvidia_dynamic_lib=paths.get)),
             (dnn, "frontend", lambda: frontend),
+            (dnn, "PLANNER", _PlannerWithoutProcess()),
         ]:
             stack.enter_context(patch.object(owner, name, replacement))
         _forget_devices()
