@@ -11,13 +11,13 @@ import subprocess
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from engine.backends.cpu import backend, narrow
+from engine.backends.cpu import backend, narrow, narrow_lowering
 from engine.backends.cpu.native import narrowed
 from engine.backends.host.rules import kernel_for
 from engine.ir import dims
@@ -294,6 +294,20 @@ def test_which_layers_gain(size, with_ours, without):
 def test_threads_share_the_columns_of_a_few_rows(target):
     graph = layer((None, 256), weights(256, 520), Narrowing(target.kind), "Relu")
     target.check(graph, [varied(17, 256)], threads=2)
+
+
+def test_weights_are_narrowed_once(target, monkeypatch):
+    spies = []
+    for module, name in [
+        (narrowed, "quantised_weights"),
+        (narrowed, "bfloat16_bits"),
+        (narrow_lowering, "quantised_weights"),
+        (narrow_lowering, "rounded_to_bfloat16"),
+    ]:
+        spies.append(Mock(wraps=getattr(module, name)))
+        monkeypatch.setattr(module, name, spies[-1])
+    target.runner(layer((None, 8), weights(8, 4), Narrowing(target.kind)), threads=1)
+    assert sum(spy.call_count for spy in spies) == 1
 
 
 def test_the_host_back_end_declines_a_narrowed_product():

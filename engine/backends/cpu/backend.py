@@ -51,7 +51,7 @@ class CpuBackend:
             require(node.op in RULES, "the back end has no rule for this op")
             for tensor in (*node.inputs, *node.outputs):
                 require(tensor.is_constant or 0 not in shape(tensor), "a tensor is always empty")
-            Lowering().lower(node)
+            Lowering(is_dry_run=True).lower(node)
         note(self.name, node, attempt.reason)
         return not attempt.reason
 

@@ -36,7 +36,8 @@ class Lowering:
     """Half-precision tensors are computed in float32 and rounded after each node, as in
     TensorFlow's CPU kernels, so rules never see them."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_dry_run: bool = False) -> None:
+        self.is_dry_run = is_dry_run  # only to see whether rules decline, so weights need no work
         self.nodes: list[OnnxNode] = []
         self.stored: dict[Tensor, Value] = {}  # in each tensor's own dtype
         self.refusals: list[Value] = []

@@ -30,7 +30,8 @@ def _rounded(g: Lowering, node: Node) -> Value:
     (x, weights), half, rounded = node.inputs, Value(np.dtype(np.uint16)), Value(FLOAT32)
     g.nodes.append(OnnxNode("Cast", [g.value(x)], [half], {"to": _ONNX_BFLOAT16}))
     g.nodes.append(OnnxNode("Cast", [half], [rounded], {"to": _ONNX_FLOAT32}))
-    weights = make_constant(node.name, rounded_to_bfloat16(constant(weights)), FLOAT32)
+    if not g.is_dry_run:
+        weights = make_constant(node.name, rounded_to_bfloat16(constant(weights)), FLOAT32)
     return g.applied(node.copy([x, weights], {**node.attrs, "narrowing": None}), rounded)
 
 
@@ -128,6 +129,8 @@ def _product(
     g: Lowering, rows: Value, scales: Value, zeros: Value, weights: Array, narrowing: Narrowing
 ) -> Value:
     require(weights.size // weights.shape[-1] <= MAX_DEPTH)
+    if g.is_dry_run:
+        return Value(FLOAT32)
     integers, steps = quantised_weights(weights, narrowing)
     matrix = integers.reshape(-1, len(steps))
     operands: list[Value | None] = [g.constant(matrix)]
