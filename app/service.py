@@ -5,8 +5,8 @@ import logging
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Set
 from time import monotonic
+from typing import Any
 
 from app.config.settings import Settings
 from app.context import RequestContext, Target
@@ -18,6 +18,7 @@ from app.telemetry.log_files import LogFiles
 from app.telemetry.metrics import Metrics
 from app.telemetry.metrics.report import Report
 from app.telemetry.request_log import RequestLog
+from app.telemetry.request_samples import RequestSamples
 from app.telemetry.tracing import Tracer
 from engine.errors import DeadlineExceeded, Unavailable
 from engine.serving.batching import WorkerPool
@@ -47,22 +48,26 @@ class Service:
         self.manager, self.router, self.pool = manager, manager.router, pool
         self.models = ModelControl(settings, manager, self.set_copying)
         self.copying = Copying({}, set(), set())
-        self.guard_only: Callable[[Set[str]], object] = len  # is told the guarded models
         self._waiting = Counter[str]()  # requests, for each model that loads
         self.refusals: dict[str, str] = {}  # why a file's last edit was refused, by its setting
-        metrics.refused_files = lambda: list(self.refusals.keys() - {RELOAD_CALL})
         self.draining = False  # shutting down, so connections are not kept alive
         self.has_lost_gpu, self.live = False, True
         self.keys = Keys(settings) if settings.api_keys_file or settings.admin_keys_file else None
         self.certificates = Certificates(settings)
         self.buffers = Buffers(settings)
         self.request_log = RequestLog(LogFiles(settings.max_request_log_bytes, settings.processes))
+        self.request_samples = RequestSamples[Any]()
         self.tracer: Tracer | None = None
 
     @property
     def ready(self) -> bool:
         is_short = self.settings.ready_needs_all_models and self.manager.missing()
         return not (self.draining or self.has_lost_gpu or is_short) and self.manager.is_serving()
+
+    @property
+    def refused_files(self) -> set[str]:
+        """The settings whose file has a bad edit."""
+        return self.refusals.keys() - {RELOAD_CALL}
 
     async def other_reports(self) -> list[Report]:
         """The metrics of the server's other processes."""
@@ -71,7 +76,7 @@ class Service:
 
     def set_copying(self, copying: Copying) -> None:
         self.copying, self.request_log.configs = copying, copying.logging
-        self.guard_only(copying.guarded)
+        self.request_samples.keep_only(copying.guarded)
 
     def note_refusal(self, source: str, message: str, detail: Exception | None = None) -> None:
         """An empty message says that the source is in order again."""

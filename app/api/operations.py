@@ -31,7 +31,8 @@ def served(service: Service) -> APIRouter:
 
     async def metrics() -> Response:
         """Prometheus text."""
-        exposition = Exposition(service.metrics, service.router, await service.other_reports())
+        others = await service.other_reports()
+        exposition = Exposition(service.metrics, service.router, others, service.refused_files)
         return Response(await asyncio.to_thread(exposition.text), media_type=CONTENT_TYPE)
 
     for path in sorted({"/metrics", service.metrics.monitoring_path or "/metrics"}):

@@ -1,6 +1,6 @@
 """One scrape."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
@@ -26,10 +26,16 @@ _OF_SCHEDULERS = (
 class Exposition:
     """`others` are the reports of the server's other processes."""
 
-    def __init__(self, metrics: Metrics, router: Router, others: Sequence[Report]) -> None:
+    def __init__(
+        self,
+        metrics: Metrics,
+        router: Router,
+        others: Sequence[Report],
+        refused_files: Iterable[str],
+    ) -> None:
         self._metrics, self._router, self._others = metrics, router, others
         # On the event loop: a thread could count an evicted version beside its successor.
-        self._state = state_metrics(metrics, router)
+        self._state = state_metrics(metrics, router, refused_files)
 
     def text(self) -> bytes:
         registry = CollectorRegistry()

@@ -44,7 +44,6 @@ class Metrics:
     ) -> None:
         self.monitoring_path = monitoring_path  # where TensorFlow Serving's names are asked for
         self.memory_budget = memory_budget
-        self.refused_files: Callable[[], list[str]] = list  # settings whose file has a bad edit
         self.tf_serving = TfServingMetrics()
         # Requests pay for the second set of names only where somebody reads it.
         self.tf_serving_requests = self.tf_serving if monitoring_path is not None else None

@@ -1,5 +1,7 @@
 """Gauges of what the first process knows: versions, their traffic and memory, and bad edits."""
 
+from collections.abc import Iterable
+
 from app.telemetry.metrics.recorder import Metrics
 from app.telemetry.metrics.series import VERSION, Gauge
 from engine.serving.routing import Router
@@ -7,7 +9,7 @@ from engine.serving.routing import Router
 _EDITED_FILES = ("model_config_file", "settings_file")
 
 
-def state_metrics(metrics: Metrics, router: Router) -> list[Gauge]:
+def state_metrics(metrics: Metrics, router: Router, refused_files: Iterable[str]) -> list[Gauge]:
     available = Gauge(
         "savedserve_model_available", "1 for each version that answers, in memory or not.", *VERSION
     )
@@ -32,5 +34,5 @@ def state_metrics(metrics: Metrics, router: Router) -> list[Gauge]:
         budget[()] = metrics.memory_budget
     refused = Gauge("savedserve_config_refused", "1 while a file's last edit is refused.", "file")
     refused.update({(file,): 0 for file in _EDITED_FILES})
-    refused.update({(file,): 1 for file in metrics.refused_files()})
+    refused.update({(file,): 1 for file in refused_files})
     return [available, memory, shares, budget, refused]

@@ -1,35 +1,29 @@
 """The guard's sample is bounded, and no kind of traffic empties it."""
 
 from itertools import count
-from types import SimpleNamespace
 
 import pytest
 
-from app.rollouts import guard
-from app.rollouts.copies import RequestCopy
+from app.telemetry import request_samples
 
 MIB = 1 << 20
 
 
 @pytest.fixture
 def samples(monkeypatch):
-    monkeypatch.setattr(guard, "monotonic", count().__next__)
-    samples = guard.Samples()
+    monkeypatch.setattr(request_samples, "monotonic", count().__next__)
+    samples = request_samples.RequestSamples()
     samples.keep_only({f"m{number}" for number in range(1000)})
     return samples
 
 
 def add(samples, size, model="m0", signature="s", times=1):
-    copy = RequestCopy(
-        "rest", "predict", None, None, range(size), 0, None
-    )  # only its length counts
-    run = SimpleNamespace(signature=SimpleNamespace(name=signature), outputs={})
     for _ in range(times):
-        samples.add(model, copy, [run])
+        samples.add(model, signature, size, lambda: size)
 
 
 def sizes(samples, model="m0"):
-    return sorted(len(each.copy.body) for each in samples.recent(model))
+    return sorted(samples.recent(model))
 
 
 def test_a_flood_leaves_a_rare_signature_its_place(samples):
