@@ -31,7 +31,7 @@ def _reads_row(node: Node, loop: Loop, fixed: dict[Tensor, State]) -> Dim | None
         state = fixed.get(held)
         whole = isinstance(state, PerRow) and state.length == loop.count
         return state.outer if whole and index is loop.index else None  # type: ignore[union-attr]
-    if node.op == "Gather":
+    if node.op in ("Gather", "GatherOrZero"):
         picks = node.inputs[1] is loop.index and node.inputs[2].value == 0
     elif node.op == "StridedSlice":
         begin = node.inputs[1].node

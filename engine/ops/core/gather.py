@@ -99,19 +99,17 @@ def _gather_by_pointers(node: Node, states: list[State], _: RowAnalysis) -> Stat
     return rows
 
 
-@op(
-    "Gather",
-    schema="GatherV2",
-    shape=_gather_shape,
-    value=_gather_value,
-    rows=[_gather_rows, step_by_step_rows, masked_rows, _gather_by_pointers, merged_splits_rows],
-)
+# None relies on the error for a bad index. The last three apply only where no index can be bad.
+_ROWS = [_gather_rows, step_by_step_rows, masked_rows, _gather_by_pointers, merged_splits_rows]
+
+
+@op("Gather", schema="GatherV2", shape=_gather_shape, value=_gather_value, rows=_ROWS)
 def gather(params: Array, indices: Array, axis: Array, *, batch_dims: int) -> Array:
     leading = batch_dims + indices.ndim if batch_dims < 0 else batch_dims
     return _gather(params, indices, scalar(axis, "axis"), leading)
 
 
-@op("GatherOrZero", schema="", shape=_gather_shape, rows=[_gather_rows])
+@op("GatherOrZero", schema="", shape=_gather_shape, value=_gather_value, rows=_ROWS)
 def gather_or_zero(params: Array, indices: Array, axis: Array, *, batch_dims: int) -> Array:
     along = normalize_axis_index(scalar(axis, "axis"), params.ndim)
     size = params.shape[along]

@@ -36,7 +36,7 @@ def forgive_bad_ids(graph: Graph) -> Graph:
 
 
 def _are_positions(indices: Tensor) -> bool:
-    """That the graph itself has found. Their look-ups stay as the batching proof knows them."""
+    """That the graph itself has found. Their look-ups stay as the fusions know them."""
     while indices.node.op in (*RESHAPES, "Cast", "Identity", "StridedSlice"):
         indices = indices.node.inputs[0]
     return (indices.node.op, indices.index) in (("Where", 0), ("Unique", 1))
@@ -79,6 +79,8 @@ def expand_gather_or_zero(node: Node, builder: Builder) -> Sequence[Tensor] | Te
     (table, ids, given_axis), (axis, batch_dims) = node.inputs, gather_axes(node)
     size = known(shape(table)[axis])
     require(size > 0 and 0 <= batch_dims <= min(axis, rank(ids)), "there is nothing to look up")
+    if ids.is_constant and ((ids.value >= 0) & (ids.value < size)).all():
+        return builder.call("Gather", *node.inputs, batch_dims=batch_dims)
     first, last = (
         builder.constant(n, ids.dtype) for n in (0, min(size - 1, np.iinfo(ids.dtype).max))
     )

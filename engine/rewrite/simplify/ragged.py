@@ -36,8 +36,9 @@ def cancel_offsets(node: Node, _builder: Builder) -> Tensor | None:
 
 def skip_gather_of_all(node: Node, _builder: Builder) -> Tensor | None:
     """gather(x, ragged.range([0], [len(x)])) -> x, as in broadcasting a size to itself."""
-    if node.op != "Gather" or (counter := node.inputs[1].node).op != "RaggedRange":
+    if node.op not in ("Gather", "GatherOrZero"):
         return None
+    require((counter := node.inputs[1].node).op == "RaggedRange")
     require(node.inputs[1].index == 1 and gather_axes(node) == (0, 0))
     require(tuple(map(one_size, counter.inputs)) == (0, *shape(node.inputs[0])[:1], 1))
     return node.inputs[0]

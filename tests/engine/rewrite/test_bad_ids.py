@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 
 from engine import InvalidInput, Options
+from tests.engine.analysis import test_uneven_rows as uneven
 from tests.support import oracle
 
 TABLE = oracle.floats(5, 5, 3)
@@ -65,6 +66,60 @@ def test_an_embedding_is_still_batched_and_compiled():
     signature = load(LOOKUPS["variable"][0], "cpu", lambda _: [None, 2], zeros_for_bad_ids=True)
     assert signature.unbatchable_reason is None
     assert {step.backend for step in signature.plan.steps} == {"cpu"}
+
+
+def bag(records, table, is_weighted=False, **options):
+    ids = uneven.ids(records)
+    weights = ids.with_values(tf.cast(ids.values, tf.float32)) if is_weighted else None
+    return tf.nn.safe_embedding_lookup_sparse(table, ids, weights, **options)
+
+
+def first_ids(records, table):
+    ids = uneven.parsed(records, "ids", tf.io.RaggedFeature)[:, :4]
+    return tf.reduce_sum(tf.gather(table, ids), 1)
+
+
+def projected(records, table):
+    """Keras's Dense does this to a tensor of three axes. It gathers from a shape."""
+    ids = uneven.fixed_width(uneven.ids(records), 6)
+    return tf.tensordot(tf.gather(table, ids), uneven.TABLE[:3], 1)
+
+
+@pytest.mark.parametrize(
+    "lookup",
+    [
+        pytest.param(bag, id="sparse"),
+        pytest.param(partial(bag, is_weighted=True), id="weighted"),
+        pytest.param(partial(bag, allow_fast_lookup=True), id="without Unique"),
+        pytest.param(first_ids, id="ragged slice"),
+        pytest.param(projected, id="tensordot"),
+    ],
+)
+def test_sparse_features_are_still_batched(lookup):
+    table, records = uneven.TABLE[:3], uneven.RECORDS  # whose ids go up to 5
+    wanted = lookup(tf.constant(records), np.pad(table, [(0, 3), (0, 0)])).numpy()
+    with patch.object(oracle, "Options", partial(Options, zeros_for_bad_ids=True)):
+        _, signature = uneven.loaded(partial(lookup, table=table), [records])
+    assert signature.unbatchable_reason is None
+    for group in (slice(None), *uneven.GROUPS):
+        oracle.assert_same(signature(records[group])["out000"], wanted[group], 1e-4)
+
+
+def test_a_gather_across_rows_is_not_batched():
+    signature = load(
+        lambda _, ids: tf.gather(ids, ids[:, 0]), "cpu", lambda _: [None, 2], zeros_for_bad_ids=True
+    )
+    assert "GatherV2" in signature.unbatchable_reason
+
+
+def test_a_place_outside_a_shape_is_zero():
+    signature = load(
+        lambda _, ids: tf.gather(tf.shape(ids), [1, 2]),
+        "cpu",
+        lambda _: [None, 2],
+        zeros_for_bad_ids=True,
+    )
+    assert signature(IDS)["out000"].tolist() == [2, 0]
 
 
 def test_a_table_of_strings_has_no_zeros():
