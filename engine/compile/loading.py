@@ -1,5 +1,6 @@
 """From a directory to a model that is ready to call."""
 
+import logging
 import os
 import threading
 from collections.abc import Hashable, Iterator, Mapping
@@ -44,17 +45,32 @@ from engine.runtime.options import Options
 from engine.runtime.precision import LOWER_PRECISIONS
 from engine.system.memory import release_memory
 
+log = logging.getLogger(__name__)
+
 
 def load(directory: str | os.PathLike[str], options: Options | None = None) -> Model:
     """Load the folder of a SavedModel or a `model.tflite`. Raises LoadError if it is unfit."""
     options = options or Options()
     if tflite.is_chosen(Path(directory), options.prefer_tflite_model):
         model = import_module("engine.compile.tflite.loading").load(Path(directory), options)
+        _warn_of_bad_ids(model, options, "Serve the SavedModel that it was converted from")
         return unchanged(model, options, "a TFLite model keeps the types that it was converted to")
     if options.runtime == "tensorflow":
         model = import_module("engine.backends.tensorflow").load(Path(directory), options)
+        _warn_of_bad_ids(model, options, "Set its runtime to native")
         return unchanged(model, options, "it runs on TensorFlow")
     return load_bundle(read_bundle(Path(directory), options.tags), options)
+
+
+def _warn_of_bad_ids(model: Model, options: Options, remedy: str) -> None:
+    """No error: the setting may have been given for all of a server's models."""
+    if options.zeros_for_bad_ids:
+        log.warning(
+            "zeros_for_bad_ids has no effect on %r, whose look-ups another runtime makes: "
+            "an id out of range may still fail. %s.",
+            str(model.directory),
+            remedy,
+        )
 
 
 def load_bundle(bundle: Bundle, options: Options) -> Model:

@@ -8,8 +8,10 @@ import pytest
 import tensorflow as tf
 
 from engine import InvalidInput, Options
+from engine import load as load_model
 from tests.engine.analysis import test_uneven_rows as uneven
-from tests.support import oracle
+from tests.support import oracle, tflite
+from tests.support.serving import DIGITS
 
 TABLE = oracle.floats(5, 5, 3)
 IDS = np.int32([[0, -1], [4, 5], [2**31 - 1, 2], [1, 3], [-6, 0]])
@@ -128,3 +130,15 @@ def test_a_table_of_strings_has_no_zeros():
 
     with pytest.raises(InvalidInput, match=r"is not in \[0, 2\)\. \("):
         load(words, "cpu", list, zeros_for_bad_ids=True)(IDS)
+
+
+@pytest.mark.parametrize("is_set", [True, False])
+def test_other_runtimes_say_that_it_has_no_effect(tmp_path, caplog, is_set):
+    writer = tflite.Writer()
+    writer.add("NEG", [writer.input("x", [None])], [writer.output("y", [None])])
+    tflite.load(tmp_path, writer.finish(), zeros_for_bad_ids=is_set)
+    for runtime in ("native", "tensorflow"):
+        load_model(DIGITS, Options(runtime=runtime, zeros_for_bad_ids=is_set))
+    warnings = [each for each in caplog.messages if "zeros_for_bad_ids has no effect" in each]
+    remedies = ["Serve the SavedModel that it was converted from.", "Set its runtime to native."]
+    assert [each.split(". ")[-1] for each in warnings] == remedies * is_set
