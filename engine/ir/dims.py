@@ -95,10 +95,6 @@ def from_declared(shape: Iterable[int | None] | None) -> Shape | None:
     return None if shape is None else tuple(unknown() if n is None else n for n in shape)
 
 
-def to_declared(shape: Shape | None) -> tuple[int | None, ...] | None:
-    return None if shape is None else tuple(n if isinstance(n, int) else None for n in shape)
-
-
 def symbols(dim: Dim) -> tuple[Symbol, ...]:
     return dim.symbols if isinstance(dim, Size) else ()
 

@@ -1,6 +1,7 @@
 """Ops that parse tf.Example and tf.SequenceExample records."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from engine.dtypes import Array, DType
@@ -95,12 +96,12 @@ def _attribute_keys(keys: tuple[str, ...]) -> list[bytes]:
     return list(map(as_bytes, keys))
 
 
-@op(
-    "ParseExampleV2",
-    shape=parse_examples_shape,
-    value=sparse_shapes_value,
-    rows=[parse_examples_rows],
+_parser = partial(
+    op, shape=parse_examples_shape, value=sparse_shapes_value, rows=[parse_examples_rows]
 )
+
+
+@_parser("ParseExampleV2")
 def parse_example_v2(
     serialized: Array,
     names: Array,
@@ -119,12 +120,7 @@ def parse_example_v2(
     return _features(records, batched, sparse, items(dense_keys), dense_shapes, defaults, ragged)
 
 
-@op(
-    "ParseExample",
-    shape=parse_examples_shape,
-    value=sparse_shapes_value,
-    rows=[parse_examples_rows],
-)
+@_parser("ParseExample")
 def parse_example(
     serialized: Array,
     names: Array,
@@ -141,12 +137,7 @@ def parse_example(
     return _features(records, True, sparse, dense, dense_shapes, defaults, _Wanted())
 
 
-@op(
-    "ParseSingleExample",
-    shape=parse_examples_shape,
-    value=sparse_shapes_value,
-    rows=[parse_examples_rows],
-)
+@_parser("ParseSingleExample")
 def parse_single_example(
     serialized: Array,
     defaults: list[Array],
@@ -161,12 +152,7 @@ def parse_single_example(
     return _features(records, False, sparse, dense, dense_shapes, defaults, _Wanted())
 
 
-@op(
-    "ParseSequenceExampleV2",
-    shape=parse_examples_shape,
-    value=sparse_shapes_value,
-    rows=[parse_examples_rows],
-)
+@_parser("ParseSequenceExampleV2")
 def parse_sequence_example_v2(
     serialized: Array,
     names: Array,
@@ -208,12 +194,7 @@ def parse_sequence_example_v2(
     )
 
 
-@op(
-    "ParseSequenceExample",
-    shape=parse_examples_shape,
-    value=sparse_shapes_value,
-    rows=[parse_examples_rows],
-)
+@_parser("ParseSequenceExample")
 def parse_sequence_example(
     serialized: Array,
     names: Array,
@@ -252,12 +233,7 @@ def parse_sequence_example(
     )
 
 
-@op(
-    "ParseSingleSequenceExample",
-    shape=parse_examples_shape,
-    value=sparse_shapes_value,
-    rows=[parse_examples_rows],
-)
+@_parser("ParseSingleSequenceExample")
 def parse_single_sequence_example(
     serialized: Array,
     optional_keys: Array,
