@@ -1,16 +1,27 @@
 """What an operator sees."""
 
+import asyncio
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import numpy as np
+import pytest
 import requests
+import tensorflow as tf
 from prometheus_client.parser import text_string_to_metric_families
 
+from app.config.settings import Settings
+from app.server.loading import VersionLoader
+from app.telemetry.metrics import Metrics
+from engine.backends.base import STREAMS_PER_GPU
+from engine.compile.isolation import Nursery
 from tests.gpu.recordings import read
+from tests.gpu.stand_in import stand_in
 from tests.support import serving
+from tests.support.exports import export_function
 
 RANKER = read("models")["ranker"]
 
@@ -44,6 +55,35 @@ def test_models_on_the_gpu_and_off_it(tmp_path, monkeypatch):
     assert devices == {("on", "cuda:0"): 1, ("mixed", "cuda:0"): 1, ("off", "cpu"): 1}
     assert series("savedserve_gpu_fallbacks_total", "reason") == {("mixed", "op"): 1}
     assert series("savedserve_gpu_calls_total", "version")["on", "1"] > 1
+
+
+def brightness(images):
+    return tf.tanh(tf.reduce_mean(tf.cast(images, tf.float32), (1, 2)) / 255)
+
+
+def brightness_of_jpegs(files):
+    def decode(file):
+        return tf.ensure_shape(tf.io.decode_jpeg(file, 3), (224, 224, 3))  # as made-up inputs are
+
+    return brightness(tf.map_fn(decode, files, fn_output_signature=tf.uint8))
+
+
+@pytest.mark.parametrize("decodes", [True, False], ids=["JPEGs", "pixels"])
+def test_only_work_on_the_host_gets_a_worker_for_each_core_too(tmp_path, decodes):
+    function, batch = brightness, np.full((1, 224, 224, 3), 128, np.uint8)
+    if decodes:
+        function, batch = brightness_of_jpegs, np.array([tf.io.encode_jpeg(batch[0]).numpy()], "O")
+    export_function(tmp_path, function, batch)
+    metrics = Metrics(monitoring_path=None, max_unknown_models=0, is_model=bool)
+    with stand_in(), patch("engine.backends.cuda.batches.USUAL_ROWS", (1,)):
+        loader = VersionLoader(Settings(device="cuda"), metrics, Nursery())
+        scheduler = loader.load("m", 1, tmp_path).schedulers["serving_default"]
+        (answer,) = asyncio.run(scheduler.run({"in0": batch})).values()
+    for pool in (loader.pool, scheduler._pool):
+        pool.close()
+    np.testing.assert_allclose(answer, function(batch), 1e-3)
+    assert scheduler.signature.placement.gpu_calls
+    assert scheduler._pool.workers == STREAMS_PER_GPU + (loader.pool.workers if decodes else 0)
 
 
 BREAKABLE = """
