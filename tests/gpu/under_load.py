@@ -50,16 +50,21 @@ def answers(repository):
         wanted = on_cpu(inputs)["output"] if is_cut else model.outputs["output"][chosen]
         np.testing.assert_allclose(reply.json()["outputs"], wanted, 1e-2, 1e-2)
 
-    def fallbacks():
+    def metrics():
         (reply := requests.get(f"{server.url}/metrics")).raise_for_status()
-        return [line for line in reply.text.splitlines() if line.startswith("savedserve_gpu_")]
+        return {line for line in reply.text.splitlines() if line.startswith("savedserve_gpu_")}
 
     def round_stays_on_the_gpu():
-        before, started = fallbacks(), time.perf_counter()
+        before, started = metrics(), time.perf_counter()
         with ThreadPoolExecutor(CLIENTS) as threads:
             list(threads.map(predict, range(REQUESTS)))
         print(f"{REQUESTS} right answers in {time.perf_counter() - started:.1f} s")
-        return not any("fallbacks" in line for line in set(fallbacks()) - set(before))
+        after = metrics()
+        assert all('reason="preparing"' in line for line in after if "fallbacks" in line), after
+        if any("fallbacks" in line for line in after - before):
+            return False
+        assert sum("calls_total" in line for line in after - before) == len(MODELS), after
+        return True
 
     if not ON_REAL_GPU:
         serving.COMMAND = [sys.executable, "-c", _ON_STAND_IN]
@@ -67,11 +72,9 @@ def answers(repository):
         try:
             serving.eventually(server.is_ready, 600)  # the caller has its own limit
             serving.eventually(round_stays_on_the_gpu, 600)
-            print(*(series := fallbacks()), sep="\n")
+            print(*sorted(metrics()), sep="\n")
         finally:
             print(server.log())
-    assert all('reason="preparing"' in line for line in series if "fallbacks" in line)
-    assert sum("calls_total" in line for line in series) == len(MODELS)
 
 
 def count_replies(port, _):
