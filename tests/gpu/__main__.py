@@ -110,7 +110,7 @@ def stages(stand_in=False):
     untimed = [
         *shards,
         Step("models", tests("test_models.py")),
-        Step("libraries", tests("test_layers.py")),
+        Step("libraries", tests("test_layers.py", "test_planner.py")),
         Step("large", [*tests("test_limits.py"), "-k", "large"]),
         *(step for tool in SANITIZERS for step in sanitised(tool, stand_in)),
         *map(compiling, _TIMED),
