@@ -12,10 +12,12 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from unittest.mock import patch
 
-from engine.backends.cuda import blas, blas_lt, dnn, dnn_graphs
-from engine.backends.cuda.program import KernelLaunch, Launch, Program
+from engine.backends.cuda import blas, blas_lt, dnn, dnn_graphs, trace
+from engine.backends.cuda.program import Launch, Program
 from engine.backends.cuda.values import Address, Load, Position, Term, Value
+from engine.runtime.signature import Signature
 from tests.gpu import dry_run
 from tests.gpu.recordings import read
 
@@ -53,14 +55,16 @@ def _of_library(values: list[Value | None], multiplications: int) -> Cost:
     return Cost(sum(_touched(value) for value in values if value), 2 * multiplications)
 
 
-def cost_of(launch: Launch) -> Cost:
+def _of_kernel(target: Value, value: Value) -> Cost:
+    read_from: Counter = Counter()
+    for load in _loads(value.term, set()):
+        read_from[load.buffer] += _touched(Value(value.shape, load))
+    reads = sum(min(count, buffer.size) for buffer, count in read_from.items())
+    return Cost(int(reads + _touched(target)))
+
+
+def _of_call(launch: Launch) -> Cost:
     match launch:
-        case KernelLaunch(kernel=kernel):
-            read_from: Counter = Counter()
-            for load in _loads(kernel.value.term, set()):
-                read_from[load.buffer] += _touched(Value(kernel.value.shape, load))
-            reads = sum(min(count, buffer.size) for buffer, count in read_from.items())
-            return Cost(reads + _touched(kernel.target))
         case blas.Product(left, right, result):
             return _of_library([left, right, result], result.size * left.shape[-1])
         case blas_lt.FusedProduct(operands=given):
@@ -72,8 +76,15 @@ def cost_of(launch: Launch) -> Cost:
     raise TypeError(f"No cost is known for a {type(launch).__name__}")
 
 
-def milliseconds(program: Program, precision: str) -> float:
-    return 1000 * sum(cost_of(launch).seconds(precision) for launch in program.launches)
+def traced(signature: Signature, rows: int, precision: str) -> tuple[Program, list[Cost]]:
+    inputs = dry_run.blank_inputs(signature, rows)
+    with dry_run.planning(), patch.object(trace, "write_kernel", wraps=trace.write_kernel) as spy:
+        program = dry_run.trace(dry_run.graph_of(signature), inputs, precision)
+    costs = [_of_kernel(*call.args[1:3]) for call in spy.call_args_list]
+    costs += [_of_call(launch) for launch in program.launches if launch.library != "kernel"]
+    if len(costs) != len(program.launches):
+        raise ValueError("The kernels of a loop are not counted")
+    return program, costs
 
 
 def main() -> int:
@@ -91,10 +102,8 @@ def main() -> int:
         signature = models[name].load("reference")
         for precision in options.precisions:
             for rows in options.rows:
-                inputs = dry_run.blank_inputs(signature, rows)
-                with dry_run.planning():
-                    program = dry_run.trace(dry_run.graph_of(signature), inputs, precision)
-                costs, time = list(map(cost_of, program.launches)), milliseconds(program, precision)
+                program, costs = traced(signature, rows, precision)
+                time = 1000 * sum(cost.seconds(precision) for cost in costs)
                 target = TARGETS_MS.get((name, precision, rows), math.inf)
                 missed |= time > target
                 verdict = f"{target:g} {'MISSED' if time > target else 'met'}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import logging
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
@@ -27,6 +28,8 @@ DRIVER = "libcuda.so.1"
 _TRIAL_ROWS = (4, 1)  # one row has a layout all its own
 _LARGE_ROWS = (64, 1024)  # for `auto`, before it gives a GPU up
 _TRIAL_SECONDS = 60.0
+_ODD_STEPS = 5  # a sequence of a round length is traced in a way that fits only round ones
+_IMAGE_RANK = 4
 _demanded: set[Gpu] = set()
 
 
@@ -108,7 +111,7 @@ def try_out(signature: Signature, backend: CudaBackend) -> None:
     """
     from engine.backends.cuda.region import CHECKS
     from engine.compile.breakdown import every_step, ops_by_backend
-    from engine.compile.sample_inputs import find_recipe
+    from engine.compile.sample_inputs import Recipe, find_recipe
     from engine.compile.warmup import rehearsal
 
     assert signature.plan
@@ -130,7 +133,7 @@ def try_out(signature: Signature, backend: CudaBackend) -> None:
         backend.route.open = True
     route, fallbacks = backend.route, signature.placement.fallbacks
 
-    def try_on(rows: int) -> None:
+    def try_on(rows: int, recipe: Recipe = recipe) -> None:
         for seed in range(CHECKS):
             doubts = route.doubts
             with rehearsal(_TRIAL_SECONDS), suppress(EngineError):
@@ -147,6 +150,11 @@ def try_out(signature: Signature, backend: CudaBackend) -> None:
         if has_lost():
             try_on(rows)
     route.open &= not has_lost()
+    if any(
+        len(s.shape) < _IMAGE_RANK and None in s.shape[1:] for s in recipe.specs.values() if s.shape
+    ):
+        for rows in _TRIAL_ROWS:
+            try_on(rows, replace(recipe, length=recipe.length + _ODD_STEPS))
     signature.placement.gpu_calls = 0  # those were no requests
 
 

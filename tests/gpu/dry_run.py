@@ -25,7 +25,7 @@ def blank_inputs(signature, rows):
     return [np.broadcast_to(np.zeros((), x.dtype), (rows, *x.shape[1:])) for x in specs]
 
 
-def trace(graph, inputs, precision, capability=H100):
+def stream(capability=H100):
     device = SimpleNamespace(
         index=0,
         capability=capability,
@@ -33,7 +33,11 @@ def trace(graph, inputs, precision, capability=H100):
         function=lambda source: 0,
         constant=lambda array, stream: Memory(256, array.nbytes),
     )
-    return Tracer(graph, precision).trace(SimpleNamespace(gpu=device), inputs)
+    return SimpleNamespace(gpu=device)
+
+
+def trace(graph, inputs, precision, capability=H100):
+    return Tracer(graph, precision).trace(stream(capability), inputs)
 
 
 @contextmanager

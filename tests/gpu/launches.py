@@ -1,8 +1,11 @@
 """Runs a recording, and tells what was launched for it."""
 
+import threading
 from collections import Counter
+from contextlib import contextmanager
 
 from engine import Options
+from engine.backends.cuda.preparer import PREPARER
 from engine.backends.cuda.tracing import Tracer
 from engine.compile.devices import choose_gpus
 from tests.gpu.dry_run import graph_of
@@ -21,6 +24,17 @@ def run(recording, precision, rows=slice(3)):
             recording.check(results, rows, TOLERANCES[precision])
     assert not program.provisional
     return program.launches
+
+
+@contextmanager
+def preparer_held():
+    released = threading.Event()
+    PREPARER.start("held", released.wait)
+    try:
+        yield
+    finally:
+        released.set()
+        PREPARER.wait()
 
 
 def libraries(launches):

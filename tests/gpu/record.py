@@ -227,7 +227,7 @@ def attention(rng):
 
 
 def recurrent(rng):
-    tokens = keras.Input((5,), dtype="int32", name="tokens")
+    tokens = keras.Input((None,), dtype="int32", name="tokens")
     x = layers.Embedding(4, 6, keras.initializers.RandomNormal(0, 1), mask_zero=True)(tokens)
     x = layers.Bidirectional(layers.LSTM(3, return_sequences=True))(x)
     x = layers.GRU(4, return_sequences=True)(x)

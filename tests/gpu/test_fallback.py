@@ -9,6 +9,7 @@ import pytest
 
 from engine import LoadError
 from engine.backends.cuda import blas, kernels, visible_gpus
+from engine.backends.cuda.errors import LibraryError
 from engine.backends.cuda.rules.elementwise import FORMULAS
 from engine.compile import devices
 from engine.serving.batching import BatchingParameters, SignatureScheduler, WorkerPool
@@ -122,7 +123,7 @@ def test_a_model_that_was_not_tried_at_load_is_checked_on_its_first_request():
 def test_a_late_failure_costs_only_its_shape():
     with stand_in():
         signature = RANKER.load()
-        with patch.object(kernels, "_EPILOGUE", "nonsense"):
+        with patch.object(kernels, "_divider", side_effect=LibraryError):
             under_load(signature)
         assert signature.placement.fallbacks.keys() == {"error"}
         calls = signature.placement.gpu_calls

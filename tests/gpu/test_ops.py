@@ -15,7 +15,7 @@ RECORDINGS = read("ops")
 CONVOLUTIONS = [id for id, recording in RECORDINGS.items() if b"Conv2D" in recording.meta_graph]
 # Besides empty tensors, these hold what a kernel hands to the CPU.
 REFUSED = {"Cast toward zero", "Equal lenient", "GatherNd ignored", "NotEqual lenient"}
-FUSIONS = {"Gelu", "LayerNorm", "Recurrent", "SumBags", *COMPOSITES}  # in test_layers.py
+FUSIONS = {"Gelu", "LayerNorm", "Recurrent", "Restack", "SumBags", *COMPOSITES}  # in test_layers.py
 
 
 def check(recording):

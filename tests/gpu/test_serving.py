@@ -14,8 +14,10 @@ import tensorflow as tf
 from engine import InvalidInput, Options
 from engine.backends.cpu import CpuBackend
 from engine.backends.cuda import batches, parts, stream, tracing
+from engine.backends.cuda.errors import DeviceFull
 from engine.backends.cuda.preparer import PREPARER
 from engine.serving.batching import BatchingParameters, SignatureScheduler, WorkerPool
+from tests.gpu.launches import preparer_held
 from tests.gpu.recordings import read
 from tests.gpu.stand_in import stand_in
 from tests.support import oracle
@@ -32,25 +34,14 @@ def load(function, device="cuda", **options):
 
 @contextmanager
 def tracing_threads():
-    names, trace = [], tracing.Tracer.trace
+    names, trace = [], tracing.Tracer.program
 
     def noted(*arguments):
         names.append(threading.current_thread().name)
         return trace(*arguments)
 
-    with patch.object(tracing.Tracer, "trace", noted):
+    with patch.object(tracing.Tracer, "program", noted):
         yield names
-
-
-@contextmanager
-def preparer_held():
-    released = threading.Event()
-    PREPARER.start("held", released.wait)
-    try:
-        yield
-    finally:
-        released.set()
-        PREPARER.wait()
 
 
 def test_the_usual_sizes_are_graphs_at_load_and_serve_every_other():
@@ -60,13 +51,13 @@ def test_the_usual_sizes_are_graphs_at_load_and_serve_every_other():
         machine.calls.clear()
         with tracing_threads() as names:
             with preparer_held():
-                for rows in (1, 3, 8, 21):  # three are padded, and 21 are cut into pieces
+                for rows in (1, 3, 8, 10):  # three are padded, and ten are cut into pieces
                     RANKER.check(signature(RANKER.rows(slice(rows))), slice(rows))
                 assert not names and machine.calls["launchKernel"] == 0
-                assert machine.calls["graphLaunch"] == signature.placement.gpu_calls == 6
+                assert machine.calls["graphLaunch"] == signature.placement.gpu_calls == 5
             assert names and all(name.startswith("gpu-preparer") for name in names)
-        RANKER.check(signature(RANKER.rows(slice(21))), slice(21))
-        assert (signature.placement.gpu_calls, signature.placement.fallbacks) == (7, {})
+        RANKER.check(signature(RANKER.rows(slice(10))), slice(10))
+        assert (signature.placement.gpu_calls, signature.placement.fallbacks) == (6, {})
         bad = RANKER.rows(slice(21)) | {"ids": RANKER.inputs["ids"][:21].copy()}
         bad["ids"][20, 1] = 40
         with pytest.raises(InvalidInput, match=r"indices\[20\]"):
@@ -74,11 +65,11 @@ def test_the_usual_sizes_are_graphs_at_load_and_serve_every_other():
 
 
 @pytest.mark.parametrize("function", [tf.tanh, lambda x: tf.tanh(x) + tf.reduce_max(x)])
-def test_the_cpu_answers_a_new_length_until_its_program_is_checked(function):
+def test_the_cpu_answers_until_a_trace_that_fits_is_checked(function):
     with stand_in(), patch.object(batches, "USUAL_ROWS", ()):
         signature = load(function)
         (placement := signature.placement).start_serving()
-        x, wanted = X[:2, :5], function(X[:2, :5]).numpy()
+        x, wanted = X[:2, :1], function(X[:2, :1]).numpy()  # a length of one is traced apart
         with preparer_held():
             oracle.assert_same(signature(x)["out000"], wanted)
         assert (placement.gpu_calls, placement.fallbacks) == (0, {"preparing": 1})
@@ -86,12 +77,12 @@ def test_the_cpu_answers_a_new_length_until_its_program_is_checked(function):
         assert (placement.gpu_calls, placement.fallbacks) == (1, {"preparing": 1})
 
 
-def test_a_large_batch_of_a_new_length_runs_in_pieces_of_a_small_program():
+def test_a_large_batch_that_no_trace_fits_runs_in_pieces_of_a_small_program():
     with stand_in(), patch.object(batches, "USUAL_ROWS", ()):
         signature = load(tf.tanh)
         signature.placement.start_serving()
         with preparer_held():
-            oracle.assert_same(signature(X)["out000"], tf.tanh(X).numpy())
+            oracle.assert_same(signature(X[:, :1])["out000"], tf.tanh(X[:, :1]).numpy())
             assert (signature.placement.gpu_calls, signature.placement.fallbacks) == (3, {})
 
 
@@ -117,6 +108,57 @@ def test_a_program_that_is_wrong_at_one_size_never_answers():
         assert placement.gpu_calls == 0 and placement.fallbacks["mismatch"]
         signature(X[:4])
         assert placement.gpu_calls == 1
+
+
+@pytest.mark.parametrize("function", [tf.tanh, lambda x: tf.tanh(x) + tf.reduce_max(x)])
+def test_a_new_length_is_answered_at_once_and_checked_afterwards(function):
+    def is_right(x):
+        return np.allclose(signature(x)["out000"], function(x).numpy(), atol=1e-5)
+
+    with stand_in(), patch.object(batches, "USUAL_ROWS", ()):
+        signature = load(function)
+        (placement := signature.placement).start_serving()
+        with preparer_held():
+            assert is_right(X[:, :3])
+        assert (placement.gpu_calls, placement.fallbacks) == (1, {})
+        with spoiling(lambda x, output: output + (x.shape[1] == 4)):
+            answers = []
+            for start in range(5):
+                answers.append(is_right(X[start : start + 2, :4]))
+                PREPARER.wait()
+        assert answers == [False, True, True, True, True] and placement.fallbacks["mismatch"]
+        with preparer_held():  # from then on, that trace's programs wait for their checks
+            assert is_right(X[:2, :5]) and placement.gpu_calls == 2
+        assert is_right(X[:2, :5]) and placement.gpu_calls == 3
+
+
+def test_a_loop_passes_on_that_its_body_has_no_program_or_no_memory():
+    def looping(x):
+        return tf.map_fn(lambda row: tf.tanh(tf.strings.to_number(tf.as_string(row))), x)
+
+    with stand_in(), patch.object(batches, "USUAL_ROWS", ()):
+        signature = load(looping)
+        assert signature.unbatchable_reason is None
+        signature.placement.start_serving()
+        with preparer_held():
+            oracle.assert_same(signature(X[:2, :1])["out000"], looping(X[:2, :1]).numpy())
+        with patch.object(stream.Stream, "run", side_effect=DeviceFull):
+            oracle.assert_same(signature(X[:2, :1])["out000"], looping(X[:2, :1]).numpy())
+        assert signature.placement.fallbacks.keys() == {"op", "preparing", "memory"}
+
+
+def test_a_burst_of_new_lengths_uploads_float32s_weights_once_and_frees_them():
+    model = read("models")["transformer"]
+    with stand_in(), patch.object(batches, "USUAL_ROWS", ()):
+        signature = model.load(precision="float16")
+        signature.placement.start_serving()
+        (region,) = (step.run for step in signature.plan.steps)
+        with patch.object(region._exact_tracer, "trace", wraps=region._exact_tracer.trace) as spy:
+            with preparer_held():
+                for length in range(3, 9):
+                    signature(model.rows(np.s_[:1, :length]))
+            PREPARER.wait()
+        assert spy.call_count == 1 and not region._exact_tracer._weights
 
 
 def test_one_tipped_argmax_does_not_cost_the_gpu():

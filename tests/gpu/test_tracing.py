@@ -62,6 +62,17 @@ def test_gathers_count_in_64_bits(gpu):
     assert any("int64_" in x.kernel.source for x in launches if x.library == "kernel")
 
 
+@pytest.mark.parametrize("length", [None, 1, 3, 5])
+def test_a_list_is_cut_or_padded_as_it_is_stacked(gpu, length):
+    x = np.float32([[1, 2], [3, 4], [5, 6]])
+    graph, inputs = one_node(
+        "Restack", [x], (), {"element_shape": (2,), "length": length}, [x.dtype]
+    )
+    with gpu.stream() as stream:
+        (result,) = stream.run(Tracer(graph, "float32").trace(stream, inputs), inputs)
+    assert result.tolist() == [*x.tolist(), [0, 0], [0, 0]][: length or 3]
+
+
 @pytest.mark.parametrize("masked_output", ["zero", "previous"])
 def test_masked_steps_are_the_reference_kernels(gpu, masked_output):
     rng = np.random.default_rng(0)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from engine.backends.cuda.errors import DeviceFull
+from engine.backends.cuda.errors import DeviceFull, Unprepared
 from engine.backends.cuda.parts import Input, Parts, joined
 from engine.backends.cuda.preparer import PREPARER
 from engine.backends.cuda.region import CACHED_PROGRAMS, RETRY_SECONDS, Region
@@ -81,11 +81,11 @@ class Batches:
                 if time.monotonic() > give_up or not self._route.live_gpus():
                     break
                 job = partial(self._prepare, self._sizes(form), sample, rows)
-                with suppress(EngineError, DeviceFull), np.errstate(all="ignore"):
+                with suppress(EngineError), np.errstate(all="ignore"):
                     job()
                     prepared += [job] * (rows in self._sizes(form).on_gpu)
         for job in prepared:  # a stream drops its graphs when its arena grows
-            with suppress(EngineError, DeviceFull), np.errstate(all="ignore"):
+            with suppress(EngineError), np.errstate(all="ignore"):
                 job()
         self._samples.clear()
         self._route.is_serving = True
@@ -116,7 +116,13 @@ class Batches:
         if self._route.is_serving and size not in sizes.on_gpu:
             if size in sizes.on_cpu:
                 return self._on_cpu(inputs)
-            self._ask_for(sizes, inputs, size)
+            try:
+                if self._route.programs and not any(2 * each >= rows for each in sizes.on_gpu):
+                    with suppress(Unprepared, DeviceFull):
+                        call = Call(splits=True, needs_programs=True, unwanted=unwanted)
+                        return self._padded(inputs, rows, size, call)
+            finally:  # not before: it would do the same work, and compete for the GIL
+                self._ask_for(sizes, inputs, size)
             if not (sizes.on_gpu or sizes.on_cpu) and rows > _FEW_ROWS:
                 with suppress(DeviceFull):
                     self._prepare(sizes, [np.array(x[:_FEW_ROWS]) for x in inputs], _FEW_ROWS)
@@ -126,10 +132,8 @@ class Batches:
                 return results
             size = min((each for each in ready if each >= rows), default=max(ready))
         if size >= rows:
-            padded = inputs if size == rows else [Parts([x]).padded(size) for x in inputs]
             try:
-                results = self._run(padded, Call(splits=rows > 1, unwanted=unwanted))
-                return [output[:rows] for output in results]
+                return self._padded(inputs, rows, size, Call(splits=rows > 1, unwanted=unwanted))
             except DeviceFull:
                 size = 1 << (rows - 1).bit_length() - 1
         cuts = [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
@@ -138,6 +142,10 @@ class Batches:
             for cut in cuts
         ]
         return [np.concatenate(output) for output in zip(*pieces, strict=True)]
+
+    def _padded(self, inputs: Sequence[Input], rows: int, size: int, call: Call) -> list[Array]:
+        padded = inputs if size == rows else [Parts([x]).padded(size) for x in inputs]
+        return [output[:rows] for output in self._run(padded, call)]
 
     def _ask_for(self, sizes: _Sizes, inputs: Sequence[Input], size: int) -> None:
         name = (id(sizes), size)

@@ -78,16 +78,18 @@ class Layout(NamedTuple):
 
 def layout_of(matrices: Value) -> Layout | None:
     """How cuBLAS can read a [..., rows, columns] value where it lies, if it can."""
-    if not matrices.is_aligned:
+    if not matrices.is_stored:
         return None
     (rows, columns), (*between, down, across) = matrices.shape[-2:], matrices.position.strides
-    if min(between, default=0) < 0:
+    if any(stride < 0 for stride in between):
         return None
     if (columns == 1 or across == 1) and (rows == 1 or down >= columns):
-        return Layout(False, max(down, columns))
-    if (rows == 1 or down == 1) and across >= rows:
-        return Layout(True, across)
-    return None
+        layout = Layout(False, columns if rows == 1 else down)
+    elif (rows == 1 or down == 1) and across >= rows:
+        layout = Layout(True, across)
+    else:
+        return None
+    return layout if matrices.is_aligned else None  # asked last, since it varies with the sizes
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from engine.backends.cuda.values import FLOAT16, FLOAT32, Sizes, Value
+from engine.backends.cuda.layouts import Sizes
+from engine.backends.cuda.values import FLOAT16, FLOAT32, Value
 from engine.dtypes import BFLOAT16, DType
 from engine.ops.core.windows import Windows
 

@@ -1,7 +1,12 @@
-"""Faults that never leave this back end: each has its way to the CPU."""
+"""Faults that never leave this back end: each has its way to the CPU.
+
+Those that go up to the signature are the engine's errors, so that loops and branches pass them on.
+"""
+
+from engine.errors import EngineError
 
 
-class DeviceFull(Exception):
+class DeviceFull(EngineError):
     """There is no device memory left, or none within the cap."""
 
 
@@ -11,3 +16,7 @@ class LibraryError(Exception):
 
 class PlanRefused(LibraryError):
     """A library would not run a plan that it had made. The next trace does without that plan."""
+
+
+class Unprepared(EngineError):
+    """A region has no program for a call that was to run only on programs."""

@@ -6,11 +6,14 @@ Sizes, strides and scalars are arguments, so one kernel serves every shape. A th
 
 import math
 import struct
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from engine.backends.cuda.errors import DeviceFull
+from engine.backends.cuda.layouts import Sizes
+from engine.backends.cuda.tape import Symbol, current, derived
 from engine.backends.cuda.values import (
     FLOAT16,
     FLOAT32,
@@ -23,11 +26,10 @@ from engine.backends.cuda.values import (
     Position,
     Scalar,
     Scan,
-    Sizes,
     Term,
     Value,
 )
-from engine.dtypes import BFLOAT16, DType
+from engine.dtypes import BFLOAT16, Array, DType
 from engine.ir.decline import Decline
 
 NAME = "store"
@@ -124,13 +126,16 @@ if (lanes > 32) {{
 
 
 @dataclass(frozen=True)
+class Grid:
+    blocks: int
+    arguments: bytes  # what follows the buffers' addresses
+
+
+@dataclass(frozen=True)
 class Kernel:
     source: str
-    blocks: int
-    buffers: list[Buffer]
-    arguments: bytes  # what follows the buffers' addresses
-    target: Value
-    value: Value
+    buffers: Sequence[Buffer]
+    grid: Grid
 
 
 def write_kernel(flag: Buffer, target: Value, value: Value, inner: int, lanes: int) -> Kernel:
@@ -138,12 +143,11 @@ def write_kernel(flag: Buffer, target: Value, value: Value, inner: int, lanes: i
 
     Unless `lanes` is 0, that many threads share the last loop: a power of two, up to THREADS.
     """
-    reduces, written = target.ndim < value.ndim, target
+    reduces = target.ndim < value.ndim
     if reduces:
         target = target.expanded(target.ndim, inner).broadcast(value.shape)
     writer = _Writer(flag, target, inner, cooperates=lanes > 0)
-    body = writer.body(value.term, reduces)
-    items, outer = 1 if inner else _ITEMS, value.ndim - inner
+    body, items = writer.body(value.term, reduces), 1 if inner else _ITEMS
     sizes = {
         "BUFFERS": len(writer.buffers),
         "SCALARS": len(writer.scalars),
@@ -153,35 +157,42 @@ def write_kernel(flag: Buffer, target: Value, value: Value, inner: int, lanes: i
         "COOPERATES": int(lanes > 0),
     }
     source = "".join(f"#define {name} {size}\n" for name, size in sizes.items())
+    grid = derived(_grid, value.shape, inner, lanes, items, writer.positions, writer.scalars)
+    return Kernel(source + _PROLOGUE + body + _EPILOGUE, tuple(writer.buffers), grid)
 
-    axes = [
-        (size, tuple(strides[axis] for _, strides in writer.positions))
-        for axis, size in enumerate(value.shape)
-    ]
-    merged, count = _merged(axes[:outer]), math.prod(value.shape[:outer])
+
+def _grid(
+    shape: Sizes,
+    inner: int,
+    lanes: int,
+    items: int,
+    positions: Sequence[tuple[int, Sizes]],
+    scalars: Sequence[Array],
+) -> Grid:
+    axes = [(size, tuple(steps[i] for _, steps in positions)) for i, size in enumerate(shape)]
+    outer = len(shape) - inner
+    merged, count = _merged(axes[:outer]), math.prod(shape[:outer])
     if len(merged) > _MAX_RANK:
         raise Decline(f"a tensor has more than {_MAX_RANK} axes")
     reaches = (
-        abs(offset) + sum(abs(step) * (n - 1) for step, n in zip(strides, value.shape, strict=True))
-        for offset, strides in writer.positions
+        abs(offset) + sum(abs(step) * (n - 1) for step, n in zip(strides, shape, strict=True))
+        for offset, strides in positions
     )
-    if max(count, *value.shape[outer:], *reaches) > MAX_INDEX:
-        raise DeviceFull(f"a tensor of shape {list(value.shape)} is too large for one kernel")
-    unused = [(1, (0,) * len(writer.positions))] * (_MAX_RANK - len(merged))
+    if max(count, *shape[outer:], *reaches) > MAX_INDEX:
+        raise DeviceFull(f"a tensor of shape {list(shape)} is too large for one kernel")
+    unused = [(1, (0,) * len(positions))] * (_MAX_RANK - len(merged))
     numbers = [count, len(merged), max(lanes, 1).bit_length() - 1]
-    numbers += [offset for offset, _ in writer.positions]
+    numbers += [offset for offset, _ in positions]
     for size, strides in (*axes[outer:], *merged, *unused):
         numbers += [size, *_divider(size), *strides]
-    words = b"".join(bits.ljust(8, b"\0") for _, bits in writer.scalars) + bytes(8)
+    words = b"".join(x.astype(_computed(x.dtype)).tobytes().ljust(8, b"\0") for x in scalars)
     packed = struct.pack(f"{len(numbers)}I", *(number & 0xFFFFFFFF for number in numbers))
-    return Kernel(
-        source + _PROLOGUE + body + _EPILOGUE,
-        -(-count // (THREADS // max(lanes, 1) * items)),
-        list(writer.buffers),
-        words + packed + bytes(-len(packed) % 8),
-        written,
-        value,
-    )
+    blocks = -(-count // (THREADS // max(lanes, 1) * items))
+    return Grid(blocks, words + bytes(8) + packed + bytes(-len(packed) % 8))
+
+
+def _computed(dtype: DType) -> DType:
+    return FLOAT32 if dtype == FLOAT16 else dtype
 
 
 def _merged(axes: list[tuple[int, Sizes]]) -> list[tuple[int, Sizes]]:
@@ -215,10 +226,10 @@ def _in_memory(storage: DType) -> str:
 class _Writer:
     def __init__(self, flag: Buffer, target: Value, inner: int, cooperates: bool) -> None:
         self._target, self._inner, self._cooperates = target, inner, cooperates
-        # Each maps an argument to its number.
-        self.buffers = {flag: 0, target.buffer: 1}
-        self.positions: dict[tuple[int, Sizes], int] = {}
-        self.scalars: dict[tuple[DType, bytes], int] = {}
+        self.buffers = {flag: 0, target.buffer: 1}  # and the number of each
+        self.positions: list[tuple[int, Sizes]] = []
+        self.scalars: list[Array] = []
+        self._numbers: dict[Hashable, int] = {}  # of those two
         self._lines: list[str] = []
         self._totals: dict[Term, str] = {}
         self._names: dict[Term | str, str] = {}  # within the current loop
@@ -273,7 +284,12 @@ class _Writer:
                 self._lines.append(_ACROSS_LANES.format(**fields))
 
     def _place(self, position: Position) -> str:
-        p = self.positions.setdefault((position.offset, position.strides), len(self.positions))
+        offset, strides = position.offset, position.strides
+        # Offsets that vary meet by chance, as in one step of a loop. Strides seldom do.
+        key = ((offset.slot,) if isinstance(offset, Symbol) else offset, *map(current, strides))
+        p = self._numbers.setdefault(key, len(self.positions))
+        if p == len(self.positions) or self.positions[p][1] != strides:  # which is the guard
+            self.positions.append((offset, strides))
         loops = range(self._inner if self._looping else 0)
         return " + ".join([f"at[u][{p}]", *(f"i{i} * a.axis[{i}].stride[{p}]" for i in loops)])
 
@@ -281,9 +297,11 @@ class _Writer:
         if isinstance(term, Fold):
             return self._totals[term]
         if isinstance(term, Scalar):
-            number = term.value.astype(FLOAT32) if term.dtype == FLOAT16 else term.value
-            slot = self.scalars.setdefault((number.dtype, number.tobytes()), len(self.scalars))
-            return f"a.scalar[{slot}].{number.dtype.name}_"
+            number = term.value
+            key = number if isinstance(number, Symbol) else term.dtype.char + number.tobytes().hex()
+            if (slot := self._numbers.setdefault(key, len(self.scalars))) == len(self.scalars):
+                self.scalars.append(number)
+            return f"a.scalar[{slot}].{_computed(term.dtype).name}_"
         if term not in self._names:
             self._names[term] = self._declare(term)
         return self._names[term]

@@ -30,6 +30,13 @@ class Preparer:
     def start(self, name: Hashable, job: Callable[[], object]) -> None:
         self._thread.submit(self._run, name, job)
 
+    def start_last(self, name: Hashable, job: Callable[[], object]) -> None:
+        """After the jobs that are waiting, unless it is among them. It always finds room."""
+        with self._lock:
+            if name not in self._pending:
+                self._pending.add(name)
+                self.start(name, job)
+
     def wait(self) -> None:
         """Until what has been started by now is done."""
         self._thread.submit(int).result()

@@ -50,16 +50,28 @@ class KernelLaunch:
 
     def bind(self, stream: Handles, address: Addresses) -> Callable[[], None]:
         packed = struct.pack(f"{len(self.buffers)}Q", *map(address, self.buffers))
-        arguments = ctypes.create_string_buffer(packed + self.kernel.arguments)
+        arguments = ctypes.create_string_buffer(packed + self.kernel.grid.arguments)
         # Made from a pointer, not an address, so that it keeps the arguments alive.
         parameters = ctypes.pointer(arguments)
-        function, blocks, handle = self.function, self.kernel.blocks, stream.handle
+        function, blocks, handle = self.function, self.kernel.grid.blocks, stream.handle
 
         def launch() -> None:
             where = ctypes.addressof(parameters)
             driver.launchKernel(function, blocks, 1, 1, THREADS, 1, 1, 0, handle, where, 0)
 
         return launch
+
+
+@dataclass
+class Checks:
+    """How the programs of one trace have fared against the CPU."""
+
+    passed: bool = False
+    failed: bool = False
+
+    @property
+    def vouch(self) -> bool:
+        return self.passed and not self.failed
 
 
 class Program:
@@ -74,22 +86,24 @@ class Program:
         flag: Buffer,
         launches: Sequence[Launch],
         outputs: Sequence[Value | Array],
+        checks: Checks,
     ) -> None:
         self.inputs, self.flag, self.launches, self.outputs = inputs, flag, launches, outputs
         fixed = [*(value.buffer for value in inputs.values()), flag]
         fixed += dict.fromkeys(value.buffer for value in outputs if isinstance(value, Value))
-        self.mirrored = 0
+        self.checks, self.mirrored = checks, 0
+        self.offsets: dict[Buffer, int] = {}
         for buffer in fixed:
-            buffer.offset = self.mirrored
+            self.offsets[buffer] = self.mirrored
             self.mirrored += _padded(buffer)
-        self.size = _place(launches, set(fixed), self.mirrored)
+        self.size = _place(launches, self.offsets, self.mirrored)
 
 
 def _padded(buffer: Buffer) -> int:
     return buffer.size + -buffer.size % _ALIGNMENT
 
 
-def _place(launches: Sequence[Launch], placed: set[Buffer], start: int) -> int:
+def _place(launches: Sequence[Launch], offsets: dict[Buffer, int], start: int) -> int:
     """Put each buffer in the first gap that fits, and return the arena's size."""
     last_use = {b: step for step, launch in enumerate(launches) for b in launch.buffers}
     ending: dict[int, list[tuple[int, int]]] = defaultdict(list)
@@ -97,15 +111,14 @@ def _place(launches: Sequence[Launch], placed: set[Buffer], start: int) -> int:
     size = start
     for step, launch in enumerate(launches):
         for buffer in launch.buffers:
-            if buffer.resident or buffer in placed:
+            if buffer.resident or buffer in offsets:
                 continue
-            placed.add(buffer)
-            buffer.offset = start
+            offset, needed = start, _padded(buffer)
             for begin, end in taken:
-                if begin - buffer.offset >= _padded(buffer):
+                if begin - offset >= needed:
                     break
-                buffer.offset = end
-            span = (buffer.offset, buffer.offset + _padded(buffer))
+                offset = end
+            offsets[buffer], span = offset, (offset, offset + needed)
             insort(taken, span)
             ending[last_use[buffer]].append(span)
             size = max(size, span[1])

@@ -1,6 +1,7 @@
 """Runs one region on a GPU, and decides when the CPU must take over.
 
-No program answers a call before it has given the CPU's answer.
+No trace answers a call before one of its programs has given the CPU's answer. A server then uses
+it for other sizes at once, and checks each of those programs afterwards.
 """
 
 import threading
@@ -15,7 +16,7 @@ from functools import cache, partial
 import numpy as np
 
 from engine.backends.cuda import agreement
-from engine.backends.cuda.errors import DeviceFull, PlanRefused
+from engine.backends.cuda.errors import DeviceFull, PlanRefused, Unprepared
 from engine.backends.cuda.gpu import Gpu, is_out_of_memory
 from engine.backends.cuda.parts import Input, joined
 from engine.backends.cuda.preparer import PREPARER
@@ -50,7 +51,7 @@ class _Candidate:
     """A program that has not passed its check yet."""
 
     program: Program
-    exact: Program  # the same in float32
+    exact: Program | None = None  # the same in float32, once the check has begun
     failed_on: set[int] = field(default_factory=set)  # the checksums of inputs
 
 
@@ -78,7 +79,7 @@ class Region:
         self._tolerance = agreement.HALF_TOLERANCE if halves else agreement.FLOAT32_TOLERANCE
         self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
         self._has_passed = False
-        self._preparing, self._cache_lock = threading.Lock(), threading.Lock()
+        self._preparing, self._cache_lock = threading.Lock(), threading.RLock()
         route.regions += 1
         for gpu in route.gpus:  # another model may hold on to an arena that grew for this one
             weakref.finalize(self, gpu.trim).atexit = False
@@ -92,7 +93,13 @@ class Region:
         if call.prepares or not route.is_serving:
             return self._prepare_and_answer(key, list(map(joined, inputs)), call)
         outcome = self._on_least_loaded(key, inputs, call)
-        if self._lacking(key) and PREPARER.admit(name := (id(self), key)):
+        if outcome is _UNCHECKED and call.needs_programs:
+            raise Unprepared
+        if (
+            not call.needs_programs
+            and self._lacking(key)
+            and PREPARER.admit(name := (id(self), key))
+        ):
             PREPARER.start(name, partial(self._prepare_alone, list(map(np.array, inputs))))
         if isinstance(outcome, _Refusal):
             return self._on_cpu(outcome, lambda: self._fallback(*map(joined, inputs)), call)
@@ -129,11 +136,11 @@ class Region:
         route, refusal = self._route, _NO_GPU_LEFT
         skipped = [i for i, tensor in enumerate(self._outputs) if tensor in call.unwanted]
         for gpu in sorted(route.live_gpus(), key=lambda gpu: gpu.load):
-            entry = self._recall(gpu, key)
-            if not isinstance(entry, _Checked):
-                refusal = entry if isinstance(entry, _Refusal) else _UNCHECKED
-                continue
             try:
+                entry = self._recall(gpu, key) or self._resized(gpu, key, inputs, call)
+                if isinstance(entry, _Refusal) or not (entry and self._may_answer(entry, call)):
+                    refusal = entry if isinstance(entry, _Refusal) else _UNCHECKED
+                    continue
                 for stream in gpu.streams if call.prepares else ():
                     with gpu.stream(stream):
                         stream.warm(entry.program, inputs)
@@ -148,6 +155,26 @@ class Region:
             route.placement.gpu_calls += not call.prepares
             return results
         return refusal
+
+    def _may_answer(self, entry: _Candidate | _Checked, call: Call) -> bool:
+        if isinstance(entry, _Checked):
+            return True
+        is_served = self._route.is_serving and not call.prepares
+        return is_served and entry.program.checks.vouch and not entry.failed_on
+
+    def _resized(
+        self, gpu: Gpu, key: Hashable, inputs: Sequence[Input], call: Call
+    ) -> _Entry | None:
+        if call.prepares or not self._tracer.has_checked_trace(gpu.index):
+            return None
+        with gpu.stream() as stream:
+            program = self._tracer.replayed(stream, inputs, may_wait=False)
+        if program is None:
+            return None
+        with self._cache_lock:  # another thread may have got further meanwhile
+            if not self._recall(gpu, key):
+                self._remember(gpu, key, _Candidate(program))
+            return self._recall(gpu, key)
 
     def _on_cpu(
         self, refusal: _Refusal, on_cpu: Callable[[], Sequence[Array]], call: Call
@@ -193,9 +220,16 @@ class Region:
                 if refusal and refusal.reason in ("error", "mismatch") and not self._has_passed:
                     self._close(refusal)
                     break
-            if self._route.precision.endswith("float16"):
-                self._exact_tracer.forget_weights()  # they would triple the memory
+        if self._route.precision.endswith("float16"):  # float32's weights would triple the memory
+            if self._route.is_serving:  # new shapes come in bursts
+                PREPARER.start_last((id(self),), self._forget_exact)
+            else:
+                self._forget_exact()
         return refusal
+
+    def _forget_exact(self) -> None:
+        with self._preparing:
+            self._exact_tracer.forget_weights()
 
     def _prepare_on(
         self,
@@ -211,10 +245,12 @@ class Region:
                 return _UNCHECKED
             try:
                 with gpu.stream() as stream:
-                    if not isinstance(entry, _Candidate):
-                        self._remember(gpu, key, entry := self._trace(stream, inputs))
+                    if not (isinstance(entry, _Candidate) and entry.exact):
+                        made = entry.program if isinstance(entry, _Candidate) else None
+                        self._remember(gpu, key, entry := self._trace(stream, inputs, made))
                     if isinstance(entry, _Refusal):
                         return entry
+                    assert entry.exact
                     exact = served = stream.run(entry.exact, inputs)
                     if entry.program is not entry.exact:
                         served = stream.run(entry.program, inputs)
@@ -230,21 +266,25 @@ class Region:
             if len(entry.failed_on) < CHECKS:
                 self._route.doubts += 1
                 return _Refusal("preparing", f"{detail}. Other inputs will tell", until=0)
+            entry.program.checks.failed = True
             self._remember(gpu, key, refusal := _Refusal("mismatch", detail))
             return refusal
         self._has_passed = True
         if self._route.only_if_faster and (slower := self._race(gpu, key, entry.program, inputs)):
             return slower
+        entry.program.checks.passed = True
         until = time.monotonic() + RETRY_SECONDS if entry.program.provisional else _NEVER
         self._remember(gpu, key, _Checked(entry.program, until))
         self._route.programs += 1
         return None
 
-    def _trace(self, stream: Stream, inputs: Sequence[Array]) -> _Candidate | _Refusal:
+    def _trace(
+        self, stream: Stream, inputs: Sequence[Array], made: Program | None
+    ) -> _Candidate | _Refusal:
         try:
-            program = exact = self._tracer.trace(stream, inputs)
+            program = exact = made or self._tracer.program(stream, inputs)
             if self._exact_tracer is not self._tracer:
-                exact = self._exact_tracer.trace(stream, inputs)
+                exact = self._exact_tracer.program(stream, inputs)
             return _Candidate(program, exact)
         except (Decline, InvalidInput, *NUMPY_REFUSALS) as error:
             return _Refusal("inputs", f"these shapes have no GPU program: {error}")

@@ -33,6 +33,7 @@ class Call:
 
     splits: bool = False  # the caller answers DeviceFull by trying again with fewer rows
     prepares: bool = False  # it is no request's, and is to leave its programs ready
+    needs_programs: bool = False  # the caller answers Unprepared, and has new ones checked
     stays_on_cpu: bool = False
     unwanted: Collection[Tensor] = ()  # outputs that nobody will read
     used_gpu: bool = False

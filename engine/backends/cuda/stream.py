@@ -104,23 +104,25 @@ class _Binding:
     """A program at the addresses of one stream. It must not refer to the program itself."""
 
     def __init__(self, stream: Stream, program: Program, arena: Memory, pinned: Memory) -> None:
+        offsets = program.offsets
+
         def address(buffer: Buffer) -> int:
-            return buffer.resident.address if buffer.resident else arena.address + buffer.offset
+            return buffer.resident.address if buffer.resident else arena.address + offsets[buffer]
 
         self._stream, self._arena, self._pinned = stream, arena, pinned
         self._calls = [launch.bind(stream, address) for launch in program.launches]
-        self._flag_at = program.flag.offset
+        self._flag_at = offsets[program.flag]
         self._graph = self.runs = 0
         mirror = memoryview((ctypes.c_ubyte * program.mirrored).from_address(pinned.address))
 
         def mirrored(value: Value) -> Array:
-            return np.ndarray(value.shape, value.dtype, mirror, value.buffer.offset)
+            return np.ndarray(value.shape, value.dtype, mirror, offsets[value.buffer])
 
         self._flag: Array = np.ndarray((), np.int32, mirror, self._flag_at)
         self._inputs = [(position, mirrored(value)) for position, value in program.inputs.items()]
         self._outputs = [mirrored(v) if isinstance(v, Value) else v for v in program.outputs]
         self._spans = [
-            (v.buffer.offset, v.buffer.offset + v.buffer.size) if isinstance(v, Value) else None
+            (offsets[v.buffer], offsets[v.buffer] + v.buffer.size) if isinstance(v, Value) else None
             for v in program.outputs
         ]
         self._everything = [(self._flag_at, program.mirrored)]

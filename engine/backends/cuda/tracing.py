@@ -1,26 +1,33 @@
 """Turns a region into a program, for given input shapes.
 
 Shape arithmetic runs here, once, on the reference kernels. The program holds only its results, so
-it never waits for the device in mid-region.
+it never waits for the device in mid-region. Each trace is recorded on a tape, and replayed for the
+other sizes that it fits.
 """
 
 import importlib
 import pkgutil
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Hashable, Sequence
+from contextlib import suppress
+from typing import Any
 
 from engine import limits
 from engine.backends.cuda import rules
 from engine.backends.cuda.bags import SUM_BAGS
+from engine.backends.cuda.errors import LibraryError
 from engine.backends.cuda.fusion import COMPOSITES, fused
 from engine.backends.cuda.kernels import C_TYPES
 from engine.backends.cuda.narrowing import narrow_tensors
-from engine.backends.cuda.program import Program
+from engine.backends.cuda.parts import Input, joined
+from engine.backends.cuda.program import Checks, Program
 from engine.backends.cuda.stream import Stream
-from engine.backends.cuda.trace import RULES, Operand, Rule, Trace, on_host
-from engine.backends.cuda.values import Scalar, Value
-from engine.dtypes import Array
+from engine.backends.cuda.tape import GuardFailed, Replay, Symbol, Tape, current, derived, pinned
+from engine.backends.cuda.trace import RULES, Operand, Rule, Trace, flattened
+from engine.backends.cuda.values import Buffer, Scalar, Value
+from engine.errors import NUMPY_REFUSALS, InvalidInput
+from engine.ir.decline import Decline
 from engine.ir.graph import INPUT, Graph, Node, Tensor
 from engine.ir.op import Effect
 
@@ -31,6 +38,10 @@ SHAPE_READERS = frozenset({"OnesLike", "Rank", "Shape", "Size", "ZerosLike"})
 # Their results may be large, and are free on the device.
 _SPREADING = frozenset({"BroadcastTo", "Fill", "OnesLike", "Tile", "ZerosLike"}) | COMPOSITES
 _NODES_PER_TURN = 4  # about a millisecond of tracing
+_KEPT_TRACES = 32
+_Known = Operand | Symbol  # a symbol is for an array that varies with the sizes
+# A replay leaves bad sizes and missing plans to a new trace, which knows what to make of them.
+_MISFITS = (GuardFailed, Decline, InvalidInput, LibraryError, *NUMPY_REFUSALS)
 
 
 def lowered_ops() -> Collection[str]:
@@ -109,35 +120,74 @@ class Tracer:
         # The inputs whose values, not just shapes, a program is made for.
         self.steering = [i for i, tensor in enumerate(region.inputs) if tensor in self._needed]
         self._weights: dict[int, dict[int, dict[Hashable, Value]]] = {}
+        self._traces: dict[int, deque[tuple[Replay, Checks]]] = {}  # by GPU too
 
     def _are_elementwise(self, nodes: set[Node | None]) -> bool:
         return all(node and (rule := self._rules[node]) and rule.elementwise for node in nodes)
 
     def forget_weights(self) -> None:
-        self._weights = {}
+        self._weights, self._traces = {}, {}
 
-    def trace(self, stream: Stream, arrays: Sequence[Array]) -> Program:
-        region = self._region
-        constants = [t.value for node in region.nodes for t in node.inputs if t.is_constant]
-        weights = self._weights.setdefault(stream.gpu.index, {id(c): {} for c in constants})
-        trace = Trace(stream, self._precision, weights, self._narrow)
-        known: dict[Tensor, Operand] = {}
-        inputs = {}
-        for position, (tensor, array) in enumerate(zip(region.inputs, arrays, strict=True)):
+    def program(self, stream: Stream, arrays: Sequence[Input]) -> Program:
+        return self.replayed(stream, arrays, may_wait=True) or self.trace(stream, arrays)
+
+    def has_checked_trace(self, gpu: int) -> bool:
+        return any(checks.vouch for _, checks in tuple(self._traces.get(gpu, ())))
+
+    def replayed(self, stream: Stream, arrays: Sequence[Input], may_wait: bool) -> Program | None:
+        """Unless it `may_wait`: only from a trace that has passed a check, and with no planning."""
+        given = [x for each in self._tape_inputs(arrays) for x in each]
+        for replay, checks in tuple(self._traces.get(stream.gpu.index, ())):
+            if may_wait or checks.vouch:
+                with suppress(*_MISFITS):
+                    return replay(stream, may_wait, *given)
+        return None
+
+    def _tape_inputs(self, arrays: Sequence[Input]) -> list[tuple[Any, ...]]:
+        """Each input's rank, and its sizes or, if it steers, itself."""
+        return [
+            (len(x.shape), joined(x).copy()) if i in self.steering else (len(x.shape), *x.shape)
+            for i, x in enumerate(arrays)
+        ]
+
+    def trace(self, stream: Stream, arrays: Sequence[Input]) -> Program:
+        nodes, gpu, checks = self._region.nodes, stream.gpu.index, Checks()
+        constants = [t.value for node in nodes for t in node.inputs if t.is_constant]
+        weights = self._weights.setdefault(gpu, {id(c): {} for c in constants})
+        with Tape().recording() as tape:
+            any_stream, may_wait = tape.input(stream), tape.input(True)
+            trace = Trace(any_stream, may_wait, self._precision, weights, self._narrow)
+            given = [tuple(map(tape.input, each)) for each in self._tape_inputs(arrays)]
+            inputs, outputs = self._walk(trace, given)
+            made = derived(_program, inputs, trace.flag, trace.launches, outputs, checks)
+            replay, program = tape.replay(made), current(made)
+        program.provisional = trace.provisional
+        if replay.is_general and not trace.provisional:
+            self._traces.setdefault(gpu, deque(maxlen=_KEPT_TRACES)).appendleft((replay, checks))
+        return program
+
+    def _walk(self, trace: Trace, given: Sequence[tuple[Any, ...]]) -> tuple[list[Any], list[Any]]:
+        known: dict[Tensor, _Known] = {}
+        inputs = []
+        for position, (tensor, (rank, *rest)) in enumerate(
+            zip(self._region.inputs, given, strict=True)
+        ):
+            pinned(rank)
             if tensor in self._needed:
-                known[tensor] = array.copy()
+                known[tensor] = rest[0]
                 continue
-            known[tensor] = value = trace.empty(array.shape, tensor.dtype)
+            shape = trace.shape_as(tensor, tuple(pinned(n) if current(n) == 1 else n for n in rest))
+            known[tensor] = value = trace.empty(shape, tensor.dtype)
             if self._readers[tensor]:
-                inputs[position] = value
-        for count, node in enumerate(region.nodes):
+                inputs.append((position, value))
+        for count, node in enumerate(self._region.nodes):
             if count % _NODES_PER_TURN == 0:
                 time.sleep(0)  # hands the GIL to whichever thread serves a request
             operands = [t.value if t.is_constant else known[t] for t in node.inputs]
             known.update(zip(node.outputs, self._apply(trace, node, operands), strict=True))
-        taken = {value.buffer for value in inputs.values()}
+        taken = {value.buffer for _, value in inputs}
 
-        def delivered(result: Operand) -> Operand:
+        def delivered(result: _Known) -> _Known:
             if not isinstance(result, Value):
                 return result
             fills = result.is_dense and result.size * result.dtype.itemsize == result.buffer.size
@@ -150,24 +200,40 @@ class Tracer:
                 return result
             return trace.store(trace.empty(result.shape, result.dtype), result)
 
-        outputs = [delivered(known[tensor]) for tensor in region.outputs]
-        program = Program(inputs, trace.flag, trace.launches, outputs)
-        program.provisional = trace.provisional
-        return program
+        return inputs, [delivered(known[tensor]) for tensor in self._region.outputs]
 
-    def _apply(self, trace: Trace, node: Node, operands: list[Operand]) -> Sequence[Operand]:
+    def _apply(self, trace: Trace, node: Node, operands: list[_Known]) -> Sequence[_Known]:
         rule = self._rules[node]
         on_device = node.op in _SPREADING or any(isinstance(x, Value) for x in operands)
         if rule is None or not on_device or self._needed.intersection(node.outputs):
-            return on_host(node, *operands)
+            return trace.on_host(node, *operands)
+        steering = {position % len(operands) for position in steering_positions(node, rule)}
+        for position, (tensor, x) in enumerate(zip(node.inputs, operands, strict=True)):
+            if isinstance(x, Symbol) and position not in steering:
+                if tensor not in trace.shared:
+                    trace.shared[tensor] = trace.varying(x, tensor)
+                operands[position] = trace.shared[tensor]
+            elif not rule.takes_symbols:
+                operands[position] = pinned(x)
         made = rule.function(trace, node, *operands)
         results = []
         for tensor, value in zip(
             node.outputs, [made] if isinstance(made, Value) else made, strict=True
         ):
             assert value.dtype == tensor.dtype, f"{node.op} gave {value.dtype}"
-            limits.check_allocation(value.shape, value.dtype)
+            value = Value(trace.shape_as(tensor, value.shape), value.term)
+            derived(limits.check_allocation, value.shape, value.dtype)
             is_kept = tensor in self._shared and not isinstance(value.term, Scalar)
             storage = trace.storage_for(tensor)
             results.append(trace.stored(value, storage) if is_kept else trace.bounded(value))
         return results
+
+
+def _program(
+    inputs: Sequence[tuple[int, Value]],
+    flag: Buffer,
+    launches: Sequence[Any],
+    outputs: Sequence[Operand],
+    checks: Checks,
+) -> Program:
+    return Program(dict(inputs), flag, flattened(launches), outputs, checks)

@@ -10,25 +10,36 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from operator import mul
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
-from engine.dtypes import Array, DType
+from engine.backends.cuda.layouts import (
+    Sizes,
+    are_same,
+    broadcast_shapes,
+    dense_strides,
+    order_after,
+    reshaped_strides,
+)
+from engine.backends.cuda.tape import Symbol, derived
+from engine.dtypes import DType
 from engine.ir.decline import Decline
 
 BOOL, INT32, INT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
 FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
-Sizes = tuple[int, ...]
+
+
+class _Scattered(Exception):
+    """No strides give a value its new shape."""
 
 
 @dataclass(eq=False)
 class Buffer:
     size: int  # in bytes
     resident: Any = None  # the memory of a constant; other buffers lie in a stream's arena
-    offset: int = 0
     storage: DType | None = None  # the 16-bit type in which float32 elements lie, if they do
 
 
@@ -56,7 +67,7 @@ class Position(Term):
 
 @dataclass(frozen=True, eq=False)
 class Scalar(Term):
-    value: Any
+    value: Any  # an array, or a symbol for one
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +112,7 @@ class Value:
     term: Term
 
     def __post_init__(self) -> None:
-        if min(self.shape, default=1) <= 0:
+        if not all(size > 0 for size in self.shape):
             raise Decline(f"a tensor has shape {list(self.shape)}")
 
     @property
@@ -123,7 +134,8 @@ class Value:
     @property
     def is_dense(self) -> bool:
         """Stored in row-major order, at an address that libraries take for aligned."""
-        return self.is_aligned and self.position.strides == dense_strides(self.shape)
+        is_in_order = self.is_stored and self.position.strides == dense_strides(self.shape)
+        return is_in_order and self.is_aligned  # asked last, since it varies with the sizes
 
     @property
     def is_aligned(self) -> bool:
@@ -160,64 +172,44 @@ class Value:
         return Value(shape, visit(self.term))
 
     def broadcast(self, shape: Sizes) -> Value:
-        if shape == self.shape:
+        if are_same(shape, self.shape):
             return self
-        if np.broadcast_shapes(self.shape, shape) != shape:
+        if broadcast_shapes(self.shape, shape) != shape:
             raise Decline(f"shape {self.shape} does not broadcast to {shape}")
         added = (0,) * (len(shape) - self.ndim)
         return self.moved(shape, lambda old: (old.offset, added + old.strides))
 
     def reshaped(self, shape: Sizes) -> Value | None:
         """None if that takes a copy."""
-        if shape == self.shape:
+        if are_same(shape, self.shape):
             return self
 
         def move(old: Position) -> tuple[int, Sizes]:
-            byte = np.empty(1, np.int8)  # NumPy only works out strides, and reads nothing
-            return old.offset, (
-                as_strided(byte, self.shape, old.strides).reshape(shape, copy=False).strides
-            )
+            if (strides := reshaped_strides(self.shape, old.strides, shape)) is None:
+                raise _Scattered
+            return old.offset, strides
 
         try:
             return self.moved(shape, move) if math.prod(shape) == self.size else None
-        except ValueError:
+        except _Scattered:
             return None
 
-    def views(self, function: Callable[[Array], Sequence[Array]]) -> list[Value]:
-        """What a function that returns NumPy views would make of this value.
+    def viewed(self, shape: Sizes, first: Sizes, steps: Sequence[Sequence[int]]) -> Value:
+        """From the coordinates `first`, each new axis takes its `steps` along the old ones."""
 
-        It is tried on one array for each axis, whose addresses tell the coordinate on that axis.
-        """
-        width = self.dtype.itemsize
-        maps: list[list[list[int]]] = []  # by axis and view: the offset, then the strides
-        for axis in range(max(self.ndim, 1)):
-            line = np.empty(self.shape[axis : axis + 1], self.dtype)
-            steps = [width * (other == axis) for other in range(self.ndim)]
-            results = function(as_strided(line, self.shape, steps, writeable=False))
-            if not all(np.may_share_memory(result, line) for result in results):
-                raise Decline("a part of a tensor is empty")
-            maps.append([[r.ctypes.data - line.ctypes.data, *r.strides] for r in results])
+        def move(old: Position) -> tuple[int, Sequence[int]]:
+            shift, *strides = (sum(map(mul, each, old.strides)) for each in (first, *steps))
+            return old.offset + shift, strides
 
-        def view(number: int) -> Value:
-            matrix = np.array([by_view[number] for by_view in maps])[: self.ndim] // width
+        return self.moved(shape, move)
 
-            def move(old: Position) -> tuple[int, Sequence[int]]:
-                shift, *strides = (np.array(old.strides, np.int64) @ matrix).tolist()
-                return old.offset + shift, strides
-
-            return self.moved(results[number].shape, move)
-
-        return [view(number) for number in range(len(results))]
-
-    def view(self, function: Callable[[Array], Array]) -> Value:
-        return self.views(lambda array: [function(array)])[0]
-
-    def __getitem__(self, index: tuple[Any, ...]) -> Value:
-        return self.view(lambda array: array[(*index, ...)])
+    def reversed(self, axis: int) -> Value:
+        steps = np.eye(self.ndim, dtype=int).tolist()
+        first = tuple((self.shape[axis] - 1) * step for step in steps[axis])
+        steps[axis][axis] = -1
+        return self.viewed(self.shape, first, steps)
 
     def part(self, axis: int, start: int, count: int) -> Value:
-        """A slice, cut short at the end of the axis."""
-        count = min(count, self.shape[axis] - start)
         shape = (*self.shape[:axis], count, *self.shape[axis + 1 :])
         return self.moved(shape, lambda old: (old.offset + start * old.strides[axis], old.strides))
 
@@ -231,7 +223,7 @@ class Value:
         return self.moved(shape, lambda old: (old.offset, [old.strides[axis] for axis in order]))
 
     def axes_moved(self, source: Any, destination: Any) -> Value:
-        return self.view(lambda array: np.moveaxis(array, source, destination))
+        return self.transposed(order_after(np.moveaxis, self.ndim, source, destination))
 
     def expanded(self, axis: int, count: int = 1) -> Value:
         """With `count` new axes of size one before `axis`."""
@@ -241,22 +233,19 @@ class Value:
         )
 
 
-def dense_strides(shape: Sizes) -> Sizes:
-    return tuple(math.prod(shape[axis + 1 :]) * (size > 1) for axis, size in enumerate(shape))
-
-
 def positions(shape: Sizes, offset: int, strides: Sequence[int]) -> Value:
     # A stride of 0 on every axis of size one makes broadcasting, and comparing layouts, simple.
-    steps = tuple(stride * (size > 1) for size, stride in zip(shape, strides, strict=True))
+    steps = tuple(stride if size > 1 else 0 for size, stride in zip(shape, strides, strict=True))
     return Value(shape, Position(INT32, (), offset, steps))
 
 
 def coordinates(shape: Sizes, axis: int, first: int = 0) -> Value:
-    return positions(shape, first, [other == axis for other in range(len(shape))])
+    return positions(shape, first, [int(other == axis) for other in range(len(shape))])
 
 
 def scalar(number: Any, dtype: DType) -> Value:
-    return Value((), Scalar(dtype, (), np.asarray(number, dtype)))
+    convert = partial(derived, np.asarray) if isinstance(number, Symbol) else np.asarray
+    return Value((), Scalar(dtype, (), convert(number, dtype)))
 
 
 def loaded(buffer: Buffer, dtype: DType, where: Value) -> Value:
@@ -273,7 +262,7 @@ def addresses(stored: Value) -> Value:
 
 def formula(code: str, *operands: Value, dtype: DType | None = None) -> Value:
     """The operands are broadcast. The dtype is by default the first one's."""
-    shape = np.broadcast_shapes(*(operand.shape for operand in operands))
+    shape = broadcast_shapes(*(operand.shape for operand in operands))
     terms = tuple(operand.broadcast(shape).term for operand in operands)
     return Value(shape, Formula(operands[0].dtype if dtype is None else dtype, terms, code))
 

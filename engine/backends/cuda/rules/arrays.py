@@ -3,12 +3,16 @@
 import math
 from collections.abc import Sequence
 from itertools import accumulate
+from operator import getitem
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from engine.backends.cuda.layouts import probe_views
 from engine.backends.cuda.rules.elementwise import select
-from engine.backends.cuda.trace import Operand, Trace, on_host, rule
+from engine.backends.cuda.tape import derived, pinned
+from engine.backends.cuda.trace import Operand, Trace, rule, sizes_from
 from engine.backends.cuda.values import (
     BOOL,
     INT32,
@@ -23,29 +27,46 @@ from engine.dtypes import Array
 from engine.ir.decline import require
 from engine.ir.graph import Node
 from engine.ops.arguments import lone_value, vector
-from engine.ops.core.padding import Margins, cropped, read_margins
+from engine.ops.core.padding import Margins, read_margins
 
 
-@rule("Reshape", "ExpandDims", "Squeeze", steering=[1])
+@rule("Reshape", "ExpandDims", "Squeeze", steering=[1], takes_symbols=True)
 def reshape(t: Trace, node: Node, x: Value, *arguments: Array) -> Value:
-    return t.reshape(x, on_host(node, x, *arguments)[0].shape, t.storage_for(node.outputs[0]))
+    (result,), (tensor,) = t.on_host(node, x, *arguments), node.outputs
+    return t.reshape(x, t.shape_as(tensor, sizes_from(np.shape, result)), t.storage_for(tensor))
 
 
-@rule("Transpose", "Reverse", steering=[1])
-def permute(t: Trace, node: Node, x: Value, axes: Array) -> list[Value]:
-    return x.views(lambda array: on_host(node, array, axes))
+@rule("Transpose", steering=[1])
+def transpose(t: Trace, node: Node, x: Value, axes: Array) -> Value:
+    (numbered,) = t.kernel(node)(np.empty(range(x.ndim), x.dtype), axes)
+    return x.transposed(numbered.shape)
 
 
-@rule("Slice", "StridedSlice", "SplitV", "Unpack", steering=[1, 2, 3])
+def _views(t: Trace, node: Node, x: Value, before: Any, after: Any) -> list[Value]:
+    """For an op whose reference kernel returns views. The others are its other operands."""
+    found = derived(probe_views, t.kernel(node), x.shape, x.dtype, before, after)
+    steps = pinned(derived(getitem, found, 1)).transpose(1, 2, 0).tolist()
+    return [
+        x.viewed(t.shape_as(tensor, shape), first, by_axis)
+        for tensor, (shape, first), by_axis in zip(
+            node.outputs, sizes_from(getitem, found, 0), steps, strict=True
+        )
+    ]
+
+
+@rule("Reverse", steering=[1])
+def reverse(t: Trace, node: Node, x: Value, axes: Array) -> list[Value]:
+    return _views(t, node, x, (), (axes,))
+
+
+@rule("Slice", "StridedSlice", "SplitV", "Unpack", steering=[1, 2, 3], takes_symbols=True)
 def cut(t: Trace, node: Node, x: Value, *arguments: Array) -> list[Value]:
-    x = t.stored(x) if x.term.may_refuse else x
-    return x.views(lambda array: on_host(node, array, *arguments))
+    return _views(t, node, t.stored(x) if x.term.may_refuse else x, (), arguments)
 
 
 @rule("Split", steering=[0])
 def split(t: Trace, node: Node, axis: Array, x: Value) -> list[Value]:
-    x = t.stored(x) if x.term.may_refuse else x
-    return x.views(lambda array: on_host(node, axis, array))
+    return _views(t, node, t.stored(x) if x.term.may_refuse else x, (axis,), ())
 
 
 @rule("ZerosLike", "OnesLike")
@@ -53,20 +74,20 @@ def filled_like(t: Trace, node: Node, x: Operand) -> Value:
     return scalar(node.op == "OnesLike", x.dtype).broadcast(x.shape)
 
 
-@rule("Fill", steering=[0])
+@rule("Fill", steering=[0], takes_symbols=True)
 def fill(t: Trace, node: Node, sizes: Array, x: Operand) -> Value:
     require(x.ndim == 0)
-    return t.value(x).broadcast(tuple(vector(sizes, "dims")))
+    return t.value(x).broadcast(sizes_from(vector, sizes, "dims"))
 
 
-@rule("BroadcastTo", steering=[1])
+@rule("BroadcastTo", steering=[1], takes_symbols=True)
 def broadcast_to(t: Trace, node: Node, x: Operand, sizes: Array) -> Value:
-    return t.value(x).broadcast(tuple(vector(sizes, "shape")))
+    return t.value(x).broadcast(sizes_from(vector, sizes, "shape"))
 
 
-@rule("Tile", steering=[1])
+@rule("Tile", steering=[1], takes_symbols=True)
 def tile(t: Trace, node: Node, x: Operand, multiples: Array) -> Value:
-    pairs = list(zip(vector(multiples, "multiples"), x.shape, strict=True))
+    pairs = list(zip(sizes_from(vector, multiples, "multiples"), x.shape, strict=True))
     spread = t.reshape(x, [n for size in x.shape for n in (1, size)])
     spread = spread.broadcast(tuple(n for pair in pairs for n in pair))
     return t.reshape(spread, [count * size for count, size in pairs])
@@ -76,13 +97,11 @@ def _join(t: Trace, node: Node, parts: Sequence[Operand], axis: int) -> Value:
     axis = normalize_axis_index(axis, parts[0].ndim)
     before, after = parts[0].shape[:axis], parts[0].shape[axis + 1 :]
     require(all(part.shape == (*before, part.shape[axis], *after) for part in parts))
-    ends = list(accumulate(part.shape[axis] for part in parts))
-    result = t.result(node, (*before, ends[-1], *after))
-    for part, end in zip(parts, ends, strict=True):
+    *starts, end = accumulate((part.shape[axis] for part in parts), initial=0)
+    result = t.result(node, (*before, end, *after))
+    for part, start in zip(parts, starts, strict=True):
         if part.size:
-            t.store(
-                result[(*[slice(None)] * axis, slice(end - part.shape[axis], end))], t.value(part)
-            )
+            t.store(result.part(axis, start, part.shape[axis]), t.value(part))
     return result
 
 
@@ -116,25 +135,33 @@ def padded(t: Trace, x: Operand, margins: Margins, filler: Value | None = None) 
     return select(inside, cells, filler or scalar(0, x.dtype))
 
 
-@rule("Pad", steering=[1])
+@rule("Restack")
+def restack(t: Trace, node: Node, x: Value) -> Value:
+    """The rewrite that made it has seen that the items' shape fits."""
+    if (length := node.attrs["length"]) is None:
+        return x
+    return padded(t, x, [(0, length - x.shape[0]), *[(0, 0)] * (x.ndim - 1)])
+
+
+@rule("Pad", steering=[1], takes_symbols=True)
 def pad(t: Trace, node: Node, x: Operand, paddings: Array, *filler: Operand) -> Value:
     require(all(value.ndim == 0 for value in filler))
-    margins = read_margins(paddings, x.ndim)
+    margins = sizes_from(read_margins, paddings, x.ndim)
     require(any(map(any, margins)) or not any(isinstance(value, Value) for value in filler))
     return padded(t, x, margins, *map(t.value, filler))
 
 
 def _block_margins(x: Value, block_shape: Array, margins: Array) -> tuple[list[int], Margins]:
-    block = vector(block_shape, "block_shape")
+    block = vector(pinned(block_shape), "block_shape")
     require(block and min(block) > 0 and x.ndim > len(block))
     return block, [
         (0, 0),
-        *read_margins(margins, len(block)),
+        *sizes_from(read_margins, margins, len(block)),
         *[(0, 0)] * (x.ndim - len(block) - 1),
     ]
 
 
-@rule("SpaceToBatchND", steering=[1, 2])
+@rule("SpaceToBatchND", steering=[1, 2], takes_symbols=True)
 def space_to_batch(t: Trace, node: Node, x: Value, block_shape: Array, paddings: Array) -> Value:
     block, margins = _block_margins(x, block_shape, paddings)
     x, count = padded(t, x, margins), len(block)
@@ -146,7 +173,7 @@ def space_to_batch(t: Trace, node: Node, x: Value, block_shape: Array, paddings:
     return t.reshape(moved, (x.shape[0] * math.prod(block), *moved.shape[count + 1 :]))
 
 
-@rule("BatchToSpaceND", steering=[1, 2])
+@rule("BatchToSpaceND", steering=[1, 2], takes_symbols=True)
 def batch_to_space(t: Trace, node: Node, x: Value, block_shape: Array, crops: Array) -> Value:
     block, margins = _block_margins(x, block_shape, crops)
     batch, count = x.shape[0] // math.prod(block), len(block)
@@ -154,7 +181,9 @@ def batch_to_space(t: Trace, node: Node, x: Value, block_shape: Array, crops: Ar
     moved = blocks.axes_moved(range(count), range(2, 2 * count + 1, 2))
     spatial = [size * step for size, step in zip(x.shape[1:], block, strict=False)]
     joined = t.stored(t.reshape(moved, (batch, *spatial, *x.shape[count + 1 :])))
-    return joined.view(lambda array: cropped(array, margins))
+    for axis, (before, after) in enumerate(margins):
+        joined = joined.part(axis, before, joined.shape[axis] - before - after)
+    return joined
 
 
 @rule("SpaceToDepth", "DepthToSpace", accepts=lambda node: node.attrs["axis"] == 3)
@@ -166,4 +195,4 @@ def move_blocks(t: Trace, node: Node, x: Value) -> Value:
     else:
         parts = (batch, height, width, step, step, channels // step**2)
         shape = (batch, height * step, width * step, channels // step**2)
-    return t.reshape(t.reshape(x, parts).view(lambda array: np.swapaxes(array, 2, 3)), shape)
+    return t.reshape(t.reshape(x, parts).axes_moved(2, 3), shape)

@@ -11,11 +11,12 @@ import numpy as np
 from engine.backends.cuda import dnn_graphs
 from engine.backends.cuda.dnn_graphs import layout_of
 from engine.backends.cuda.fusion import ATTENTION
+from engine.backends.cuda.layouts import Sizes, broadcast_shapes
 from engine.backends.cuda.rules.elementwise import MAXIMUM, add, select
 from engine.backends.cuda.rules.products import cudnn_plan, multiply, run_cudnn
 from engine.backends.cuda.rules.reductions import lanes_for, softmax_of
 from engine.backends.cuda.trace import Operand, Trace, rule
-from engine.backends.cuda.values import BOOL, FLOAT32, Sizes, Value, folded, formula, scalar
+from engine.backends.cuda.values import BOOL, FLOAT32, Value, folded, formula, scalar
 from engine.dtypes import DType
 from engine.ir.decline import require
 from engine.ir.facts import shape as shape_of
@@ -36,7 +37,7 @@ def attention(t: Trace, node: Node, *operands: Operand) -> Value:
         keys = keys.transposed((0, 1, 3, 2))
     require(queries.shape[3] == keys.shape[3])
     scores = (*queries.shape[:3], keys.shape[2]), (*keys.shape[:2], 1, 1)
-    shape = np.broadcast_shapes(*scores, (*values.shape[:2], 1, 1), *(x.shape for x in terms))
+    shape = broadcast_shapes(*scores, (*values.shape[:2], 1, 1), *(x.shape for x in terms))
     require(shape[3] == values.shape[2])
     factors = [
         x.broadcast((*shape[:2], steps, x.shape[3]))
@@ -51,10 +52,16 @@ def _by_step(t: Trace, shape: Sizes, storage: DType) -> Value:
     return t.empty((batch, steps, heads, depth), FLOAT32, storage).transposed((0, 2, 1, 3))
 
 
+def _in_aligned_rows(t: Trace, shape: Sizes, storage: DType) -> Value:
+    """Whatever the length, cuBLAS can then use its fast kernels, and leave the heads in place."""
+    length = shape[3]
+    return t.empty((*shape[:3], length + -length % _ALIGNMENT), FLOAT32, storage).part(3, 0, length)
+
+
 def _in_parts(t: Trace, node: Node, factors: Sequence[Value], terms: Sequence[Value]) -> Value:
     found: Attention = node.attrs["composite"]
     queries, keys, values = factors
-    scores = t.empty((*queries.shape[:3], keys.shape[2]), FLOAT32)
+    scores = _in_aligned_rows(t, (*queries.shape[:3], keys.shape[2]), FLOAT32)
     multiply(t, queries, keys.transposed((0, 1, 3, 2)), scores)
     scores = formula("{0} * {1}", scores, scalar(found.scale, FLOAT32))
     if found.mask:
@@ -63,7 +70,7 @@ def _in_parts(t: Trace, node: Node, factors: Sequence[Value], terms: Sequence[Va
     weights = softmax_of(_biased(found, scores, terms))
     if found.is_masked_twice:
         weights = select(terms[-1], weights, scalar(0, FLOAT32))
-    kept = t.empty(weights.shape, FLOAT32, t.factor_storage(FLOAT32))
+    kept = _in_aligned_rows(t, weights.shape, t.factor_storage(FLOAT32))
     t.store(kept, weights, 1, lanes_for(weights, 1, adjacent=True))
     result = _by_step(t, (*queries.shape[:3], values.shape[3]), t.storage_for(node.outputs[0]))
     multiply(t, kept, values, result)
@@ -80,7 +87,7 @@ def _by_cudnn(
 ) -> Value | None:
     storage, steps = t.factor_storage(FLOAT32), (factors[0].shape[2], factors[1].shape[2])
     has_odd_depth = any(x.shape[3] % _ALIGNMENT for x in factors)
-    if storage == FLOAT32 or not t.is_ampere or has_odd_depth or min(steps) == 1:
+    if storage == FLOAT32 or not t.is_ampere or has_odd_depth or 1 in steps:
         return None
     # cuDNN compiles a kernel for each shape while it holds the GIL, so lengths must be few.
     declared = zip(shape_of(found.weights)[2:], steps, strict=True)
@@ -91,7 +98,7 @@ def _by_cudnn(
     result = _by_step(t, (*factors[0].shape[:3], factors[2].shape[3]), storage)
     layouts = list(map(layout_of, inputs))
     if terms:
-        shape = np.broadcast_shapes((1, 1, *steps), *(term.shape for term in terms))
+        shape = broadcast_shapes((1, 1, *steps), *(term.shape for term in terms))
         layouts.append(layout_of(t.empty(shape, FLOAT32, storage)))
         if not found.is_masked_twice:
             inputs[0] = _by_step(t, factors[0].shape, storage)
@@ -125,8 +132,8 @@ def _bias(
 
     A row's largest is taken from it, which a softmax does not notice, so that it fits 16 bits.
     """
-    key = ("attention's bias", *terms, found.floor, shape)
-    if key not in t.shared:
+    key = ("attention's bias", *terms, found.floor)
+    if key not in t.shared or t.shared[key][0].shape != shape:
         whole = _biased(found, scalar(0, FLOAT32), terms).broadcast(shape)
         lanes, largest = lanes_for(whole, 1, adjacent=True), t.empty(shape[:3], FLOAT32)
         largest = t.store(largest, folded(MAXIMUM, whole, -np.inf), 1, lanes).expanded(3)

@@ -175,7 +175,7 @@ def gelu(t: Trace, node: Node, x: Operand) -> Value:
 
 @rule("ClipByValue", kinds="iuf", elementwise=True)
 def clip_by_value(t: Trace, node: Node, x: Operand, low: Operand, high: Operand) -> Value:
-    require({low.shape, high.shape} <= {(), x.shape})
+    require(all(bound.shape in ((), x.shape) for bound in (low, high)))
     below = formula("{1} < {0} ? {1} : {0}", t.value(x), t.value(high))
     return formula("{0} < {1} ? {1} : {0}", below, t.value(low))
 

@@ -10,14 +10,17 @@ import numpy as np
 from engine.backends.cuda import blas_lt, dnn
 from engine.backends.cuda.blas import Product, layout_of
 from engine.backends.cuda.dnn_graphs import Problem
+from engine.backends.cuda.errors import LibraryError
 from engine.backends.cuda.fusion import DENSE, PROJECTIONS
+from engine.backends.cuda.handles import Handles
+from engine.backends.cuda.layouts import Sizes, broadcast_shapes
 from engine.backends.cuda.rules.elementwise import activated, add
+from engine.backends.cuda.tape import derived, or_none
 from engine.backends.cuda.trace import Operand, Trace, rule
 from engine.backends.cuda.values import (
     FLOAT32,
     INT64,
     Buffer,
-    Sizes,
     Value,
     addresses,
     coordinates,
@@ -53,9 +56,15 @@ def epilogue_of(t: Trace, node: Node, rest: Sequence[Operand]) -> Epilogue:
     return Epilogue(storage, bias, addend, node.attrs["activation"])
 
 
+def _planned(problem: Problem, stream: Handles, may_wait: bool) -> dnn.Plan | None:
+    if not (may_wait or dnn.is_planned(problem, stream)):
+        raise LibraryError("cuDNN has not been asked yet")
+    return dnn.plan_for(problem, stream)
+
+
 def cudnn_plan(t: Trace, problem: Problem) -> dnn.Plan | None:
     try:
-        return dnn.plan_for(problem, t.stream)
+        return or_none(derived(_planned, problem, t.stream, t.may_wait))
     except dnn.PassingFailure:
         t.provisional = True
         return None
@@ -63,7 +72,8 @@ def cudnn_plan(t: Trace, problem: Problem) -> dnn.Plan | None:
 
 def run_cudnn(t: Trace, plan: dnn.Plan, *values: Value | None) -> None:
     given = [value for value in values if value]
-    t.launches.append(dnn.Execution(plan, given, Buffer(max(plan.workspace_size, 1))))
+    size = derived(max, derived(getattr, plan, "workspace_size"), 1)
+    t.launches.append(dnn.Execution(plan, given, Buffer(size)))
 
 
 def _takes_tf32(t: Trace) -> bool:
@@ -149,7 +159,8 @@ def _by_cublas_lt(
         return None
     summand = addend and t.reshape(addend, result.shape)
     operands = blas_lt.Operands(left, right, epilogue.bias, summand, result)
-    plan = blas_lt.plan_for(operands.problem(activation, _takes_tf32(t)), epilogue.bias, t.stream)
+    problem = operands.problem(activation, _takes_tf32(t))
+    plan = or_none(derived(blas_lt.plan_for, problem, epilogue.bias, t.stream))
     if plan is None:
         return None
     t.launches.append(blas_lt.FusedProduct(plan, operands))
@@ -177,7 +188,7 @@ def matrix_product(t: Trace, node: Node, a: Operand, b: Operand) -> Value:
     if right.ndim == 2:
         matrix = _in_memory(t, right, t.factor_storage(right.dtype))
         return affine(t, left, matrix, epilogue_of(t, node, ()))
-    batch: Sizes = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    batch: Sizes = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     result = t.result(node, (*batch, left.shape[-2], right.shape[-1]))
     multiply(t, left, right, result)
     return result

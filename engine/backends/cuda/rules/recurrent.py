@@ -10,7 +10,8 @@ from engine.backends.cuda.values import BOOL, Value, coordinates, formula, scala
 from engine.ir.decline import require
 from engine.ir.graph import Node
 
-_MAX_STEPS = 4096  # each is traced
+_MAX_STEPS = 4096  # each has its launches
+_ALIGNMENT = 4  # elements
 
 
 def _times(left: Value, right: Value) -> Value:
@@ -76,17 +77,23 @@ def recurrent(t: Trace, node: Node, *operands: Operand) -> list[Value]:
     given = t.stored(affine(t, t.value(steps), matrix, Epilogue(dtype)))
     given = add(given, bias.row(0))
     cell = _Cell(t, node, t.dense(recurrent_kernel, dtype), bias.row(1))
-    states = [t.stored(state).broadcast((batch, units)) for state in rest[:count]]
     # For each step, the states, and the output if a mask makes that differ from the first.
-    history = t.empty((length, count + bool(mask), batch, units), dtype)
-    skipped = scalar(0, dtype)
-    for time in range(length):
+    kept, size = (length, count + bool(mask)), batch * units
+    room = t.empty((*kept, size + -size % _ALIGNMENT), dtype)  # so one trace serves every step
+    history = t.reshape(room.part(2, 0, size), (*kept, batch, units))
+    zero = scalar(0, dtype)
+
+    def advance(time: int, states: Sequence[Value], skipped: Value) -> None:
         new = cell(given.row(time), *states)
         if mask:
             live = mask.row(time).expanded(1)
             new = list(map(partial(select, live), [*new, new[0]], [*states, skipped]))
-        now = t.store(history.row(time), _stacked(new))
-        states = [now.row(number) for number in range(count)]
-        if masked_output == "previous":
-            skipped = now.row(count)
-    return [history.transposed((1, 0, 2, 3)).row(count if mask else 0), *states]
+        t.store(history.row(time), _stacked(new))
+
+    def after(time: int) -> tuple[list[Value], Value]:
+        row = history.row(time).row
+        return list(map(row, range(count))), row(count) if masked_output == "previous" else zero
+
+    advance(0, [t.stored(state).broadcast((batch, units)) for state in rest[:count]], zero)
+    t.repeat(1, length, lambda time: advance(time, *after(time - 1)))
+    return [history.transposed((1, 0, 2, 3)).row(count if mask else 0), *after(length - 1)[0]]

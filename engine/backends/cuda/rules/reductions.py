@@ -7,6 +7,7 @@ import numpy as np
 from engine.backends.cuda.kernels import THREADS
 from engine.backends.cuda.rules.arrays import padded
 from engine.backends.cuda.rules.elementwise import FORMULAS, MAXIMUM, MINIMUM
+from engine.backends.cuda.tape import derived
 from engine.backends.cuda.trace import Operand, Trace, rule
 from engine.backends.cuda.values import (
     INT32,
@@ -37,7 +38,10 @@ def _mean(x: Value, count: int) -> Value:
 
 def lanes_for(x: Value, inner: int, adjacent: bool) -> int:
     """How many threads share a row. A warp should read neighbours, whichever way they lie."""
-    rows, length = math.prod(x.shape[:-inner]), x.shape[-1]
+    return derived(_lanes, math.prod(x.shape[:-inner]), x.shape[-1], adjacent)
+
+
+def _lanes(rows: int, length: int, adjacent: bool) -> int:
     lanes = 1
     while lanes < THREADS and 2 * lanes < length:
         if rows * lanes >= _ENOUGH_THREADS and not (adjacent and lanes < _WARP):
@@ -104,10 +108,9 @@ def arg_extreme(t: Trace, node: Node, x: Value, given: Array) -> Value:
 @rule("Cumsum", "Cumprod", steering=[1], kinds="iuf")
 def scan(t: Trace, node: Node, x: Value, given: Array) -> Value:
     axis = positive_axis(int_scalar(given, "The axis"), x.ndim)
-    step = -1 if node.attrs["reverse"] else 1
     result = t.empty(x.shape, x.dtype)
     target, rows = (
-        value.view(lambda array: np.moveaxis(array, axis, -1)[..., ::step])
+        (value.reversed(axis) if node.attrs["reverse"] else value).axes_moved(axis, -1)
         for value in (result, widened(x))
     )
     combine, start = ("Add", 0) if node.op == "Cumsum" else ("Mul", 1)
@@ -152,9 +155,8 @@ def local_response_norm(t: Trace, node: Node, x: Value) -> Value:
     require(x.ndim == 4 and node.attrs["depth_radius"] >= 0)
     x, radius = t.stored(x), min(node.attrs["depth_radius"], x.shape[-1])
     wide = widened(padded(t, x, [(0, 0)] * 3 + [(radius, radius)]))
-    near = wide.view(
-        lambda array: np.lib.stride_tricks.sliding_window_view(array, 2 * radius + 1, 3)
-    )
+    shape = (*x.shape, 2 * radius + 1)
+    near = wide.moved(shape, lambda old: (old.offset, (*old.strides, old.strides[3])))
     sums = t.store(t.empty(x.shape, near.dtype), total(formula("{0} * {0}", near)), inner=1)
     numbers = [scalar(node.attrs[name], near.dtype) for name in ("bias", "alpha", "beta")]
     return formula("{0} * pow{f}({2} + {3} * {1}, -{4})", x, sums, *numbers)

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from operator import mul
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from engine.backends.cuda import dnn_graphs
 from engine.backends.cuda.dnn_graphs import image_layout
 from engine.backends.cuda.fusion import CONVOLUTION, TRANSPOSED
+from engine.backends.cuda.layouts import Sizes, order_after
 from engine.backends.cuda.rules.arrays import padded
 from engine.backends.cuda.rules.products import (
     Epilogue,
@@ -20,9 +21,11 @@ from engine.backends.cuda.rules.products import (
     run_cudnn,
 )
 from engine.backends.cuda.rules.reductions import total
-from engine.backends.cuda.trace import Operand, Trace, rule
+from engine.backends.cuda.tape import derived, pinned
+from engine.backends.cuda.trace import Operand, Trace, rule, sizes_from
 from engine.backends.cuda.values import (
     FLOAT64,
+    Position,
     Value,
     cast,
     folded,
@@ -33,8 +36,9 @@ from engine.backends.cuda.values import (
 from engine.dtypes import Array, DType
 from engine.ir.decline import Attempt, require
 from engine.ir.graph import Node
+from engine.ops.arguments import vector
 from engine.ops.core.window_geometry import window_of
-from engine.ops.core.windows import Windows, by_axis, in_layout
+from engine.ops.core.windows import Sliding, Windows, by_axis, in_layout
 from engine.ops.operands import finite_extremes
 
 _UNROLLED_BYTES = 64 << 20  # how much of a batch's patches exists at a time
@@ -47,26 +51,32 @@ def _has_known_window(node: Node) -> bool:
 
 
 def _read(node: Node, x: Value) -> Value:
-    return x.view(node.attrs["sliding"].read)
+    return x.transposed(order_after(node.attrs["sliding"].read, x.ndim))
 
 
 def _written(node: Node, x: Value) -> Value:
-    return cast(x, node.dtypes[0]).view(
-        lambda array: in_layout(array, node.attrs["sliding"].layout)
-    )
+    order = order_after(in_layout, x.ndim, node.attrs["sliding"].layout)
+    return cast(x, node.dtypes[0]).transposed(order)
+
+
+def _windows(node: Node, shape: Sizes, window: Sizes) -> Windows:
+    """Not through the tape's integers, whose guards would tell tall images from wide ones."""
+    sliding = node.attrs["sliding"]
+    found = derived(Sliding.windows, sliding, (1, *shape[1:-1], 1), window)
+    margins, output = (sizes_from(getattr, found, name) for name in ("margins", "output"))
+    return Windows(tuple(window), sliding.strides, sliding.dilations, margins, output)
 
 
 def _patches(t: Trace, x: Value, windows: Windows, filler: Value | None = None) -> Value:
     """[batch, *output, channels, *window]"""
 
-    def slide(array: Array) -> Array:
-        batch, *spatial, channel = array.strides
-        between = map(int.__mul__, spatial, windows.strides)
-        within = map(int.__mul__, spatial, windows.dilations)
-        shape = (len(array), *windows.output, array.shape[-1], *windows.window)
-        return as_strided(array, shape, (batch, *between, channel, *within))
+    def slide(old: Position) -> tuple[int, Sizes]:
+        batch, *spatial, channel = old.strides
+        between, within = map(mul, spatial, windows.strides), map(mul, spatial, windows.dilations)
+        return old.offset, (batch, *between, channel, *within)
 
-    return padded(t, x, windows.all_margins, filler).view(slide)
+    shape = (x.shape[0], *windows.output, x.shape[-1], *windows.window)
+    return padded(t, x, windows.all_margins, filler).moved(shape, slide)
 
 
 @dataclass(frozen=True)
@@ -106,7 +116,7 @@ def _by_cudnn(
     added = 0 if exact or inputs != x.shape[-1] else -inputs % (16 // storage.itemsize)
     shape, none = (x.shape[0], *windows.output, outputs), ((0, 0),) * (x.ndim - 2)
     # Some engines take no uneven margins, and none takes a negative one: then we pad.
-    paddings = [none] if min(map(min, windows.margins)) >= 0 else []
+    paddings = [none] if all(a >= 0 and b >= 0 for a, b in windows.margins) else []
     paddings += [windows.margins] if any(a != b or a < 0 for a, b in windows.margins) else []
 
     def layout(sizes: tuple[int, ...], storage: DType) -> dnn_graphs.Layout:
@@ -141,6 +151,16 @@ def _by_cudnn(
     return None
 
 
+def _parts(batch: int, lines: int, fitting: int) -> list[tuple[int, int, int, int]]:
+    """The first image and line of each, and how many of them it has. `fitting` counts lines."""
+    images = max(fitting // lines, 1)
+    return [
+        (image, min(images, batch - image), line, min(fitting, lines - line))
+        for image in range(0, batch, images)
+        for line in range(0, lines, fitting)
+    ]
+
+
 def _by_products(t: Trace, x: Value, filters: Array, windows: Windows, epilogue: Epilogue) -> Value:
     """Unroll the patches a few images or lines at a time, and multiply, once for each group."""
     *_, inputs, outputs = filters.shape
@@ -152,14 +172,15 @@ def _by_products(t: Trace, x: Value, filters: Array, windows: Windows, epilogue:
         _patches(t, x, windows), (batch, *windows.output, groups, inputs, *windows.window)
     ).axes_moved((rank + 1, rank + 2), (0, -1))
     result = t.empty((groups, batch * lines * cells, outputs // groups), x.dtype, epilogue.storage)
-    fitting = max(_UNROLLED_BYTES // (cells * depth * groups * storage.itemsize), 1)  # lines
-    images = max(fitting // lines, 1)
-    for image in range(0, batch, images):
-        for line in range(0, lines, fitting):
-            part = t.dense(grouped.part(1, image, images).part(2, line, fitting), storage)
-            rows = t.reshape(part, (groups, part.size // (groups * depth), depth))
-            target = result.part(1, (image * lines + line) * cells, rows.shape[1])
-            multiply(t, rows, weights.transposed((1, 0, 2)), target)
+    line_bytes = cells * depth * groups * storage.itemsize
+    parts = [(0, batch, 0, lines)]
+    if batch * lines * line_bytes > _UNROLLED_BYTES:
+        parts = _parts(pinned(batch), pinned(lines), max(_UNROLLED_BYTES // pinned(line_bytes), 1))
+    for image, images, line, count in parts:
+        part = t.dense(grouped.part(1, image, images).part(2, line, count), storage)
+        rows = t.reshape(part, (groups, images * count * cells, depth))
+        target = result.part(1, (image * lines + line) * cells, rows.shape[1])
+        multiply(t, rows, weights.transposed((1, 0, 2)), target)
     joined = t.reshape(result.transposed((1, 0, 2)), (batch, *windows.output, outputs))
     return epilogue.applied(joined)
 
@@ -203,7 +224,7 @@ def _epilogue(t: Trace, node: Node, rest: tuple[Operand, ...], shape: tuple[int,
     epilogue, core = epilogue_of(t, node, rest), node.attrs.get("core", node)
     if not epilogue.addend:
         return epilogue
-    laid_out = in_layout(np.broadcast_to(0, shape), core.attrs["sliding"].layout).shape
+    laid_out = [shape[i] for i in order_after(in_layout, len(shape), core.attrs["sliding"].layout)]
     return replace(epilogue, addend=_read(core, t.reshape(epilogue.addend, laid_out)))
 
 
@@ -213,24 +234,32 @@ def convolution(t: Trace, node: Node, images: Operand, filters: Array, *rest: Op
     core = node.attrs.get("core", node)
     x, is_depthwise = _read(core, t.value(images)), core.attrs["depthwise"]
     require(filters.ndim == x.ndim and not (is_depthwise and filters.shape[2] != x.shape[-1]))
-    windows = core.attrs["sliding"].windows(x.shape, filters.shape[:-2])
+    windows = _windows(core, x.shape, filters.shape[:-2])
     outputs = math.prod(filters.shape[-2:]) if is_depthwise else filters.shape[-1]
     epilogue = _epilogue(t, node, rest, (x.shape[0], *windows.output, outputs))
     method = _by_channel if is_depthwise else _convolve
     return _written(core, method(t, x, filters, windows, epilogue))
 
 
-@rule(TRANSPOSED.name, steering=[0, 1])
-@rule("TransposedConvolution", steering=[0, 1], kinds="f", accepts=_has_known_window)
+@rule(TRANSPOSED.name, steering=[0, 1], takes_symbols=True)
+@rule(
+    "TransposedConvolution",
+    steering=[0, 1],
+    kinds="f",
+    accepts=_has_known_window,
+    takes_symbols=True,
+)
 def transposed_convolution(
     t: Trace, node: Node, sizes: Array, filters: Array, values: Operand, *rest: Operand
 ) -> Value:
     """A plain convolution, by the mirrored filter, of the values spread out by the strides."""
     core = node.attrs.get("core", node)
     x, rank = _read(core, t.value(values)), values.ndim - 2
-    require(filters.ndim == x.ndim and sizes.shape == (x.ndim,))
-    shape = by_axis(sizes.tolist(), core.attrs["sliding"].layout)
-    forward = core.attrs["sliding"].windows(shape, filters.shape[:-2])
+    filters, listed = pinned(filters), sizes_from(vector, sizes, "input_sizes")
+    require(filters.ndim == x.ndim == len(listed))
+    *outer, channels = by_axis(listed, core.attrs["sliding"].layout)
+    shape = (*outer, pinned(channels))
+    forward = _windows(core, shape, filters.shape[:-2])
     require(x.shape == (shape[0], *forward.output, filters.shape[-1]))
     *_, inputs, outputs = filters.shape
     groups = shape[-1] // inputs
@@ -260,8 +289,8 @@ def _suits_its_dtype(node: Node) -> bool:
 @rule("Pool", kinds="iuf", accepts=_suits_its_dtype)
 def pool(t: Trace, node: Node, images: Operand) -> Value:
     x, rank = _read(node, t.value(images)), images.ndim - 2
-    windows = node.attrs["sliding"].windows(x.shape, node.attrs["window"])
-    require(all(max(m) < size for m, size in zip(windows.margins, windows.window, strict=True)))
+    windows = _windows(node, x.shape, node.attrs["window"])
+    require(all(a < n and b < n for (a, b), n in zip(windows.margins, windows.window, strict=True)))
     if (kind := node.attrs["kind"]) != "Mean":
         lowest = finite_extremes(x.dtype)[0] if kind == "Max" else -np.inf
         cells = widened(_patches(t, x, windows, scalar(lowest, x.dtype)))
@@ -270,7 +299,7 @@ def pool(t: Trace, node: Node, images: Operand) -> Value:
         cells = widened(_patches(t, x, windows))
         count = scalar(math.prod(windows.window), cells.dtype)
         if any(map(any, windows.margins)):  # the padding is not part of the mean
-            ones = t.dense(np.ones((1, *x.shape[1:-1], 1), cells.dtype))
+            ones = t.dense(scalar(1, cells.dtype).broadcast((1, *x.shape[1:-1], 1)))
             count = total(_patches(t, ones, windows).broadcast(cells.shape))
         pooled = formula("{0} / {1}", total(cells), count)
     return _written(node, t.store(t.result(node, pooled.shape[:-rank]), pooled, inner=rank))
