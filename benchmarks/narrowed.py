@@ -6,8 +6,8 @@ from pathlib import Path
 from timing import read_rows
 
 import engine
-from app.protocols.tfserving.recorded import calibration_requests
-from app.protocols.tfserving.warmup import WARMUP_FILE
+
+WARM_UP = "1/assets.extra/tf_serving_warmup_requests"
 
 
 def add_tolerance(parser: argparse.ArgumentParser) -> None:
@@ -16,14 +16,13 @@ def add_tolerance(parser: argparse.ArgumentParser) -> None:
 
 def load(model: Path, precision: str, tolerance: float, threads: int) -> engine.Model:
     """It calibrates on its warm-up requests, or else on its sample rows."""
-    requests = () if (model / "1" / WARMUP_FILE).exists() else [read_rows(model / "rows.npz")]
+    requests = None if (model / WARM_UP).exists() else [read_rows(model / "rows.npz")]
     options = engine.Options(
         device="cpu",
         threads=threads,
         precision=precision,
         precision_tolerance=tolerance,
-        calibration_requests=requests,
-        read_requests=calibration_requests,
+        calibration_requests=requests or (),
     )
     return engine.load(model, options)
 

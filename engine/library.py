@@ -1,12 +1,15 @@
 """Loads a model from a path as people name one. The server loads a version's folder alone."""
 
 import os
+from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 from engine.compile import loading
 from engine.errors import LoadError
 from engine.runtime.model import Model
 from engine.runtime.options import Options
+from engine.runtime.precision import LOWER_PRECISIONS
 from engine.serving.sources.storage import numbered
 
 _MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt", "model.tflite")
@@ -17,6 +20,12 @@ def load(directory: str | os.PathLike[str], options: Options | None = None) -> M
 
     Raises LoadError if there is no model, or it is unfit.
     """
+    options = options or Options()
+    has_requests = len(options.calibration_requests) or options.read_requests
+    if options.precision in LOWER_PRECISIONS and not has_requests:
+        # Files of requests are in the protocols' formats, which nothing else here needs.
+        reader = import_module("app.protocols.tfserving.recorded").calibration_requests
+        options = replace(options, read_requests=reader)
     return loading.load(version_directory(directory), options)
 
 

@@ -19,12 +19,11 @@ class Options:
     # Or "float32", "bfloat16", "float16" (on a GPU) or "int8" (on the CPU, where tf32 is float32).
     precision: str = "tf32"
     precision_tolerance: float = 0.0  # 0: the default for each kind of output
-    # To calibrate on: inputs of the default signature, or such lists by signature.
+    calibration_file: str = ""  # empty: the version's warm-up records
+    # In place of either: inputs of the default signature, or such lists by signature.
     calibration_requests: Sequence[Any] | Mapping[str, Sequence[Any]] = ()
-    # Else the server's reader, since the formats belong to the protocols. It is given a version's
-    # folder and `calibration_file`, which is empty for the version's warm-up records.
+    # Given a version's folder and `calibration_file`. Their formats belong to the protocols.
     read_requests: Callable[[Path, str], Iterable[Recorded]] | None = None
-    calibration_file: str = ""
     per_process_gpu_memory_fraction: float = 0.0  # 0: no cap
     threads: int = 0  # that one call may use on the CPU; 0: all that the process has
     zeros_for_bad_ids: bool = False  # a look-up out of range gives zeros, and no error

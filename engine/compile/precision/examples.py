@@ -43,12 +43,11 @@ class Recordings:
             found = [decode for name, decode in self._all if self._originals.get(name) == signature]
         except (EngineError, OSError) as error:
             raise Decline(f"the requests to calibrate on cannot be read: {error}") from error
-        remedy = (
-            "Set calibration_file, or add warm-up records to the version"
-            if self._options.read_requests
-            else "Pass calibration_requests: only the server and its commands read files of them"
+        require(
+            found,
+            "there are no requests for it to calibrate on. Set calibration_file, or add warm-up "
+            "records to the version",
         )
-        require(found, f"there are no requests for it to calibrate on. {remedy}")
         return found
 
 
@@ -74,7 +73,7 @@ def two_halves(signature: Signature, requests: Sequence[Decoder]) -> list[list[T
     require(
         len(groups) > 1,
         "its requests hold only one distinct example, and the check needs others than the "
-        "calibration. Give it more in calibration_file, or in the library's calibration_requests",
+        "calibration. Set calibration_file",
     )
     return [_in_turns(groups[side::2]) for side in (0, 1)]
 

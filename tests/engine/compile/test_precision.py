@@ -5,7 +5,6 @@ import pytest
 import tensorflow as tf
 
 import engine
-from app.protocols.tfserving.recorded import calibration_requests
 from engine.backends.cpu import narrow
 from engine.compile.artifact_cache import key_of
 from engine.compile.breakdown import every_step
@@ -25,7 +24,6 @@ from tests.support.precision_models import (
 )
 
 RECORDED, UNSEEN = rows(32), rows(32, seed=9)
-AS_SERVED = {"requests": (), "read_requests": calibration_requests}
 
 
 @pytest.fixture(autouse=True)
@@ -69,15 +67,10 @@ def test_the_measured_error_is_that_of_unseen_inputs(plain, kind, least, most):
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        pytest.param(AS_SERVED, "Set calibration_file", id="nothing is made up"),
-        pytest.param(
-            {"requests": (), "calibration_file": "requests.json"},
-            "Pass calibration_requests",
-            id="the library reads no file",
-        ),
+        pytest.param({"requests": ()}, "no requests", id="nothing is made up"),
         pytest.param({"requests": [rows(1)] * 9}, "one distinct example", id="none to hold out"),
         pytest.param({"requests": [{"y": rows(4)}]}, "unknown ['y']", id="for another model"),
-        pytest.param(AS_SERVED | {"calibration_file": "/absent"}, "/absent", id="no file"),
+        pytest.param({"requests": (), "calibration_file": "/absent"}, "/absent", id="no file"),
         pytest.param({"precision_tolerance": 1e-5}, "allows 1e-05", id="out of reach"),
         pytest.param({"device": "reference"}, "reference kernels", id="reference"),
         pytest.param({"runtime": "tensorflow"}, "on TensorFlow", id="another runtime"),
@@ -230,13 +223,13 @@ def test_random_answers_cannot_be_checked(tmp_path):
     assert "answers are random" in load(tmp_path, requests=[rows(4), rows(4, 1)]).precision.reason
 
 
-def test_the_servers_reader_takes_warm_up_records_and_files(tmp_path):
+def test_the_library_reads_warm_up_records_and_files(tmp_path):
     directory = export(tmp_path / "1", classifier)
     records = [warmup_record("serving_default", x=rows(3, seed)) for seed in range(2)]
     write_records(directory / "assets.extra/tf_serving_warmup_requests", *records)
-    assert load(directory, **AS_SERVED).precision.checked == 3
+    assert load(directory, requests=()).precision.checked == 3
     file = write_requests(tmp_path / "requests.json", rows(10))
-    assert load(directory, **AS_SERVED, calibration_file=str(file)).precision.checked == 5
+    assert load(directory, requests=(), calibration_file=str(file)).precision.checked == 5
 
 
 def test_the_cache_key_covers_the_calibration_file(plain, tmp_path):
