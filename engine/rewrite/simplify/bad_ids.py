@@ -24,10 +24,13 @@ def forgive_bad_ids(graph: Graph) -> Graph:
     """`graph` is as it was imported, so that no rewrite has relied on a look-up's error."""
     moved: dict[Tensor, Tensor] = {}
     nodes: list[Node] = []
+    fed = set(graph.inputs)
     for old in graph.nodes:
+        if not fed.isdisjoint(old.inputs):
+            fed.update(old.outputs)
         inputs = [moved.get(tensor, tensor) for tensor in old.inputs]
         is_lookup = old.op in (*_LOOKUPS, *_SUMS) and old.dtypes[0].kind != "O"
-        if is_lookup and not _are_positions(old.inputs[1]):
+        if is_lookup and not (old.inputs[0] in fed and _are_positions(old.inputs[1])):
             nodes += _forgiving(old, *inputs)
         else:
             nodes.append(old.copy(inputs, old.map_subgraphs(forgive_bad_ids)))
@@ -36,7 +39,7 @@ def forgive_bad_ids(graph: Graph) -> Graph:
 
 
 def _are_positions(indices: Tensor) -> bool:
-    """That the graph itself has found. Their look-ups stay as the fusions know them."""
+    """That the graph has found. In a request's data, their look-ups stay as fusions know them."""
     while indices.node.op in (*RESHAPES, "Cast", "Identity", "StridedSlice"):
         indices = indices.node.inputs[0]
     return (indices.node.op, indices.index) in (("Where", 0), ("Unique", 1))

@@ -114,6 +114,16 @@ def test_a_gather_across_rows_is_not_batched():
     assert "GatherV2" in signature.unbatchable_reason
 
 
+@pytest.mark.parametrize("held", [tf.constant, tf.Variable])
+def test_ids_that_come_as_a_mask_may_be_out_of_range_too(held):
+    def lookup(table, ids):
+        return tf.gather(held(table), tf.where(tf.reshape(ids, [-1]) > 0)[:, 0])
+
+    wanted = lookup(np.pad(TABLE, [(0, 5), (0, 0), (0, 0)]), IDS).numpy()
+    signature = load(lookup, "cpu", lambda _: [None, 2], zeros_for_bad_ids=True)
+    oracle.assert_same(signature(IDS)["out000"], wanted)
+
+
 def test_a_place_outside_a_shape_is_zero():
     signature = load(
         lambda _, ids: tf.gather(tf.shape(ids), [1, 2]),
