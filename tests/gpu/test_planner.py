@@ -16,11 +16,13 @@ from unittest.mock import patch
 
 import pytest
 
+from engine import Options
 from engine.backends.cuda import dnn, planner, visible_gpus
 from engine.backends.cuda.errors import PlanRefused
 from engine.backends.cuda.planner import Planner, PlannerFailed
 from engine.backends.cuda.stream import Stream
 from engine.backends.cuda.tracing import Tracer
+from engine.compile.devices import choose_gpus
 from tests.gpu.dry_run import graph_of
 from tests.gpu.fixtures import ON_REAL_GPU
 from tests.gpu.launches import TOLERANCES, run
@@ -71,6 +73,20 @@ def has_ended(descriptor):
         return bool(select.select([process], [], [], _PATIENCE)[0])
 
 
+@pytest.fixture
+def machine():
+    with stand_in(cudnn=True) as machine:
+        yield machine
+
+
+@pytest.fixture
+def gpu(request):
+    """For one test only: the usual one's stand-in would still be open inside the others'."""
+    if not ON_REAL_GPU:
+        request.getfixturevalue("machine")
+    return choose_gpus(Options(device="cuda"))[0]
+
+
 def test_the_planners_plans_are_used(gpu, caplog):
     cases = [("residual", "float32", 6), ("residual", "tf32", 6), ("residual", "float16", 6)]
     cases += [("volume", "float16", 2), ("attention", "float16", 3 * (gpu.capability >= (8, 0)))]
@@ -90,12 +106,6 @@ def test_the_planners_plans_are_used(gpu, caplog):
                     results = dict(zip(signature.outputs, stream.run(program, inputs), strict=True))
                 LAYERS[name].check(results, slice(3), TOLERANCES["float16"])
     assert not warnings_in(caplog)
-
-
-@pytest.fixture
-def machine():
-    with stand_in(cudnn=True) as machine:
-        yield machine
 
 
 def check_built_in_the_server(caplog, cause):
@@ -186,7 +196,7 @@ def test_the_process_outlives_errors_and_threads_but_ends_when_idle():
         with patch.object(planner, "IDLE_SECONDS", 0):
             assert real.call(os.getpid) == child != os.getpid()
         assert has_ended(descriptor)
-        with pytest.raises(PlannerFailed, match="no answer"):
+        with pytest.raises(PlannerFailed, match="no answer, and exit status 1"):
             real.call(os._exit, 1)
         assert real.call(os.getpid) != child
 

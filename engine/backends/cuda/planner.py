@@ -47,11 +47,11 @@ class Planner:
             try:
                 failure, result = self._exchange(pickle.dumps((function, arguments)))
             except BaseException as error:  # after an interrupt too, no answer may be left over
-                self._end()
+                status = self._end()
                 if not isinstance(error, Exception):
                     raise
                 self.suspend()
-                raise PlannerFailed(f"it gave no answer: {error!r}") from error
+                raise PlannerFailed(f"no answer, and exit status {status}: {error!r}") from error
             self._timer = threading.Timer(IDLE_SECONDS, self._end_if_idle)
             self._timer.daemon = True
             self._timer.start()
@@ -84,13 +84,16 @@ class Planner:
             if self._timer is threading.current_thread():  # no call has come in between
                 self._end()
 
-    def _end(self) -> None:
-        if self._child:
-            (process, line), self._child = self._child, None
-            line.close()
-            process.kill()
-            with suppress(subprocess.TimeoutExpired):  # a stuck driver can hold it
-                process.wait(1)
+    def _end(self) -> int | None:
+        """Returns its exit status."""
+        if not self._child:
+            return None
+        (process, line), self._child = self._child, None
+        process.kill()
+        line.close()
+        with suppress(subprocess.TimeoutExpired):  # a stuck driver can hold it
+            process.wait(1)
+        return process.returncode
 
 
 def _start() -> tuple["subprocess.Popen[bytes]", socket.socket]:

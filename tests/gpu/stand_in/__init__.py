@@ -62,7 +62,7 @@ def _stop_freeing(device):
     """What is still held must not be freed later, on the next machine."""
     stopped = threading.Event()
     device._disposals.put(lambda: (stopped.set(), threading.Event().wait()))
-    stopped.wait()
+    assert stopped.wait(60), "the thread that frees has died, as when one stand-in holds another"
 
 
 @contextmanager
