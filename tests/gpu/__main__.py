@@ -28,7 +28,7 @@ SETUP_SECONDS = 50  # a new machine's disk is cold
 GRACE_SECONDS = 3  # in which an interrupted step says what it has found
 _SHARDS = 6
 _TIMED = {"resnet50": 70, "bert_base": 70, "encoder": 45}  # seconds
-_SHOWN_FAILURES = 3  # of each step, in the summary
+_SHOWN_LINES = 3  # of each step, in the summary
 _running = set()
 
 
@@ -110,6 +110,7 @@ def stages(stand_in=False):
     untimed = [
         *shards,
         Step("models", tests("test_models.py")),
+        Step("sizes", [*tests("test_sizes.py"), "-k", "not test_op"]),
         Step("libraries", tests("test_layers.py", "test_planner.py")),
         Step("large", [*tests("test_limits.py"), "-k", "large"]),
         *(step for tool in SANITIZERS for step in sanitised(tool, stand_in)),
@@ -213,10 +214,11 @@ def summary(results):
     for result in results:
         verdict = f"FAILED ({result.fault})" if result.fault else "passed"
         yield f"{result.name}: {verdict} in {result.seconds:.0f} s"
-        if result.fault:
-            named = [line for line in result.lines if line.startswith(("FAILED ", "ERROR "))]
-            shown = named[:_SHOWN_FAILURES] or [line for line in result.lines if line][-1:]
-            yield from (f"    {line[:160]}" for line in shown)
+        shown = [line for line in result.lines if line.startswith(("FAILED ", "ERROR "))]
+        if result.fault and not shown:
+            shown = [line for line in result.lines if line][-1:]
+        shown += [line for line in result.lines if line.startswith("WARNING ")]
+        yield from (f"    {line[:160]}" for line in shown[:_SHOWN_LINES])
 
 
 def unpacking(kit, target):
@@ -271,6 +273,8 @@ def main():
             results += run_together(chosen, deadline - time.monotonic(), environment, log)
         for line in summary(results):
             log(line)
+        if options.stand_in:
+            log("This was a rehearsal, with no GPU and no sanitizer. Its times mean nothing.")
     print(f"The log is {options.log}")
     return any(result.fault for result in results)
 

@@ -91,7 +91,7 @@ def test_the_planted_kernel_builds_and_runs():
 
 def test_the_summary_joins_tables_and_names_failures():
     results = [
-        command.Result("a", "", 1, ["noise", "| Model | ms |", "| x | 1 |"]),
+        command.Result("a", "", 1, ["noise", "| Model | ms |", "| x | 1 |", "WARNING slow"]),
         command.Result("b", "status 1", 2, ["| Model | ms |", "| y | 2 |", "FAILED z: why", "end"]),
         command.Result("c", "status 2", 3, ["Traceback", "KeyError: 1", ""]),
     ]
@@ -100,6 +100,7 @@ def test_the_summary_joins_tables_and_names_failures():
         "| x | 1 |",
         "| y | 2 |",
         "a: passed in 1 s",
+        "    WARNING slow",
         "b: FAILED (status 1) in 2 s",
         "    FAILED z: why",
         "c: FAILED (status 2) in 3 s",

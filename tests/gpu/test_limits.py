@@ -10,7 +10,9 @@ from cupy_backends.cuda.api import runtime
 
 from engine.backends.cuda import dnn, region
 from engine.backends.cuda.agreement import FLOAT32_TOLERANCE, disagreement
+from engine.backends.cuda.stream import Stream
 from tests.gpu.fixtures import ON_REAL_GPU
+from tests.gpu.launches import libraries
 from tests.gpu.recordings import read
 
 CNN = read("models")["cnn"]
@@ -25,32 +27,35 @@ def of_any_size(recording):
     return replace(recording, meta_graph=meta_graph.SerializeToString())
 
 
-def check(recording, rows, *sides):
+@pytest.fixture(params=[True, False], ids=["cudnn", "cublas"])
+def has_cudnn(gpu, request):
+    with patch.object(dnn, "frontend", dnn.frontend if request.param else lambda: None):
+        yield request.param
+
+
+def check(recording, has_cudnn, rows, *sides):
     on_gpu, on_cpu = recording.load(threads=0), recording.load("cpu", threads=0)
     ((alias, spec),) = on_gpu.inputs.items()
     shape = (rows, *sides, *spec.shape[1 + len(sides) :])
     batch = np.random.default_rng(0).random(shape, np.float32)
     on_gpu.placement.fallbacks.clear()
-    (got,), (wanted,) = on_gpu({alias: batch}).values(), on_cpu({alias: batch[[0, -1]]}).values()
+    with patch.object(Stream, "run", autospec=True, side_effect=Stream.run) as run:
+        (got,) = on_gpu({alias: batch}).values()
+    (wanted,) = on_cpu({alias: batch[[0, -1]]}).values()
     assert not disagreement([got[[0, -1]]], [wanted], FLOAT32_TOLERANCE)
     assert on_gpu.placement.gpu_calls and on_gpu.placement.fallbacks.keys() <= {"memory"}
+    program = run.call_args.args[1]
+    assert ("cudnn" in libraries(program.launches)) == has_cudnn and not program.provisional
 
 
-@pytest.mark.parametrize("library", ["cudnn", "cublas"])
-def test_large_images(gpu, library):
-    with patch.object(dnn, "frontend", dnn.frontend if library == "cudnn" else lambda: None):
-        check(
-            of_any_size(read("ops")["filter (3, 3, 4, 5), same"]),
-            3,
-            *[2048 if ON_REAL_GPU else 32] * 2,
-        )
+def test_large_images(has_cudnn):
+    recording = of_any_size(read("ops")["filter (3, 3, 4, 5), same"])
+    check(recording, has_cudnn, 3, *[2048 if ON_REAL_GPU else 32] * 2)
 
 
-@pytest.mark.parametrize("library", ["cudnn", "cublas"])
-def test_large_batches(gpu, library):
+def test_large_batches(has_cudnn):
     recording = read("full_size")["resnet50"] if ON_REAL_GPU else CNN
-    with patch.object(dnn, "frontend", dnn.frontend if library == "cudnn" else lambda: None):
-        check(recording, 129 if ON_REAL_GPU else 25)
+    check(recording, has_cudnn, 129 if ON_REAL_GPU else 25)
 
 
 def test_the_cpu_answers_while_the_device_has_no_memory(gpu):

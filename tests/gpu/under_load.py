@@ -74,7 +74,9 @@ def answers(repository):
             serving.eventually(round_stays_on_the_gpu, 600)
             print(*sorted(metrics()), sep="\n")
         finally:
-            print(server.log())
+            print(log := server.log())
+    # A refused plan or a failed capture leaves the answers right, and only slow.
+    assert not (warnings := [line for line in log.splitlines() if " WARNING " in line]), warnings
 
 
 def count_replies(port, _):
