@@ -4,7 +4,6 @@ Each is an unnamed file in the temporary folder. Packages are pickles, so no oth
 replace one; nothing can delete one; and none outlives the server, or the build that wrote it.
 """
 
-import fcntl
 import hashlib
 import logging
 import os
@@ -14,15 +13,15 @@ import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import google_crc32c
 
-from engine.compile.package import Package, memory_file
+from engine.compile.package import Package
 from engine.runtime.options import Options
 from engine.runtime.precision import LOWER_PRECISIONS
+from engine.system.memory_files import is_in_memory, memory_file
 
 log = logging.getLogger(__name__)
 _PIECE_BYTES = 1 << 20
@@ -175,7 +174,7 @@ class ArtifactCache:
         limit, disk = self._max_bytes, os.fstatvfs(file)
         if disk.f_blocks:  # else it tells no size
             limit = min(limit, (disk.f_bavail * disk.f_frsize + self.nbytes) // 2)
-        if limit > _MOST_BYTES_IN_MEMORY and _is_in_memory(file):
+        if limit > _MOST_BYTES_IN_MEMORY and is_in_memory(file):
             self._warn_once(
                 f"The cache of compiled versions is held to {_MOST_BYTES_IN_MEMORY >> 20} MiB, "
                 "since it takes memory. Set TMPDIR to a folder on a disk."
@@ -187,10 +186,3 @@ class ArtifactCache:
         if message not in self._warned:
             self._warned.add(message)
             log.warning("%s", message)
-
-
-def _is_in_memory(file: int) -> bool:
-    with suppress(OSError):
-        fcntl.fcntl(file, fcntl.F_GET_SEALS)  # only files in memory have seals
-        return True
-    return False

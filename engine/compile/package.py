@@ -31,6 +31,7 @@ from engine.ir.recipes import Recipes
 from engine.ir.weights import WeightStore
 from engine.ops.registry import OPS, get_op
 from engine.runtime.model import Model
+from engine.system.memory_files import memory_file
 from native.binding import Library, open_build
 
 _LEAST_MAPPED_BYTES = 4096
@@ -150,10 +151,6 @@ def _on_disk() -> BinaryIO:
     except OSError:  # the temporary folder cannot be written
         (file := memory_file()).write(b"\0")
     return file
-
-
-def memory_file() -> BinaryIO:
-    return open(os.memfd_create("savedserve-model"), "w+b", buffering=0)
 
 
 def _address(array: Array) -> int:

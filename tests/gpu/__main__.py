@@ -1,6 +1,6 @@
 """Proves the GPU path on a real GPU, in under ten minutes: python -m tests.gpu
 
-It needs NumPy, CuPy, cuDNN, PyTorch, pytest, requests and compute-sanitizer, and what
+It needs NumPy, CuPy, cuDNN, PyTorch, pytest, psutil, requests and compute-sanitizer, and what
 `python -m tests.gpu.gather` has put in build/gpu-kit, but no network. It goes on after a failure,
 unless there is no GPU, and exits with 1 if there was any. It ends with a summary.
 """

@@ -6,13 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
 
 from engine.backends.cuda import kernels
 from tests.gpu import __main__ as command
 from tests.gpu import planted
 from tests.gpu.stand_in import stand_in
+from tests.support.processes import has_ended
 from tests.support.serving import eventually
 
 
@@ -43,14 +43,7 @@ def test_a_step_that_hangs_is_stopped(monkeypatch):
 def test_a_failed_step_leaves_its_log_and_no_process():
     result = run(script("import subprocess as s; print(s.Popen(['sleep', '60']).pid); exit(3)"))
     assert result.fault == "status 3"
-
-    def has_ended():
-        try:
-            return psutil.Process(int(result.lines[0])).status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-
-    eventually(has_ended, 30)
+    eventually(lambda: has_ended(int(result.lines[0])), 30)
 
 
 CLEAR = "echo ERROR SUMMARY: 0 errors; echo 'RACECHECK SUMMARY: 0 hazards displayed'"

@@ -4,7 +4,6 @@ On a real device, the first test reveals a silent fall-back. The others need the
 """
 
 import os
-import select
 import signal
 import subprocess
 import sys
@@ -29,6 +28,8 @@ from tests.gpu.launches import TOLERANCES, run
 from tests.gpu.recordings import read
 from tests.gpu.stand_in import stand_in
 from tests.gpu.stand_in.cudnn import frontend
+from tests.support.processes import has_ended
+from tests.support.serving import eventually
 
 LAYERS = read("layers")
 VOLUME = LAYERS["volume"]
@@ -66,11 +67,6 @@ def plans_of(launches):
 
 def warnings_in(caplog):
     return [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
-
-
-def has_ended(descriptor):
-    with open(descriptor, "rb", buffering=0) as process:
-        return bool(select.select([process], [], [], _PATIENCE)[0])
 
 
 @pytest.fixture
@@ -192,10 +188,9 @@ def test_the_process_outlives_errors_and_threads_but_ends_when_idle():
             child = passing_thread.submit(real.call, os.getpid).result()
         with pytest.raises(PlannerFailed, match="ValueError"):
             real.call(int, "one")
-        descriptor = os.pidfd_open(child)
         with patch.object(planner, "IDLE_SECONDS", 0):
             assert real.call(os.getpid) == child != os.getpid()
-        assert has_ended(descriptor)
+        eventually(lambda: has_ended(child), _PATIENCE)
         with pytest.raises(PlannerFailed, match="no answer, and exit status 1"):
             real.call(os._exit, 1)
         assert real.call(os.getpid) != child
@@ -207,7 +202,7 @@ def test_a_busy_process_ends_with_a_server_that_is_killed():
     program = f"from {planner.__name__} import Planner; Planner().call(exec, {work!r}, {{}})"
     with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as server:
         try:
-            descriptor = os.pidfd_open(int(server.stdout.readline()))
+            child = int(server.stdout.readline())
         finally:
             server.kill()
-        assert has_ended(descriptor)
+        eventually(lambda: has_ended(child), _PATIENCE)

@@ -26,6 +26,7 @@ from engine.backends.litert.worker.session import Entry, Program
 from engine.dtypes import Array
 from engine.errors import Cancelled, DeadlineExceeded, EngineError, InvalidInput, Unavailable
 from engine.system import memory
+from engine.system.memory_files import memory_file
 from engine.system.processes import helpers
 
 log = logging.getLogger(__name__)
@@ -72,7 +73,7 @@ class Worker:
             for end, seconds in ((self._line, _LOOK_SECONDS), (line, _IDLE_SECONDS)):
                 timeout = struct.pack("ll", *divmod(int(seconds * 1e6), 1_000_000))
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, timeout)
-            theirs.callback(os.close, shared := os.memfd_create("savedserve-tensors"))
+            shared = theirs.enter_context(memory_file("savedserve-tensors")).fileno()
             os.ftruncate(shared, shared_bytes + (1 << 20))  # only what is written takes memory
             self._shared = wire.Shared(mmap.mmap(shared, 0))
             lifeline, held = os.pipe()

@@ -21,6 +21,7 @@ from tests.support.clients import (
     refusal,
     write,
 )
+from tests.support.processes import has_ended
 from tests.support.served_models import export_endless
 from tests.support.serving import DIGITS, eventually, serve
 from tests.support.traffic import ask_grpc, ask_rest, publish, serving, statuses, traffic
@@ -56,13 +57,6 @@ def connect_to(server, process):
             return connection
         connection.close()
     pytest.fail(f"Process {process.pid} takes no connections.")
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.fixture
@@ -128,7 +122,7 @@ def test_a_dead_process_is_replaced_and_its_counts_stay(digits):
 def test_no_process_outlives_a_killed_server(digits):
     children = psutil.Process(digits.process.pid).children(recursive=True)
     digits.process.kill()
-    eventually(lambda: all(map(has_ended, children)))
+    eventually(lambda: all(has_ended(each.pid) for each in children))
 
 
 def test_every_process_drains(times):
@@ -142,7 +136,7 @@ def test_every_process_drains(times):
             connection.sendall(request[-5:])
             assert raw_reply(connection)[::2] == (200, {"predictions": [3]})
         assert server.process.wait(SECONDS) == 0
-        assert has_ended(worker)
+        assert has_ended(worker.pid)
 
 
 def test_state_has_one_owner(tmp_path):
@@ -206,7 +200,7 @@ def test_a_stalled_process_does_not_outlive_the_server(times):
         worker.suspend()
         server.process.terminate()
         assert server.process.wait(SECONDS) == 0
-        eventually(lambda: has_ended(worker))
+        eventually(lambda: has_ended(worker.pid))
 
 
 def test_a_process_that_is_stopped_leaves_its_counts(digits):
@@ -214,5 +208,5 @@ def test_a_process_that_is_stopped_leaves_its_counts(digits):
     for _ in range(CALLS):
         ask_rest(digits.url)
     worker.terminate()
-    eventually(lambda: has_ended(worker))
+    eventually(lambda: has_ended(worker.pid))
     assert metric(digits, "savedserve_requests_total") == CALLS

@@ -10,7 +10,8 @@ import pytest
 from engine import Options
 from engine.compile import artifact_cache
 from engine.compile.artifact_cache import ArtifactCache, key_of
-from engine.compile.package import Package, memory_file
+from engine.compile.package import Package
+from engine.system.memory_files import memory_file
 
 PART = 100_000
 

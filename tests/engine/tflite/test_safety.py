@@ -20,18 +20,13 @@ from engine.errors import DeadlineExceeded
 from engine.frontends.tflite.model import Damaged
 from engine.frontends.tflite.reader import read_model
 from tests.support import tflite
+from tests.support.processes import has_ended
 from tests.support.serving import ROOT, eventually
 from tests.support.tflite import schema
 
 
 def workers(parent=None):
     return {each for each in psutil.Process(parent).children() if tflite.is_worker(each)}
-
-
-def has_ended(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() == psutil.STATUS_ZOMBIE
-    return True
 
 
 def one_op(op, *operands, output="float32", options=None):
@@ -261,7 +256,7 @@ def test_an_endless_loop_ends_at_the_deadline(tmp_path):
     with pytest.raises(DeadlineExceeded):
         tflite.call(model, -1.0)
     limits.deadline.reset(token)
-    assert has_ended(worker) and tflite.call(model, 3.0) == [0]
+    assert has_ended(worker.pid) and tflite.call(model, 3.0) == [0]
 
 
 def test_a_crash_costs_one_call(tmp_path):
@@ -289,7 +284,7 @@ def test_callers_share_a_bounded_pool_that_ends_with_the_model(tmp_path, monkeyp
             assert "NoNewPrivs:\t1\nSeccomp:\t2" in status.read()
     del model
     gc.collect()
-    assert all(map(has_ended, started))
+    assert all(has_ended(each.pid) for each in started)
 
 
 def test_a_busy_worker_ends_with_a_killed_server(tmp_path):
@@ -303,7 +298,7 @@ def test_a_busy_worker_ends_with_a_killed_server(tmp_path):
             eventually(lambda: worker.cpu_times().user > spent)
         finally:
             host.kill()
-    eventually(lambda: has_ended(worker))
+    eventually(lambda: has_ended(worker.pid))
 
 
 CONFINED = """
