@@ -89,7 +89,7 @@ def _by_cudnn(
     has_odd_depth = any(x.shape[3] % _ALIGNMENT for x in factors)
     if storage == FLOAT32 or not t.is_ampere or has_odd_depth or 1 in steps:
         return None
-    # cuDNN compiles a kernel for each shape while it holds the GIL, so lengths must be few.
+    # cuDNN compiles a kernel for each shape, which is slow, so lengths must be few.
     declared = zip(shape_of(found.weights)[2:], steps, strict=True)
     if not all(isinstance(size, int) or count % _PADDED_STEPS == 0 for size, count in declared):
         return None
