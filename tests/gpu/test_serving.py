@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from engine import InvalidInput, Options
 from engine.backends.cpu import CpuBackend
-from engine.backends.cuda import batches, parts, stream, tracing
+from engine.backends.cuda import batches, parts, region, stream, tracing, visible_gpus
 from engine.backends.cuda.errors import DeviceFull
 from engine.backends.cuda.preparer import PREPARER
 from engine.serving.batching import BatchingParameters, SignatureScheduler, WorkerPool
@@ -159,6 +159,47 @@ def test_a_burst_of_new_lengths_uploads_float32s_weights_once_and_frees_them():
                     signature(model.rows(np.s_[:1, :length]))
             PREPARER.wait()
         assert spy.call_count == 1 and not region._exact_tracer._weights
+
+
+def device_bytes():
+    """What the device holds that it cannot give back when it is full."""
+    (gpu,) = visible_gpus()
+    for _ in range(2):  # a check leaves a job behind it
+        PREPARER.wait()
+    gpu.trim()
+    gpu.settle()
+    return gpu.used
+
+
+def test_arrays_that_are_made_for_each_length_do_not_fill_the_device():
+    def causal(x):
+        steps = tf.range(tf.shape(x)[1])
+        return x[:, None] * tf.cast(steps[:, None] >= steps, tf.float32)
+
+    with stand_in(capacity=1 << 20), patch.object(batches, "USUAL_ROWS", ()):
+        signature = load(causal)
+        signature.placement.start_serving()
+        lengths = range(100, 120)  # whose masks would take all of it
+        for x in (oracle.floats(1, length) for length in lengths):
+            oracle.assert_same(signature(x)["out000"], causal(x).numpy())
+            assert device_bytes() < 1 << 17
+        assert (signature.placement.gpu_calls, signature.placement.fallbacks) == (len(lengths), {})
+
+
+def test_long_programs_take_the_room_of_several():
+    model = read("layers")["recurrent"]
+    with (
+        stand_in(),
+        patch.object(region, "CACHED_PROGRAMS", 8),
+        patch.object(batches, "USUAL_ROWS", ()),
+    ):
+        signature = model.load()
+        signature.placement.start_serving()
+        with preparer_held():
+            for length in range(32, 40):
+                signature({"tokens": np.ones((1, length), "int32")})
+        (entries,) = (step.run._entries.values() for step in signature.plan.steps)
+        assert sum(len(entry.program.launches) for entry, _ in entries) < 2 * 8 * 128
 
 
 def test_one_tipped_argmax_does_not_cost_the_gpu():

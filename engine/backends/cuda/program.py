@@ -86,12 +86,16 @@ class Program:
         flag: Buffer,
         launches: Sequence[Launch],
         outputs: Sequence[Value | Array],
+        uploads: Sequence[Buffer],
         checks: Checks,
     ) -> None:
+        """`uploads` were made for its sizes, such as a causal mask, and last as long as it."""
         self.inputs, self.flag, self.launches, self.outputs = inputs, flag, launches, outputs
         fixed = [*(value.buffer for value in inputs.values()), flag]
         fixed += dict.fromkeys(value.buffer for value in outputs if isinstance(value, Value))
         self.checks, self.mirrored = checks, 0
+        self.own_bytes = sum(buffer.size for buffer in uploads)
+        self.own_bytes += sum(x.nbytes for x in outputs if not isinstance(x, Value))
         self.offsets: dict[Buffer, int] = {}
         for buffer in fixed:
             self.offsets[buffer] = self.mirrored

@@ -32,6 +32,8 @@ from engine.ir.op import Runner
 from engine.runtime.placement import Reason
 
 CACHED_PROGRAMS = 2048  # four sizes of batch for each length of text up to 512
+_LAUNCHES_PER_SLOT = 128  # each takes about 5 kB of the host's memory, once it is bound
+_CACHED_SHARE = 1 / 32  # of a GPU's memory, for the arrays that programs have made for their sizes
 RETRY_SECONDS = 10.0  # after a failure; each try for memory empties the caches of all models
 CHECKS = 3  # on different inputs: one may tip an ArgMax, or be badly conditioned
 _MAX_DRIFT = 0.25  # more is no rounding, but a broken kernel or an overflow
@@ -77,7 +79,8 @@ class Region:
             self._exact_tracer = Tracer(graph, "float32")
         halves = any(dtype == np.float16 for node in graph.nodes for dtype in node.dtypes)
         self._tolerance = agreement.HALF_TOLERANCE if halves else agreement.FLOAT32_TOLERANCE
-        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._entries: OrderedDict[Hashable, tuple[_Entry, int]] = OrderedDict()  # and its slots
+        self._slots_taken = 0
         self._has_passed = False
         self._preparing, self._cache_lock = threading.Lock(), threading.RLock()
         route.regions += 1
@@ -329,22 +332,33 @@ class Region:
 
     def _recall(self, gpu: Gpu, key: Hashable) -> _Entry | None:
         with self._cache_lock:
-            if found := self._entries.get((gpu, key)):
+            found, _ = self._entries.get((gpu, key), (None, 0))
+            if found:
                 self._entries.move_to_end((gpu, key))
         return None if isinstance(found, _Refusal) and found.until < time.monotonic() else found
 
     def _remember(self, gpu: Gpu, key: Hashable, entry: _Entry) -> None:
+        slots = 1 if isinstance(entry, _Refusal) else _slots_for(entry.program, gpu)
         with self._cache_lock:
-            self._entries[gpu, key] = entry
-            if len(self._entries) > CACHED_PROGRAMS:
-                self._entries.popitem(last=False)
+            self._slots_taken += slots - self._entries.pop((gpu, key), (None, 0))[1]
+            self._entries[gpu, key] = entry, slots
+            fewest = len(self._route.gpus)  # however large, the latest shape stays on each
+            while self._slots_taken > CACHED_PROGRAMS and len(self._entries) > fewest:
+                self._slots_taken -= self._entries.popitem(last=False)[1][1]
 
     def _close(self, refusal: _Refusal) -> None:
         self._route.open = False
         self._route.placement.fell_back(refusal.reason, f"it stays on the CPU: {refusal.detail}")
         with self._cache_lock:
             self._entries.clear()
+            self._slots_taken = 0
         self._tracer.forget_weights()
+
+
+def _slots_for(program: Program, gpu: Gpu) -> int:
+    """A large program takes the cache's room for several."""
+    share = program.own_bytes / (max(gpu.limit, 1) * _CACHED_SHARE)
+    return max(len(program.launches) // _LAUNCHES_PER_SLOT, int(share * CACHED_PROGRAMS), 1)
 
 
 def _seconds(call: Callable[[], object]) -> float:

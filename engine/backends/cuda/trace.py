@@ -101,6 +101,7 @@ class Trace:
         self.launches: list[Launch] = []  # a loop adds a list of lists
         self.flag = Buffer(4)
         self.provisional = False
+        self.uploads: list[Buffer] = []  # of arrays that vary with the sizes
         self.shared: dict[Hashable, Any] = {}  # what one rule made, and its next use may want
         self._copies: dict[tuple[Value, DType], Value] = {}
         self._kernels: dict[Hashable, Runner] = {}
@@ -144,6 +145,7 @@ class Trace:
             return scalar(derived(np.squeeze, array), dtype).broadcast(shape)
         value = _unplaced(shape, dtype, dtype)
         value.buffer.resident = derived(_upload, array, self.stream)
+        self.uploads.append(value.buffer)
         return value
 
     def repeat(self, start: int, stop: int, body: Callable[[int], object]) -> None:

@@ -159,7 +159,8 @@ class Tracer:
             trace = Trace(any_stream, may_wait, self._precision, weights, self._narrow)
             given = [tuple(map(tape.input, each)) for each in self._tape_inputs(arrays)]
             inputs, outputs = self._walk(trace, given)
-            made = derived(_program, inputs, trace.flag, trace.launches, outputs, checks)
+            parts = inputs, trace.flag, trace.launches, outputs, trace.uploads
+            made = derived(_program, *parts, checks)
             replay, program = tape.replay(made), current(made)
         program.provisional = trace.provisional
         if replay.is_general and not trace.provisional:
@@ -234,6 +235,7 @@ def _program(
     flag: Buffer,
     launches: Sequence[Any],
     outputs: Sequence[Operand],
+    uploads: Sequence[Buffer],
     checks: Checks,
 ) -> Program:
-    return Program(dict(inputs), flag, flattened(launches), outputs, checks)
+    return Program(dict(inputs), flag, flattened(launches), outputs, uploads, checks)
