@@ -16,6 +16,7 @@ from engine.backends.cpu import CpuBackend
 from engine.backends.cuda import batches, parts, region, stream, tracing, visible_gpus
 from engine.backends.cuda.errors import DeviceFull
 from engine.backends.cuda.preparer import PREPARER
+from engine.errors import DeadlineExceeded
 from engine.serving.batching import BatchingParameters, SignatureScheduler, WorkerPool
 from tests.gpu.launches import preparer_held
 from tests.gpu.recordings import read
@@ -171,6 +172,25 @@ def device_bytes():
     return gpu.used
 
 
+@pytest.mark.parametrize("fault", ["a bad id", "a doubt", "a deadline"])
+def test_a_check_that_does_not_end_keeps_no_weights_in_float32(fault):
+    table, matrix = oracle.floats(5, 64), oracle.floats(64, 64)
+    with stand_in(), patch.object(batches, "USUAL_ROWS", ()):
+        signature = load(
+            lambda x: tf.gather(table, tf.cast(tf.abs(x), tf.int32)) @ matrix, precision="float16"
+        )
+        signature.placement.start_serving()
+        before, (step,) = device_bytes(), signature.plan.steps
+        with {
+            "a bad id": pytest.raises(InvalidInput),
+            "a doubt": spoiling(lambda x, output: output + 1),
+            "a deadline": patch.object(step.run, "_fallback", side_effect=DeadlineExceeded),
+        }[fault]:
+            signature(X[:1, :3] + 9 * (fault == "a bad id"))
+            PREPARER.wait()
+        assert device_bytes() == before
+
+
 def test_arrays_that_are_made_for_each_length_do_not_fill_the_device():
     def causal(x):
         steps = tf.range(tf.shape(x)[1])
@@ -187,19 +207,11 @@ def test_arrays_that_are_made_for_each_length_do_not_fill_the_device():
 
 
 def test_long_programs_take_the_room_of_several():
-    model = read("layers")["recurrent"]
-    with (
-        stand_in(),
-        patch.object(region, "CACHED_PROGRAMS", 8),
-        patch.object(batches, "USUAL_ROWS", ()),
-    ):
-        signature = model.load()
-        signature.placement.start_serving()
-        with preparer_held():
-            for length in range(32, 40):
-                signature({"tokens": np.ones((1, length), "int32")})
-        (entries,) = (step.run._entries.values() for step in signature.plan.steps)
-        assert sum(len(entry.program.launches) for entry, _ in entries) < 2 * 8 * 128
+    with stand_in(), patch.multiple(region, CACHED_PROGRAMS=4, _LAUNCHES_PER_SLOT=1):
+        signature = load(lambda x: tf.concat([tf.tanh(x), x], 1))  # two launches
+        for length in range(2, 7):
+            signature(X[:, :length])
+        assert len(signature.plan.steps[0].run._entries) == 2
 
 
 def test_one_tipped_argmax_does_not_cost_the_gpu():

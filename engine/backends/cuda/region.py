@@ -53,7 +53,6 @@ class _Candidate:
     """A program that has not passed its check yet."""
 
     program: Program
-    exact: Program | None = None  # the same in float32, once the check has begun
     failed_on: set[int] = field(default_factory=set)  # the checksums of inputs
 
 
@@ -61,6 +60,10 @@ class _Candidate:
 class _Checked:
     program: Program
     until: float  # when it is worth tracing again
+
+
+class _NoProgram(Exception):
+    """The rules do not take these shapes."""
 
 
 _Entry = _Refusal | _Candidate | _Checked
@@ -201,6 +204,8 @@ class Region:
         refusal = _Refusal("error", f"{type(error).__name__}: {error}", retry)
         if isinstance(error, PlanRefused):  # it is struck off, so the next trace takes another way
             refusal = _UNCHECKED
+        elif isinstance(error, _NoProgram):
+            refusal = _Refusal("inputs", str(error))
         elif is_out_of_memory(error):
             refusal = _Refusal("memory", f"{gpu.name} is full: {error}", retry)
         self._remember(gpu, key, refusal)
@@ -217,17 +222,19 @@ class Region:
     ) -> _Refusal | None:
         """Trace and check a program for each GPU that lacks one. Returns why one still does."""
         refusal = None
-        with self._preparing:
-            for gpu in self._lacking(key):
-                refusal = self._prepare_on(gpu, key, inputs, on_cpu) or refusal
-                if refusal and refusal.reason in ("error", "mismatch") and not self._has_passed:
-                    self._close(refusal)
-                    break
-        if self._route.precision.endswith("float16"):  # float32's weights would triple the memory
-            if self._route.is_serving:  # new shapes come in bursts
-                PREPARER.start_last((id(self),), self._forget_exact)
-            else:
-                self._forget_exact()
+        try:
+            with self._preparing:
+                for gpu in self._lacking(key):
+                    refusal = self._prepare_on(gpu, key, inputs, on_cpu) or refusal
+                    if refusal and refusal.reason in ("error", "mismatch") and not self._has_passed:
+                        self._close(refusal)
+                        break
+        finally:
+            if self._route.precision.endswith("float16"):  # float32's weights triple the memory
+                if self._route.is_serving:  # new shapes come in bursts
+                    PREPARER.start_last((id(self),), self._forget_exact)
+                else:
+                    self._forget_exact()
         return refusal
 
     def _forget_exact(self) -> None:
@@ -248,15 +255,12 @@ class Region:
                 return _UNCHECKED
             try:
                 with gpu.stream() as stream:
-                    if not (isinstance(entry, _Candidate) and entry.exact):
-                        made = entry.program if isinstance(entry, _Candidate) else None
-                        self._remember(gpu, key, entry := self._trace(stream, inputs, made))
-                    if isinstance(entry, _Refusal):
-                        return entry
-                    assert entry.exact
-                    exact = served = stream.run(entry.exact, inputs)
-                    if entry.program is not entry.exact:
-                        served = stream.run(entry.program, inputs)
+                    if not isinstance(entry, _Candidate):
+                        entry = _Candidate(self._program(self._tracer, stream, inputs))
+                        self._remember(gpu, key, entry)
+                    elif stream.run(entry.program, inputs) is None:
+                        return _BAD_VALUES  # before float32's weights are uploaded for nothing
+                    exact, served = self._run_both(stream, entry.program, inputs)
                 break
             except Exception as error:
                 if (refusal := self._failed(gpu, key, error)) is not _UNCHECKED:
@@ -281,16 +285,20 @@ class Region:
         self._route.programs += 1
         return None
 
-    def _trace(
-        self, stream: Stream, inputs: Sequence[Array], made: Program | None
-    ) -> _Candidate | _Refusal:
+    def _run_both(
+        self, stream: Stream, program: Program, inputs: Sequence[Array]
+    ) -> tuple[list[Array] | None, list[Array] | None]:
+        """In float32, and as it is. The first program is not kept: it holds float32's weights."""
+        if self._exact_tracer is self._tracer:
+            return (results := stream.run(program, inputs)), results
+        exact = self._program(self._exact_tracer, stream, inputs)
+        return stream.run(exact, inputs), stream.run(program, inputs)
+
+    def _program(self, tracer: Tracer, stream: Stream, inputs: Sequence[Array]) -> Program:
         try:
-            program = exact = made or self._tracer.program(stream, inputs)
-            if self._exact_tracer is not self._tracer:
-                exact = self._exact_tracer.program(stream, inputs)
-            return _Candidate(program, exact)
+            return tracer.program(stream, inputs)
         except (Decline, InvalidInput, *NUMPY_REFUSALS) as error:
-            return _Refusal("inputs", f"these shapes have no GPU program: {error}")
+            raise _NoProgram(f"these shapes have no GPU program: {error}") from error
         except Exception:
             self._tracer.forget_weights()  # half a model would only be in others' way
             raise

@@ -159,17 +159,9 @@ class Value:
 
     def moved(self, shape: Sizes, move: Callable[[Position], tuple[int, Sequence[int]]]) -> Value:
         """With a new offset and new strides for every position."""
-        done: dict[Term, Term] = {}
-
-        def visit(term: Term) -> Term:
-            if term not in done:
-                if isinstance(term, Position):
-                    done[term] = positions(shape, *move(term)).term
-                elif term.operands:
-                    done[term] = replace(term, operands=tuple(map(visit, term.operands)))
-            return done.get(term, term)
-
-        return Value(shape, visit(self.term))
+        return Value(
+            shape, _with_positions(self.term, lambda old: positions(shape, *move(old)), {})
+        )
 
     def broadcast(self, shape: Sizes) -> Value:
         if are_same(shape, self.shape):
@@ -231,6 +223,17 @@ class Value:
         return self.moved(
             shape, lambda old: (old.offset, old.strides[:axis] + (0,) * count + old.strides[axis:])
         )
+
+
+def _with_positions(term: Term, new: Callable[[Position], Value], done: dict[Term, Term]) -> Term:
+    """Not a closure: one that calls itself is a cycle, which would keep the weights it has seen."""
+    if term not in done:
+        if isinstance(term, Position):
+            done[term] = new(term).term
+        elif term.operands:
+            operands = tuple(_with_positions(each, new, done) for each in term.operands)
+            done[term] = replace(term, operands=operands)
+    return done.get(term, term)
 
 
 def positions(shape: Sizes, offset: int, strides: Sequence[int]) -> Value:
