@@ -133,6 +133,35 @@ def test_a_new_length_is_answered_at_once_and_checked_afterwards(function):
         assert is_right(X[:2, :5]) and placement.gpu_calls == 3
 
 
+@pytest.mark.parametrize(
+    ("wrong", "answered"),
+    [
+        pytest.param(range(2, 9), 3, id="three in a row"),
+        pytest.param((2, 3, 5, 6), 7, id="now and then"),
+    ],
+)
+def test_failed_checks_add_up_over_a_traces_lengths(wrong, answered):
+    with stand_in(), patch.object(batches, "USUAL_ROWS", ()):
+        signature = load(tf.tanh)
+        signature.placement.start_serving()
+        with spoiling(lambda x, output: output + (x.shape[1] in wrong)):
+            for length in range(2, 9):
+                signature(oracle.floats(2, length))
+                PREPARER.wait()
+        assert signature.placement.gpu_calls == answered
+
+
+def test_a_replay_that_answers_what_the_cpu_refuses_fails_its_check():
+    with stand_in(), patch.object(batches, "USUAL_ROWS", ()):
+        signature = load(tf.tanh)
+        signature.placement.start_serving()
+        with patch.object(signature.plan.steps[0].run, "_fallback", side_effect=InvalidInput):
+            signature(X[:2, :3])
+            PREPARER.wait()
+            with pytest.raises(InvalidInput):
+                signature(X[:2, :3])
+
+
 def test_a_loop_passes_on_that_its_body_has_no_program_or_no_memory():
     def looping(x):
         return tf.map_fn(lambda row: tf.tanh(tf.strings.to_number(tf.as_string(row))), x)

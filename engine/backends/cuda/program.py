@@ -68,6 +68,7 @@ class Checks:
 
     passed: bool = False
     failed: bool = False
+    doubts: int = 0  # checks that have failed since the last one passed, at whichever sizes
 
     @property
     def vouch(self) -> bool:

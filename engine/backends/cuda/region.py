@@ -267,19 +267,21 @@ class Region:
                     return refusal
         if exact is None or served is None:
             return _BAD_VALUES
-        if fault := self._fault(exact, served, on_cpu()):
+        checks = entry.program.checks
+        if fault := self._fault(exact, served, on_cpu):
             entry.failed_on.add(checksum())
+            checks.doubts += 1  # or a wrong trace would get a free answer at each new size
+            checks.failed |= max(checks.doubts, len(entry.failed_on)) >= CHECKS
             detail = f"{gpu.name} does not give the CPU's answer: {fault}"
             if len(entry.failed_on) < CHECKS:
                 self._route.doubts += 1
                 return _Refusal("preparing", f"{detail}. Other inputs will tell", until=0)
-            entry.program.checks.failed = True
             self._remember(gpu, key, refusal := _Refusal("mismatch", detail))
             return refusal
-        self._has_passed = True
+        self._has_passed, checks.doubts = True, 0
         if self._route.only_if_faster and (slower := self._race(gpu, key, entry.program, inputs)):
             return slower
-        entry.program.checks.passed = True
+        checks.passed = True
         until = time.monotonic() + RETRY_SECONDS if entry.program.provisional else _NEVER
         self._remember(gpu, key, _Checked(entry.program, until))
         self._route.programs += 1
@@ -304,8 +306,12 @@ class Region:
             raise
 
     def _fault(
-        self, exact: Sequence[Array], served: Sequence[Array], wanted: Sequence[Array]
+        self, exact: Sequence[Array], served: Sequence[Array], on_cpu: Callable[[], Sequence[Array]]
     ) -> str | None:
+        try:
+            wanted = on_cpu()
+        except InvalidInput:
+            return "the CPU refuses these inputs"
         fault = agreement.disagreement(exact, wanted, self._tolerance)
         if fault or served is exact:
             return fault and f"in float32, {fault}"
