@@ -16,8 +16,11 @@ from engine.backends.cpu import CpuBackend
 from engine.backends.cuda import batches, parts, region, stream, tracing, visible_gpus
 from engine.backends.cuda.errors import DeviceFull
 from engine.backends.cuda.preparer import PREPARER
+from engine.compile import devices
 from engine.errors import DeadlineExceeded
+from engine.ir.decline import Decline
 from engine.serving.batching import BatchingParameters, SignatureScheduler, WorkerPool
+from tests.gpu import dry_run
 from tests.gpu.launches import preparer_held
 from tests.gpu.recordings import read
 from tests.gpu.stand_in import stand_in
@@ -160,6 +163,36 @@ def test_a_replay_that_answers_what_the_cpu_refuses_fails_its_check():
             PREPARER.wait()
             with pytest.raises(InvalidInput):
                 signature(X[:2, :3])
+
+
+def test_bad_requests_that_the_gpu_would_answer_do_not_cost_it():
+    with stand_in(), patch.object(devices, "_TRIAL_ROWS", ()):
+        signature = load(tf.tanh)
+        with patch.object(signature.plan.steps[0].run, "_fallback", side_effect=InvalidInput):
+            for start in range(4):
+                with pytest.raises(InvalidInput):
+                    signature(X[start : start + 2])
+        signature(X[:2])
+        assert (signature.placement.gpu_calls, signature.placement.fallbacks) == (1, {})
+
+
+@pytest.mark.parametrize("rows", [(3, 3, 3), (1, 3, 3), (3, 1, 3), (3, 3, 1), (1, 1, 3)], ids=str)
+@pytest.mark.parametrize("product", [tf.matmul, partial(tf.einsum, "bhij,bhjk->bhik")])
+def test_attention_broadcasts_only_where_its_products_do(product, rows):
+    def attention(queries, keys, values):
+        return product(tf.nn.softmax(product(queries, keys)), values)
+
+    inputs = [oracle.floats(count, 2, 4, 4) for count in rows]
+    traced = oracle.trace(oracle.program(attention, *inputs))
+    signature = oracle.engine_signature(traced, "reference", lambda shape: [None, *shape[1:]])
+    trace = partial(dry_run.trace, dry_run.graph_of(signature), inputs, "float32")
+    try:
+        oracle.tensorflow_answer(traced)
+    except oracle.REFUSALS:
+        with pytest.raises(Decline):
+            trace()
+    else:
+        assert trace().launches
 
 
 def test_a_loop_passes_on_that_its_body_has_no_program_or_no_memory():

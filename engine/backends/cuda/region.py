@@ -268,7 +268,12 @@ class Region:
         if exact is None or served is None:
             return _BAD_VALUES
         checks = entry.program.checks
-        if fault := self._fault(exact, served, on_cpu):
+        try:
+            wanted = on_cpu()
+        except InvalidInput:  # the GPU has answered them, which no rounding explains
+            checks.failed = True
+            raise
+        if fault := self._fault(exact, served, wanted):
             entry.failed_on.add(checksum())
             checks.doubts += 1  # or a wrong trace would get a free answer at each new size
             checks.failed |= max(checks.doubts, len(entry.failed_on)) >= CHECKS
@@ -306,12 +311,8 @@ class Region:
             raise
 
     def _fault(
-        self, exact: Sequence[Array], served: Sequence[Array], on_cpu: Callable[[], Sequence[Array]]
+        self, exact: Sequence[Array], served: Sequence[Array], wanted: Sequence[Array]
     ) -> str | None:
-        try:
-            wanted = on_cpu()
-        except InvalidInput:
-            return "the CPU refuses these inputs"
         fault = agreement.disagreement(exact, wanted, self._tolerance)
         if fault or served is exact:
             return fault and f"in float32, {fault}"

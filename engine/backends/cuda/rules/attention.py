@@ -37,7 +37,11 @@ def attention(t: Trace, node: Node, *operands: Operand) -> Value:
         keys = keys.transposed((0, 1, 3, 2))
     require(queries.shape[3] == keys.shape[3])
     scores = (*queries.shape[:3], keys.shape[2]), (*keys.shape[:2], 1, 1)
-    shape = broadcast_shapes(*scores, (*values.shape[:2], 1, 1), *(x.shape for x in terms))
+    weights = broadcast_shapes(*scores, *(x.shape for x in terms))
+    first_broadcasts, last_broadcasts = node.attrs["broadcasts"]  # an Einsum's products do not
+    require(first_broadcasts or queries.shape[:2] == keys.shape[:2])
+    require(last_broadcasts or weights[:2] == values.shape[:2])
+    shape = broadcast_shapes(weights, (*values.shape[:2], 1, 1))
     require(shape[3] == values.shape[2])
     factors = [
         x.broadcast((*shape[:2], steps, x.shape[3]))
