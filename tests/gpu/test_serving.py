@@ -143,7 +143,7 @@ def test_a_new_length_is_answered_at_once_and_checked_afterwards(function):
         pytest.param((2, 3, 5, 6), 7, id="now and then"),
     ],
 )
-def test_failed_checks_add_up_over_a_traces_lengths(wrong, answered):
+def test_failed_checks_add_up_over_a_traces_lengths(wrong, answered, caplog):
     with stand_in(), patch.object(batches, "USUAL_ROWS", ()):
         signature = load(tf.tanh)
         signature.placement.start_serving()
@@ -152,6 +152,7 @@ def test_failed_checks_add_up_over_a_traces_lengths(wrong, answered):
                 signature(oracle.floats(2, length))
                 PREPARER.wait()
         assert signature.placement.gpu_calls == answered
+        assert ("calls may have been affected" in caplog.text) == (answered == 3)
 
 
 def test_a_replay_that_answers_what_the_cpu_refuses_fails_its_check():
@@ -163,6 +164,7 @@ def test_a_replay_that_answers_what_the_cpu_refuses_fails_its_check():
             PREPARER.wait()
             with pytest.raises(InvalidInput):
                 signature(X[:2, :3])
+        assert signature.placement.fallbacks["mismatch"] == 1
 
 
 def test_bad_requests_that_the_gpu_would_answer_do_not_cost_it():

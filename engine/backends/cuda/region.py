@@ -20,7 +20,7 @@ from engine.backends.cuda.errors import DeviceFull, PlanRefused, Unprepared
 from engine.backends.cuda.gpu import Gpu, is_out_of_memory
 from engine.backends.cuda.parts import Input, joined
 from engine.backends.cuda.preparer import PREPARER
-from engine.backends.cuda.program import Program
+from engine.backends.cuda.program import Checks, Program
 from engine.backends.cuda.route import Call, Route, current_call
 from engine.backends.cuda.stream import Stream
 from engine.backends.cuda.tracing import Tracer
@@ -270,14 +270,15 @@ class Region:
         checks = entry.program.checks
         try:
             wanted = on_cpu()
-        except InvalidInput:  # the GPU has answered them, which no rounding explains
-            checks.failed = True
+        except InvalidInput as error:  # no rounding explains that
+            self._distrust(checks, f"{gpu.name} answers what the CPU refuses: {error}")
             raise
         if fault := self._fault(exact, served, wanted):
             entry.failed_on.add(checksum())
             checks.doubts += 1  # or a wrong trace would get a free answer at each new size
-            checks.failed |= max(checks.doubts, len(entry.failed_on)) >= CHECKS
             detail = f"{gpu.name} does not give the CPU's answer: {fault}"
+            if max(checks.doubts, len(entry.failed_on)) >= CHECKS:
+                self._distrust(checks, detail)
             if len(entry.failed_on) < CHECKS:
                 self._route.doubts += 1
                 return _Refusal("preparing", f"{detail}. Other inputs will tell", until=0)
@@ -291,6 +292,11 @@ class Region:
         self._remember(gpu, key, _Checked(entry.program, until))
         self._route.programs += 1
         return None
+
+    def _distrust(self, checks: Checks, detail: str) -> None:
+        if checks.vouch and self._route.is_serving:
+            self._route.placement.fell_back("mismatch", f"calls may have been affected: {detail}")
+        checks.failed = True
 
     def _run_both(
         self, stream: Stream, program: Program, inputs: Sequence[Array]
