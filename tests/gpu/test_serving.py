@@ -13,7 +13,14 @@ import tensorflow as tf
 
 from engine import InvalidInput, Options
 from engine.backends.cpu import CpuBackend
-from engine.backends.cuda import batches, parts, region, stream, tracing, visible_gpus
+from engine.backends.cuda import (
+    batches,
+    parts,
+    program_cache,
+    stream,
+    tracing,
+    visible_gpus,
+)
 from engine.backends.cuda.errors import DeviceFull
 from engine.backends.cuda.preparer import PREPARER
 from engine.compile import devices
@@ -271,11 +278,11 @@ def test_arrays_that_are_made_for_each_length_do_not_fill_the_device():
 
 
 def test_long_programs_take_the_room_of_several():
-    with stand_in(), patch.multiple(region, CACHED_PROGRAMS=4, _LAUNCHES_PER_SLOT=1):
+    with stand_in(), patch.multiple(program_cache, CACHED_PROGRAMS=4, _LAUNCHES_PER_SLOT=1):
         signature = load(lambda x: tf.concat([tf.tanh(x), x], 1))  # two launches
         for length in range(2, 7):
             signature(X[:, :length])
-        assert len(signature.plan.steps[0].run._entries) == 2
+        assert len(signature.plan.steps[0].run._cache._entries) == 2
 
 
 def test_one_tipped_argmax_does_not_cost_the_gpu():

@@ -5,7 +5,7 @@ from unittest.mock import patch
 import pytest
 from cupy_backends.cuda.api import runtime
 
-from engine.backends.cuda import region, visible_gpus
+from engine.backends.cuda import program_cache, visible_gpus
 from engine.backends.cuda.batches import bucket
 from tests.gpu.recordings import read
 from tests.gpu.stand_in import stand_in
@@ -77,7 +77,7 @@ def test_buckets_are_few_and_waste_under_a_third():
 
 
 def test_the_cache_of_graphs_is_bounded():
-    with stand_in() as machine, patch.object(region, "CACHED_PROGRAMS", 2):
+    with stand_in() as machine, patch.object(program_cache, "CACHED_PROGRAMS", 2):
         signature = RANKER.load()
         for rows in (24, 24, 16, 16, 12, 12, 8, 8, 6, 6):
             call(signature, RANKER, slice(rows))

@@ -16,7 +16,8 @@ import numpy as np
 from engine.backends.cuda.errors import DeviceFull, Unprepared
 from engine.backends.cuda.parts import Input, Parts, joined
 from engine.backends.cuda.preparer import PREPARER
-from engine.backends.cuda.region import CACHED_PROGRAMS, RETRY_SECONDS, Region
+from engine.backends.cuda.program_cache import CACHED_PROGRAMS
+from engine.backends.cuda.region import RETRY_SECONDS, Region
 from engine.backends.cuda.route import Call, Route
 from engine.dtypes import Array
 from engine.errors import EngineError, InvalidInput

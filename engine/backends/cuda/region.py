@@ -4,13 +4,12 @@ No trace answers a call before one of its programs has given the CPU's answer. A
 it for other sizes at once, and checks each of those programs afterwards.
 """
 
+import math
 import threading
 import time
 import weakref
 import zlib
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
 from functools import cache, partial
 
 import numpy as np
@@ -21,6 +20,7 @@ from engine.backends.cuda.gpu import Gpu, is_out_of_memory
 from engine.backends.cuda.parts import Input, joined
 from engine.backends.cuda.preparer import PREPARER
 from engine.backends.cuda.program import Checks, Program
+from engine.backends.cuda.program_cache import Candidate, Checked, Entry, ProgramCache, Refusal
 from engine.backends.cuda.route import Call, Route, current_call
 from engine.backends.cuda.stream import Stream
 from engine.backends.cuda.tracing import Tracer
@@ -29,49 +29,22 @@ from engine.errors import NUMPY_REFUSALS, InvalidInput
 from engine.ir.decline import Decline
 from engine.ir.graph import Graph
 from engine.ir.op import Runner
-from engine.runtime.placement import Reason
 
-CACHED_PROGRAMS = 2048  # four sizes of batch for each length of text up to 512
-_LAUNCHES_PER_SLOT = 128  # each takes about 5 kB of the host's memory, once it is bound
-_CACHED_SHARE = 1 / 32  # of a GPU's memory, for the arrays that programs have made for their sizes
 RETRY_SECONDS = 10.0  # after a failure; each try for memory empties the caches of all models
 CHECKS = 3  # on different inputs: one may tip an ArgMax, or be badly conditioned
 _MAX_DRIFT = 0.25  # more is no rounding, but a broken kernel or an overflow
 _TIMED_RUNS = 3
-_NEVER = float("inf")
-
-
-@dataclass(frozen=True)
-class _Refusal:
-    reason: Reason
-    detail: str
-    until: float = _NEVER
-
-
-@dataclass
-class _Candidate:
-    """A program that has not passed its check yet."""
-
-    program: Program
-    failed_on: set[int] = field(default_factory=set)  # the checksums of inputs
-
-
-@dataclass(frozen=True)
-class _Checked:
-    program: Program
-    until: float  # when it is worth tracing again
 
 
 class _NoProgram(Exception):
     """The rules do not take these shapes."""
 
 
-_Entry = _Refusal | _Candidate | _Checked
-_BAD_VALUES = _Refusal(
+_BAD_VALUES = Refusal(
     "inputs", "the GPU would divide, convert or index some value differently", until=0
 )
-_UNCHECKED = _Refusal("preparing", "a new shape has no checked program yet", until=0)
-_NO_GPU_LEFT = _Refusal("gpu_lost", "no GPU is left")
+_UNCHECKED = Refusal("preparing", "a new shape has no checked program yet", until=0)
+_NO_GPU_LEFT = Refusal("gpu_lost", "no GPU is left")
 
 
 class Region:
@@ -82,10 +55,9 @@ class Region:
             self._exact_tracer = Tracer(graph, "float32")
         halves = any(dtype == np.float16 for node in graph.nodes for dtype in node.dtypes)
         self._tolerance = agreement.HALF_TOLERANCE if halves else agreement.FLOAT32_TOLERANCE
-        self._entries: OrderedDict[Hashable, tuple[_Entry, int]] = OrderedDict()  # and its slots
-        self._slots_taken = 0
+        self._cache = ProgramCache(len(route.gpus))
         self._has_passed = False
-        self._preparing, self._cache_lock = threading.Lock(), threading.RLock()
+        self._preparing = threading.Lock()
         route.regions += 1
         for gpu in route.gpus:  # another model may hold on to an arena that grew for this one
             weakref.finalize(self, gpu.trim).atexit = False
@@ -107,7 +79,7 @@ class Region:
             and PREPARER.admit(name := (id(self), key))
         ):
             PREPARER.start(name, partial(self._prepare_alone, list(map(np.array, inputs))))
-        if isinstance(outcome, _Refusal):
+        if isinstance(outcome, Refusal):
             return self._on_cpu(outcome, lambda: self._fallback(*map(joined, inputs)), call)
         return outcome
 
@@ -129,7 +101,7 @@ class Region:
             if not self._route.open:
                 return on_cpu()
             outcome = self._on_least_loaded(key, inputs, call)
-            if not isinstance(outcome, _Refusal):
+            if not isinstance(outcome, Refusal):
                 return outcome
             # Unless a library has just taken back a plan, or another thread has got in between.
             if refusal or outcome is not _UNCHECKED:
@@ -138,14 +110,14 @@ class Region:
 
     def _on_least_loaded(
         self, key: Hashable, inputs: Sequence[Input], call: Call
-    ) -> Sequence[Array] | _Refusal:
+    ) -> Sequence[Array] | Refusal:
         route, refusal = self._route, _NO_GPU_LEFT
         skipped = [i for i, tensor in enumerate(self._outputs) if tensor in call.unwanted]
         for gpu in sorted(route.live_gpus(), key=lambda gpu: gpu.load):
             try:
-                entry = self._recall(gpu, key) or self._resized(gpu, key, inputs, call)
-                if isinstance(entry, _Refusal) or not (entry and self._may_answer(entry, call)):
-                    refusal = entry if isinstance(entry, _Refusal) else _UNCHECKED
+                entry = self._cache.recall(gpu, key) or self._resized(gpu, key, inputs, call)
+                if isinstance(entry, Refusal) or not (entry and self._may_answer(entry, call)):
+                    refusal = entry if isinstance(entry, Refusal) else _UNCHECKED
                     continue
                 for stream in gpu.streams if call.prepares else ():
                     with gpu.stream(stream):
@@ -162,30 +134,25 @@ class Region:
             return results
         return refusal
 
-    def _may_answer(self, entry: _Candidate | _Checked, call: Call) -> bool:
-        if isinstance(entry, _Checked):
+    def _may_answer(self, entry: Candidate | Checked, call: Call) -> bool:
+        if isinstance(entry, Checked):
             return True
         is_served = self._route.is_serving and not call.prepares
         return is_served and entry.program.checks.vouch and not entry.failed_on
 
     def _resized(
         self, gpu: Gpu, key: Hashable, inputs: Sequence[Input], call: Call
-    ) -> _Entry | None:
+    ) -> Entry | None:
         if call.prepares or not self._tracer.has_checked_trace(gpu.index):
             return None
         with gpu.stream() as stream:
             program = self._tracer.replayed(stream, inputs, may_wait=False)
-        if program is None:
-            return None
-        with self._cache_lock:  # another thread may have got further meanwhile
-            if not self._recall(gpu, key):
-                self._remember(gpu, key, _Candidate(program))
-            return self._recall(gpu, key)
+        return self._cache.offer(gpu, key, Candidate(program)) if program else None
 
     def _on_cpu(
-        self, refusal: _Refusal, on_cpu: Callable[[], Sequence[Array]], call: Call
+        self, refusal: Refusal, on_cpu: Callable[[], Sequence[Array]], call: Call
     ) -> Sequence[Array]:
-        call.is_unsettled |= refusal.until < _NEVER
+        call.is_unsettled |= refusal.until < math.inf
         if refusal.reason == "memory" and call.splits:
             self._route.placement.fell_back("memory", refusal.detail)
             raise DeviceFull
@@ -194,32 +161,32 @@ class Region:
             self._route.placement.fell_back(refusal.reason, refusal.detail)
         return results
 
-    def _failed(self, gpu: Gpu, key: Hashable, error: Exception) -> _Refusal:
+    def _failed(self, gpu: Gpu, key: Hashable, error: Exception) -> Refusal:
         if gpu.retired:
-            lost = _Refusal("gpu_lost", f"{gpu.name} failed: {error}")
+            lost = Refusal("gpu_lost", f"{gpu.name} failed: {error}")
             if self._route.live_gpus():  # otherwise it is counted when the CPU answers
                 self._route.placement.fell_back(lost.reason, lost.detail)
             return lost
         retry = time.monotonic() + RETRY_SECONDS
-        refusal = _Refusal("error", f"{type(error).__name__}: {error}", retry)
+        refusal = Refusal("error", f"{type(error).__name__}: {error}", retry)
         if isinstance(error, PlanRefused):  # it is struck off, so the next trace takes another way
             refusal = _UNCHECKED
         elif isinstance(error, _NoProgram):
-            refusal = _Refusal("inputs", str(error))
+            refusal = Refusal("inputs", str(error))
         elif is_out_of_memory(error):
-            refusal = _Refusal("memory", f"{gpu.name} is full: {error}", retry)
-        self._remember(gpu, key, refusal)
+            refusal = Refusal("memory", f"{gpu.name} is full: {error}", retry)
+        self._cache.remember(gpu, key, refusal)
         return refusal
 
     def _lacking(self, key: Hashable) -> list[Gpu]:
-        def lacks(entry: _Entry | None) -> bool:
-            return not isinstance(entry, _Checked | _Refusal) or entry.until < time.monotonic()
+        def lacks(entry: Entry | None) -> bool:
+            return not isinstance(entry, Checked | Refusal) or entry.until < time.monotonic()
 
-        return [gpu for gpu in self._route.live_gpus() if lacks(self._recall(gpu, key))]
+        return [gpu for gpu in self._route.live_gpus() if lacks(self._cache.recall(gpu, key))]
 
     def _prepare(
         self, key: Hashable, inputs: Sequence[Array], on_cpu: Callable[[], Sequence[Array]]
-    ) -> _Refusal | None:
+    ) -> Refusal | None:
         """Trace and check a program for each GPU that lacks one. Returns why one still does."""
         refusal = None
         try:
@@ -247,17 +214,17 @@ class Region:
         key: Hashable,
         inputs: Sequence[Array],
         on_cpu: Callable[[], Sequence[Array]],
-    ) -> _Refusal | None:
+    ) -> Refusal | None:
         checksum = cache(lambda: hash(tuple(zlib.crc32(x.tobytes()) for x in inputs)))
         while True:
-            entry = self._recall(gpu, key)
-            if isinstance(entry, _Candidate) and entry.failed_on and checksum() in entry.failed_on:
+            entry = self._cache.recall(gpu, key)
+            if isinstance(entry, Candidate) and entry.failed_on and checksum() in entry.failed_on:
                 return _UNCHECKED
             try:
                 with gpu.stream() as stream:
-                    if not isinstance(entry, _Candidate):
-                        entry = _Candidate(self._program(self._tracer, stream, inputs))
-                        self._remember(gpu, key, entry)
+                    if not isinstance(entry, Candidate):
+                        entry = Candidate(self._program(self._tracer, stream, inputs))
+                        self._cache.remember(gpu, key, entry)
                     elif stream.run(entry.program, inputs) is None:
                         return _BAD_VALUES  # before float32's weights are uploaded for nothing
                     exact, served = self._run_both(stream, entry.program, inputs)
@@ -281,15 +248,15 @@ class Region:
                 self._distrust(checks, detail)
             if len(entry.failed_on) < CHECKS:
                 self._route.doubts += 1
-                return _Refusal("preparing", f"{detail}. Other inputs will tell", until=0)
-            self._remember(gpu, key, refusal := _Refusal("mismatch", detail))
+                return Refusal("preparing", f"{detail}. Other inputs will tell", until=0)
+            self._cache.remember(gpu, key, refusal := Refusal("mismatch", detail))
             return refusal
         self._has_passed, checks.doubts = True, 0
         if self._route.only_if_faster and (slower := self._race(gpu, key, entry.program, inputs)):
             return slower
         checks.passed = True
-        until = time.monotonic() + RETRY_SECONDS if entry.program.provisional else _NEVER
-        self._remember(gpu, key, _Checked(entry.program, until))
+        until = time.monotonic() + RETRY_SECONDS if entry.program.provisional else math.inf
+        self._cache.remember(gpu, key, Checked(entry.program, until))
         self._route.programs += 1
         return None
 
@@ -330,7 +297,7 @@ class Region:
 
     def _race(
         self, gpu: Gpu, key: Hashable, program: Program, inputs: Sequence[Array]
-    ) -> _Refusal | None:
+    ) -> Refusal | None:
         try:
             with gpu.stream() as stream:
                 stream.warm(program, inputs)
@@ -347,39 +314,15 @@ class Region:
             return None
         shapes = ", ".join(str(list(x.shape)) for x in inputs)
         detail = f"{shapes} took {on_cpu * 1e6:.0f} µs on the CPU, {on_gpu * 1e6:.0f} on the GPU"
-        self._remember(gpu, key, refusal := _Refusal("slower", detail))
+        self._cache.remember(gpu, key, refusal := Refusal("slower", detail))
         self._route.placement.fell_back("slower", detail)
         return refusal
 
-    def _recall(self, gpu: Gpu, key: Hashable) -> _Entry | None:
-        with self._cache_lock:
-            found, _ = self._entries.get((gpu, key), (None, 0))
-            if found:
-                self._entries.move_to_end((gpu, key))
-        return None if isinstance(found, _Refusal) and found.until < time.monotonic() else found
-
-    def _remember(self, gpu: Gpu, key: Hashable, entry: _Entry) -> None:
-        slots = 1 if isinstance(entry, _Refusal) else _slots_for(entry.program, gpu)
-        with self._cache_lock:
-            self._slots_taken += slots - self._entries.pop((gpu, key), (None, 0))[1]
-            self._entries[gpu, key] = entry, slots
-            fewest = len(self._route.gpus)  # however large, the latest shape stays on each
-            while self._slots_taken > CACHED_PROGRAMS and len(self._entries) > fewest:
-                self._slots_taken -= self._entries.popitem(last=False)[1][1]
-
-    def _close(self, refusal: _Refusal) -> None:
+    def _close(self, refusal: Refusal) -> None:
         self._route.open = False
         self._route.placement.fell_back(refusal.reason, f"it stays on the CPU: {refusal.detail}")
-        with self._cache_lock:
-            self._entries.clear()
-            self._slots_taken = 0
+        self._cache.clear()
         self._tracer.forget_weights()
-
-
-def _slots_for(program: Program, gpu: Gpu) -> int:
-    """A large program takes the cache's room for several."""
-    share = program.own_bytes / (max(gpu.limit, 1) * _CACHED_SHARE)
-    return max(len(program.launches) // _LAUNCHES_PER_SLOT, int(share * CACHED_PROGRAMS), 1)
 
 
 def _seconds(call: Callable[[], object]) -> float:
