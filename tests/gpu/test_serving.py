@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from engine import InvalidInput, Options
+from engine import InvalidInput, Options, limits
 from engine.backends.cpu import CpuBackend
 from engine.backends.cuda import (
     batches,
@@ -377,3 +377,34 @@ def test_zeros_for_bad_ids_need_no_help_from_the_cpu():
         signature = load(lambda x: tf.gather(table, tf.cast(x, tf.int32)), zeros_for_bad_ids=True)
         assert signature(ids)["out000"].tolist() == [[[*table[0]], [0] * 3], [[0] * 3, [*table[4]]]]
     assert (signature.placement.gpu_calls, signature.placement.fallbacks) == (1, {})
+
+
+@pytest.mark.parametrize("serves", [False, True], ids=["library", "server"])
+def test_a_batch_that_padding_takes_past_max_tensor_bytes_is_split(serves):
+    def function(x):
+        return tf.reduce_max(tf.tanh(tf.tile(x, (1, 10))), 1)
+
+    with stand_in(), patch.object(batches, "USUAL_ROWS", (1, 4)):
+        signature = load(function)
+        placement, batch = signature.placement, X[:17]
+        if serves:
+            placement.start_serving()
+        with patch.object(limits, "max_tensor_bytes", 10 * batch.nbytes):
+            for _ in range(3):
+                calls = placement.gpu_calls
+                (got,) = signature(batch).values()
+                np.testing.assert_allclose(got, function(batch), 1e-5)
+                assert placement.gpu_calls > calls
+                PREPARER.wait()
+    assert placement.fallbacks.keys() <= {"memory", "preparing"}
+
+
+def test_pieces_are_not_joined_past_max_tensor_bytes():
+    with stand_in(), patch.object(batches, "USUAL_ROWS", (1, 4)):
+        signature = load(lambda x: tf.tanh(tf.tile(x, (1, 10))))
+        signature.placement.start_serving()
+        with (
+            patch.object(limits, "max_tensor_bytes", 5 * X.nbytes),
+            pytest.raises(InvalidInput, match=r"\[24, .*max_tensor_bytes"),
+        ):
+            signature(X)

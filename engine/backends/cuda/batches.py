@@ -23,6 +23,7 @@ from engine.dtypes import Array
 from engine.errors import EngineError, InvalidInput
 from engine.ir.graph import Tensor
 from engine.ir.op import Runner
+from engine.limits import check_allocation
 from engine.ops.context import is_rehearsal
 from engine.runtime.plan import Plan
 
@@ -137,11 +138,13 @@ class Batches:
                 return self._padded(inputs, rows, size, Call(splits=rows > 1, unwanted=unwanted))
             except DeviceFull:
                 size = 1 << (rows - 1).bit_length() - 1
-        cuts = [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
-        pieces = [
-            self._fitted(sizes, [x[cut] for x in inputs], cut.stop - cut.start, unwanted)
-            for cut in cuts
-        ]
+        pieces: list[Sequence[Array]] = []
+        for start in range(0, rows, size):
+            count = min(size, rows - start)
+            piece = self._fitted(sizes, [x[start : start + count] for x in inputs], count, unwanted)
+            for output in () if pieces else piece:
+                check_allocation((rows, *output.shape[1:]), output.dtype)
+            pieces.append(piece)
         return [np.concatenate(output) for output in zip(*pieces, strict=True)]
 
     def _padded(self, inputs: Sequence[Input], rows: int, size: int, call: Call) -> list[Array]:

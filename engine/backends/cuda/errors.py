@@ -10,6 +10,10 @@ class DeviceFull(EngineError):
     """There is no device memory left, or none within the cap."""
 
 
+class TooLarge(DeviceFull):
+    """One tensor is, however much memory there is. Fewer rows may fit."""
+
+
 class LibraryError(Exception):
     """NVRTC or cuBLAS refused something."""
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from engine.backends.cuda.errors import DeviceFull
+from engine.backends.cuda.errors import TooLarge
 from engine.backends.cuda.layouts import Sizes
 from engine.backends.cuda.tape import Symbol, current, derived
 from engine.backends.cuda.values import (
@@ -179,7 +179,7 @@ def _grid(
         for offset, strides in positions
     )
     if max(count, *shape[outer:], *reaches) > MAX_INDEX:
-        raise DeviceFull(f"a tensor of shape {list(shape)} is too large for one kernel")
+        raise TooLarge(f"a tensor of shape {list(shape)} is too large for one kernel")
     unused = [(1, (0,) * len(positions))] * (_MAX_RANK - len(merged))
     numbers = [count, len(merged), max(lanes, 1).bit_length() - 1]
     numbers += [offset for offset, _ in positions]

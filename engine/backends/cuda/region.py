@@ -15,7 +15,7 @@ from functools import cache, partial
 import numpy as np
 
 from engine.backends.cuda import agreement
-from engine.backends.cuda.errors import DeviceFull, PlanRefused, Unprepared
+from engine.backends.cuda.errors import DeviceFull, PlanRefused, TooLarge, Unprepared
 from engine.backends.cuda.gpu import Gpu, is_out_of_memory
 from engine.backends.cuda.parts import Input, joined
 from engine.backends.cuda.preparer import PREPARER
@@ -173,6 +173,8 @@ class Region:
             refusal = _UNCHECKED
         elif isinstance(error, _NoProgram):
             refusal = Refusal("inputs", str(error))
+        elif isinstance(error, TooLarge):
+            refusal = Refusal("memory", str(error))
         elif is_out_of_memory(error):
             refusal = Refusal("memory", f"{gpu.name} is full: {error}", retry)
         self._cache.remember(gpu, key, refusal)
@@ -279,6 +281,8 @@ class Region:
             return tracer.program(stream, inputs)
         except (Decline, InvalidInput, *NUMPY_REFUSALS) as error:
             raise _NoProgram(f"these shapes have no GPU program: {error}") from error
+        except TooLarge:  # any request can cause that, so it must not cost the traces
+            raise
         except Exception:
             self._tracer.forget_weights()  # half a model would only be in others' way
             raise

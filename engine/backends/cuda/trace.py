@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from engine import limits
-from engine.backends.cuda.errors import DeviceFull
+from engine.backends.cuda.errors import TooLarge
 from engine.backends.cuda.handles import Memory
 from engine.backends.cuda.kernels import MAX_INDEX, write_kernel
 from engine.backends.cuda.layouts import Sizes, are_same, blank
@@ -67,6 +67,13 @@ def rule(
 def sizes_from(function: Callable[..., Any], *arguments: Any) -> Any:
     """For reading a steering operand, which may be a symbol."""
     return unpacked(derived(function, *arguments))
+
+
+def check_size(shape: Sizes, dtype: DType) -> None:
+    """The request may be within the limit, and only its padding not. The CPU can tell."""
+    if math.prod(shape) * dtype.itemsize > limits.max_tensor_bytes:
+        raise TooLarge(f"a tensor of shape {list(shape)} is larger than max_tensor_bytes")
+    limits.check_allocation(shape, dtype)
 
 
 def _upload(array: Array, stream: Stream) -> Memory:
@@ -190,8 +197,8 @@ class Trace:
 
     def empty(self, shape: Sizes, dtype: DType, storage: DType | None = None) -> Value:
         if math.prod(shape) > MAX_INDEX:
-            raise DeviceFull(f"a tensor of shape {list(shape)} is too large for one kernel")
-        derived(limits.check_allocation, shape, dtype)
+            raise TooLarge(f"a tensor of shape {list(shape)} is too large for one kernel")
+        derived(check_size, shape, dtype)
         return _unplaced(shape, dtype, dtype if storage is None else storage)
 
     def store(self, target: Value, value: Value, inner: int = 0, lanes: int = 0) -> Value:

@@ -13,7 +13,6 @@ from collections.abc import Collection, Hashable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from engine import limits
 from engine.backends.cuda import rules
 from engine.backends.cuda.bags import SUM_BAGS
 from engine.backends.cuda.errors import LibraryError
@@ -24,7 +23,7 @@ from engine.backends.cuda.parts import Input, joined
 from engine.backends.cuda.program import Checks, Program
 from engine.backends.cuda.stream import Stream
 from engine.backends.cuda.tape import GuardFailed, Replay, Symbol, Tape, current, derived, pinned
-from engine.backends.cuda.trace import RULES, Operand, Rule, Trace, flattened
+from engine.backends.cuda.trace import RULES, Operand, Rule, Trace, check_size, flattened
 from engine.backends.cuda.values import Buffer, Scalar, Value
 from engine.errors import NUMPY_REFUSALS, InvalidInput
 from engine.ir.decline import Decline
@@ -223,7 +222,7 @@ class Tracer:
         ):
             assert value.dtype == tensor.dtype, f"{node.op} gave {value.dtype}"
             value = Value(trace.shape_as(tensor, value.shape), value.term)
-            derived(limits.check_allocation, value.shape, value.dtype)
+            derived(check_size, value.shape, value.dtype)
             is_kept = tensor in self._shared and not isinstance(value.term, Scalar)
             storage = trace.storage_for(tensor)
             results.append(trace.stored(value, storage) if is_kept else trace.bounded(value))
