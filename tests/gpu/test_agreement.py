@@ -7,6 +7,7 @@ from engine.backends.cuda.agreement import FLOAT32_TOLERANCE, disagreement, drif
 
 LOGITS, OTHERS = np.random.default_rng(0).standard_normal((2, 4, 50), np.float32)
 MASK = np.float32([-1e4] + [0] * 49)
+WIDE = [(0, 0), (0, 9950)]
 ODDS = np.float32([[0.999, 1e-3, 1e-6, 1e-9]])
 CLASSES = np.arange(64)
 
@@ -18,6 +19,12 @@ CLASSES = np.arange(64)
         pytest.param(1e3 * LOGITS + 1e-2 * OTHERS, 1e3 * LOGITS, True, id="rounding of large sums"),
         pytest.param(LOGITS + 1e-2 * OTHERS, LOGITS, False, id="a hundredth"),
         pytest.param(OTHERS + MASK, LOGITS + MASK, False, id="unrelated logits beside a mask"),
+        pytest.param(
+            *(np.pad(x, WIDE, constant_values=-1e9) for x in (OTHERS, LOGITS)),
+            False,
+            id="unrelated logits, and nearly all masked",
+        ),
+        pytest.param(1e6 * LOGITS + 10 * OTHERS, 1e6 * LOGITS, True, id="sums as large as a mask"),
         pytest.param(ODDS * (ODDS > 1e-7), ODDS, False, id="zero for a small probability"),
         pytest.param(LOGITS * np.nan, LOGITS, False, id="NaN"),
         pytest.param(CLASSES + (CLASSES == 7), CLASSES, True, id="one tipped ArgMax"),

@@ -12,6 +12,7 @@ from engine.runtime.tolerance import Tolerance, compare_arrays
 FLOAT32_TOLERANCE, HALF_TOLERANCE = 1e-3, 2e-2
 _NAMES = ("the run", "its reference")
 _FLIPPED_SHARE = 0.02  # of discrete results: rounding can tip a comparison or an ArgMax
+_MASKED = -5e3  # lower values may be a mask's, which can cover nearly all of an output
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class _Unmasked(Tolerance):
 
 def _scale(values: Array) -> float:
     """About the size of the terms whose sums these are."""
-    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    sizes = np.abs(values[np.isfinite(values) & (values != 0) & (values > _MASKED)])
     if not sizes.size:
         return 1.0
     return float(min(sizes.max(), max(1, 100 * np.quantile(sizes, 0.01, method="lower"))))
