@@ -3,6 +3,7 @@
 These hold on a real device too. What a library may refuse there is in test_refused_plans.py.
 """
 
+from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
@@ -27,6 +28,14 @@ def test_cudnn_takes_convolutions_with_their_epilogues(gpu, precision):
         (True, True, "Relu"),
     ]
     assert problems[1].result.storage.name == (precision if "16" in precision else "float32")
+
+
+@pytest.mark.parametrize("precision", ["float32", "tf32", "float16"])
+def test_cudnn_clips_at_six(gpu, precision):
+    """Neither the recorded inputs nor the made-up ones of the check at load get that far."""
+    residual = LAYERS["residual"]
+    inputs = {alias: 10 * array for alias, array in residual.inputs.items()}
+    run(replace(residual, inputs=inputs, outputs=residual.load("reference")(inputs)), precision)
 
 
 @pytest.mark.parametrize("precision", ["float32", "float16"])
