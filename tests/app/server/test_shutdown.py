@@ -83,11 +83,12 @@ def test_the_grace_period_ends_what_would_never_end(waiting):
         assert call.code().name == "UNAVAILABLE"
 
 
-def test_a_server_that_waits_for_its_model_stops_too(tmp_path):
+@pytest.mark.parametrize("after", ["Waiting for a version", "Processes:"])
+def test_a_server_that_waits_for_its_model_stops_too(tmp_path, after):
+    """As its ports are about to open, and when they have."""
     with serve(f"--model_base_path={tmp_path}", wait=False) as server:
-        eventually(lambda: "Waiting for a version" in server.log())
-        with pytest.raises(ConnectionRefusedError):
-            connect(server)
+        eventually(lambda: after in server.log())
+        assert not server.is_ready()
         server.process.terminate()
         assert server.process.wait(SECONDS) == 0
 
