@@ -227,9 +227,9 @@ class Region:
                     if not isinstance(entry, Candidate):
                         entry = Candidate(self._program(self._tracer, stream, inputs))
                         self._cache.remember(gpu, key, entry)
-                    elif stream.run(entry.program, inputs) is None:
-                        return _BAD_VALUES  # before float32's weights are uploaded for nothing
-                    exact, served = self._run_both(stream, entry.program, inputs)
+                    exact = served = stream.run(entry.program, inputs)
+                    if served is not None and self._exact_tracer is not self._tracer:
+                        exact = self._in_float32(stream, inputs)
                 break
             except Exception as error:
                 if (refusal := self._failed(gpu, key, error)) is not _UNCHECKED:
@@ -267,14 +267,9 @@ class Region:
             self._route.placement.fell_back("mismatch", f"calls may have been affected: {detail}")
         checks.failed = True
 
-    def _run_both(
-        self, stream: Stream, program: Program, inputs: Sequence[Array]
-    ) -> tuple[list[Array] | None, list[Array] | None]:
-        """In float32, and as it is. The first program is not kept: it holds float32's weights."""
-        if self._exact_tracer is self._tracer:
-            return (results := stream.run(program, inputs)), results
-        exact = self._program(self._exact_tracer, stream, inputs)
-        return stream.run(exact, inputs), stream.run(program, inputs)
+    def _in_float32(self, stream: Stream, inputs: Sequence[Array]) -> list[Array] | None:
+        """That program is not kept: it holds float32's weights."""
+        return stream.run(self._program(self._exact_tracer, stream, inputs), inputs)
 
     def _program(self, tracer: Tracer, stream: Stream, inputs: Sequence[Array]) -> Program:
         try:
