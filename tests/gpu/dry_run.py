@@ -4,10 +4,9 @@ from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 from unittest.mock import patch
 
-import numpy as np
-
 from engine.backends.cuda import blas_lt, dnn
 from engine.backends.cuda.handles import Memory
+from engine.backends.cuda.layouts import blank
 from engine.backends.cuda.tracing import Tracer
 from engine.ir.graph import Graph
 
@@ -22,7 +21,7 @@ def graph_of(signature):
 
 def blank_inputs(signature, rows):
     specs = signature.inputs.values()
-    return [np.broadcast_to(np.zeros((), x.dtype), (rows, *x.shape[1:])) for x in specs]
+    return [blank((rows, *x.shape[1:]), x.dtype) for x in specs]
 
 
 def stream(capability=H100):

@@ -7,7 +7,7 @@ import base64
 import io
 import json
 import lzma
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -40,6 +40,18 @@ class Recording:
                 values = rng.standard_normal(shape, np.float32) * self.spreads[node.name]
                 tensor.tensor_content = values.tobytes()
         return Bundle(FOLDER / "saved_model.pb", meta_graph)
+
+    def of_any_size(self, axes=None):
+        """With every axis of its inputs left free, or that many of the first."""
+        meta_graph = self.bundle().meta_graph
+        inputs = meta_graph.signature_def["serving_default"].inputs
+        shapes = [x.tensor_shape for x in inputs.values()]
+        for node in meta_graph.graph_def.node:
+            node.attr.pop("_output_shapes", None)
+            shapes += [node.attr["shape"].shape] if node.op == "Placeholder" else []
+        for dim in (dim for shape in shapes for dim in shape.dim[:axes]):
+            dim.size = -1
+        return replace(self, meta_graph=meta_graph.SerializeToString())
 
     def load(self, device="cuda", precision="float32", **options):
         options = Options(device=device, precision=precision, **{"threads": 1, **options})

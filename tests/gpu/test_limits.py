@@ -1,7 +1,6 @@
 """Large inputs and a full device. The stand-in gets smaller sizes."""
 
 from contextlib import suppress
-from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
@@ -16,15 +15,6 @@ from tests.gpu.launches import libraries
 from tests.gpu.recordings import read
 
 CNN = read("models")["cnn"]
-
-
-def of_any_size(recording):
-    meta_graph = recording.bundle().meta_graph
-    shapes = [meta_graph.signature_def["serving_default"].inputs["in0"].tensor_shape]
-    shapes += [n.attr["shape"].shape for n in meta_graph.graph_def.node if n.op == "Placeholder"]
-    for dim in (dim for shape in shapes for dim in shape.dim[:3]):
-        dim.size = -1
-    return replace(recording, meta_graph=meta_graph.SerializeToString())
 
 
 @pytest.fixture(params=[True, False], ids=["cudnn", "cublas"])
@@ -49,7 +39,7 @@ def check(recording, has_cudnn, rows, *sides):
 
 
 def test_large_images(has_cudnn):
-    recording = of_any_size(read("ops")["filter (3, 3, 4, 5), same"])
+    recording = read("ops")["filter (3, 3, 4, 5), same"].of_any_size(axes=3)
     check(recording, has_cudnn, 3, *[2048 if ON_REAL_GPU else 32] * 2)
 
 

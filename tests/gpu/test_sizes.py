@@ -1,7 +1,6 @@
 """One trace serves other sizes: it gives their own answers, before anything has checked them."""
 
 import zlib
-from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
@@ -10,23 +9,11 @@ import pytest
 from engine import EngineError
 from engine.backends.cuda import batches
 from engine.backends.cuda.tracing import Tracer
-from engine.protos import message_class
 from tests.gpu.launches import TOLERANCES, preparer_held
 from tests.gpu.recordings import read
 
 OPS = {id: x for id, x in read("ops").items() if x.outputs and x.inputs}
 MODELS = read("models") | read("layers")
-
-
-def of_any_size(recording):
-    meta_graph = message_class("tensorflow.MetaGraphDef").FromString(recording.meta_graph)
-    shapes = [x.tensor_shape for x in meta_graph.signature_def["serving_default"].inputs.values()]
-    for node in meta_graph.graph_def.node:
-        node.attr.pop("_output_shapes", None)
-        shapes += [node.attr["shape"].shape] if node.op == "Placeholder" else []
-    for dim in (dim for shape in shapes for dim in shape.dim):
-        dim.size = -1
-    return replace(recording, meta_graph=meta_graph.SerializeToString())
 
 
 def served(recording):
@@ -70,7 +57,7 @@ def resized(inputs, rng):
 
 @pytest.mark.parametrize("id", OPS)
 def test_op(gpu, id):
-    recording, rng = of_any_size(OPS[id]), np.random.default_rng(zlib.crc32(id.encode()))
+    recording, rng = OPS[id].of_any_size(), np.random.default_rng(zlib.crc32(id.encode()))
     signature, reference = served(recording), recording.load("reference")
     tolerance = max(1e-4, *recording.tolerances.values())
     with preparer_held():
@@ -96,7 +83,7 @@ def test_text_of_any_length_needs_no_trace_and_no_cpu(gpu, name, precision):
 
 @pytest.mark.parametrize("id", ["ResizeBilinear centres", "ResizeNearestNeighbor plain", "borders"])
 def test_images_of_any_size_need_no_trace(gpu, id):
-    recording = of_any_size(OPS[id])
+    recording = OPS[id].of_any_size()
     signature, reference = served(recording), recording.load("reference")
     with preparer_held(), patch.object(Tracer, "trace", side_effect=AssertionError):
         for rows, columns in [(14, 19), (23, 15)]:

@@ -116,8 +116,11 @@ class Region:
         for gpu in sorted(route.live_gpus(), key=lambda gpu: gpu.load):
             try:
                 entry = self._cache.recall(gpu, key) or self._resized(gpu, key, inputs, call)
-                if isinstance(entry, Refusal) or not (entry and self._may_answer(entry, call)):
-                    refusal = entry if isinstance(entry, Refusal) else _UNCHECKED
+                if isinstance(entry, Refusal):
+                    refusal = entry
+                    continue
+                if not (entry and self._may_answer(entry, call)):
+                    refusal = _UNCHECKED
                     continue
                 for stream in gpu.streams if call.prepares else ():
                     with gpu.stream(stream):

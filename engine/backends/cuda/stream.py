@@ -15,6 +15,7 @@ from engine.backends.cuda import blas, dnn
 from engine.backends.cuda.agreement import disagreement
 from engine.backends.cuda.errors import LibraryError
 from engine.backends.cuda.handles import Device, Memory
+from engine.backends.cuda.layouts import blank
 from engine.backends.cuda.parts import Input, copy_into
 from engine.backends.cuda.program import Program
 from engine.backends.cuda.values import Buffer, Value
@@ -155,7 +156,7 @@ class _Binding:
         if self._flag:
             return None
         return [
-            np.broadcast_to(np.zeros((), x.dtype), x.shape) if position in skipped else x.copy()
+            blank(x.shape, x.dtype) if position in skipped else x.copy()
             for position, x in enumerate(self._outputs)
         ]
 

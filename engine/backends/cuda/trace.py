@@ -164,8 +164,7 @@ class Trace:
             inner, self.launches = self.launches, outer
             return inner
 
-        loop = repeated(start, stop, launches_of)
-        self.launches.append(loop)
+        self.launches.append(repeated(start, stop, launches_of))
 
     def factor_storage(self, dtype: DType) -> DType:
         return self._half if dtype == FLOAT32 and self._half is not None else dtype

@@ -51,13 +51,14 @@ def rule_for(node: Node) -> Rule | None:
     rule = RULES.get(node.op)
     if rule is None:
         return None
-    steering = {position % len(node.inputs) for position in steering_positions(node, rule)}
+    steering = steering_positions(node, rule)
     data = next(t for position, t in enumerate(node.inputs) if position not in steering)
     return rule if data.dtype.kind in rule.kinds and rule.accepts(node) else None
 
 
 def steering_positions(node: Node, rule: Rule) -> list[int]:
-    return [position for position in rule.steering if position < len(node.inputs)]
+    count = len(node.inputs)
+    return [position % count for position in rule.steering if position < count]
 
 
 def is_numeric(node: Node) -> bool:
@@ -207,7 +208,7 @@ class Tracer:
         on_device = node.op in _SPREADING or any(isinstance(x, Value) for x in operands)
         if rule is None or not on_device or self._needed.intersection(node.outputs):
             return trace.on_host(node, *operands)
-        steering = {position % len(operands) for position in steering_positions(node, rule)}
+        steering = steering_positions(node, rule)
         for position, (tensor, x) in enumerate(zip(node.inputs, operands, strict=True)):
             if isinstance(x, Symbol) and position not in steering:
                 if tensor not in trace.shared:
