@@ -1,5 +1,6 @@
 """What a call asks of the device."""
 
+import gc
 from unittest.mock import patch
 
 import pytest
@@ -25,10 +26,12 @@ def test_a_warm_call_is_two_copies_one_graph_and_one_wait(name):
         signature = MODELS[name].load()
         for rows in (5, 6):
             call(signature, MODELS[name], slice(rows))
+        gc.collect()
+        visible_gpus()[0].settle()  # another thread frees what the warm-up has outgrown
         machine.calls.clear()
         call(signature, MODELS[name], slice(7, 12))
-        del machine.calls["free"], machine.calls["freeHost"], machine.calls["setDevice"]
         assert machine.calls == {
+            "setDevice": 1,
             "memcpyAsync": 2,
             "graphLaunch": 1,
             "eventRecord": 1,
