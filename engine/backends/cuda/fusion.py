@@ -30,7 +30,7 @@ def fused(region: Graph, follows_shapes: Callable[[Node], bool]) -> Graph:
             if isinstance(found, Layer) and isinstance(found.core, Node):
                 made = _layer(node, found, found.core)
             elif isinstance(found, Attention):
-                made = [_attention(node, found, region)]
+                made = [_attention(node, found)]
         nodes += made
     return Graph(region.inputs, _with_projections(_pruned(nodes, region.outputs)), region.outputs)
 
@@ -61,12 +61,10 @@ def _layer(last: Node, layer: Layer, core: Node) -> list[Node]:
     return nodes
 
 
-def _attention(last: Node, found: Attention, region: Graph) -> Node:
+def _attention(last: Node, found: Attention) -> Node:
     masks = [found.mask] if found.mask else []
     inputs = [found.queries, found.keys, found.values, *found.biases, *masks]
-    firsts = [n for n in region.nodes if n.op == "Dot" and list(n.inputs) == inputs[:2]]
-    broadcasts = all(n.attrs["broadcasts"] for n in firsts), last.attrs["broadcasts"]
-    return _node(ATTENTION, last.name, inputs, last.outputs, composite=found, broadcasts=broadcasts)
+    return _node(ATTENTION, last.name, inputs, last.outputs, composite=found)
 
 
 def _pruned(nodes: Sequence[Node], outputs: Sequence[Tensor]) -> list[Node]:

@@ -34,7 +34,8 @@ def _unmasked(m: Match, scope: Scope) -> Attention:
         require(m.factor.shape == () and 0 < m.factor.value < math.inf, "its scale is unusual")
         scale = float(m.factor.value) ** (1 if m.scaled.node.op == "Mul" else -1)
     biases = [total.node.inputs[total.node.inputs[0] is scores] for scores, total in m.sums]
-    return Attention(*tensors[:3], not flips_keys, tuple(biases), scale, m.weights)
+    broadcasts = m.product.node.attrs["broadcasts"], m.root.attrs["broadcasts"]
+    return Attention(*tensors[:3], not flips_keys, tuple(biases), scale, m.weights, broadcasts)
 
 
 @fusion("attention", Is("Dot", _WEIGHTS | _ZEROED, Any("values"), transposes=(False, False)))

@@ -64,6 +64,7 @@ class Attention:
     biases: tuple[Tensor, ...]
     scale: float
     weights: Tensor  # the softmax's result
+    broadcasts: tuple[bool, bool]  # whether each product may, over the batch and the heads
     mask: Tensor | None = None
     floor: float = 0.0
     is_masked_twice: bool = False  # the weights too, so a query that sees no key gets zeros

@@ -38,7 +38,7 @@ def attention(t: Trace, node: Node, *operands: Operand) -> Value:
     require(queries.shape[3] == keys.shape[3])
     scores = (*queries.shape[:3], keys.shape[2]), (*keys.shape[:2], 1, 1)
     weights = broadcast_shapes(*scores, *(x.shape for x in terms))
-    first_broadcasts, last_broadcasts = node.attrs["broadcasts"]  # an Einsum's products do not
+    first_broadcasts, last_broadcasts = found.broadcasts  # an Einsum's products do not
     require(first_broadcasts or queries.shape[:2] == keys.shape[:2])
     require(last_broadcasts or weights[:2] == values.shape[:2])
     shape = broadcast_shapes(weights, (*values.shape[:2], 1, 1))
