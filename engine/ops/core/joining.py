@@ -37,7 +37,7 @@ from engine.ops.rules.pointers import coordinates_rows, moved_rows
 from engine.ops.rules.rows import along_axes_rows, repeat_rows
 from engine.ops.rules.splits import stacked_rows
 from engine.ops.rules.values import symbolic_source
-from engine.ops.rules.views import inserted
+from engine.ops.rules.views import inserted, part_sizes
 
 
 def _columns(shapes: list[Shape]) -> list[Shape]:
@@ -172,7 +172,7 @@ def split(split_dim: Array, value: Array, *, num_split: int) -> list[Array]:
 
 
 def _split_v_shape(node: Node) -> list[Shape | None]:
-    source, parts, axis = shape(node.inputs[0]), sizes(node.inputs[1]), integer(node.inputs[2])
+    source, parts, axis = shape(node.inputs[0]), part_sizes(node), integer(node.inputs[2])
     if dims.may_be_negative(*(part for part in parts if part != -1)):
         return [replaced(source, axis, dims.unknown()) for _ in parts]
     rest = dims.subtract(size_along(source, axis), dims.total(part for part in parts if part != -1))

@@ -44,6 +44,12 @@ def inserted(source: Shape, axis: int, size: Dim) -> Shape:
     return (*source[:axis], size, *source[axis:])
 
 
+def part_sizes(node: Node) -> Shape:
+    """Of a SplitV, which may have more parts than a tensor that holds a shape has elements."""
+    lengths = node.inputs[1]
+    return tuple(integers(lengths)) if lengths.is_constant else sizes(lengths)
+
+
 def squeezed_axes(node: Node) -> list[int]:
     source = shape(node.inputs[0])
     if node.attrs["squeeze_dims"]:

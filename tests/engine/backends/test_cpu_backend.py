@@ -170,6 +170,17 @@ def test_ids_beyond_either_end_are_refused(bad):
     check(program(embedding(), np.int64([0, bad]), fails=True))
 
 
+@pytest.mark.parametrize("last", [2, -1])
+def test_a_split_into_many_parts_stays_in_its_region(last):
+    def features(x):
+        return tf.concat(tf.split(tf.tanh(x), [1] * 39 + [last], axis=1)[::-1], axis=1)
+
+    check(case := program(features, floats(3, 41)))
+    signature = engine_signature(trace(case), "cpu", lambda shape: [None, *shape[1:]])
+    assert [step.backend for step in signature.plan.steps] == ["cpu"]
+    assert signature.unbatchable_reason is None
+
+
 @pytest.mark.parametrize("threads", [2, 4])
 def test_callers_that_share_a_pool_get_their_own_answers_and_errors(tmp_path, monkeypatch, threads):
     @tf.function(input_signature=[tf.TensorSpec([None, 64, 64], tf.int32)])

@@ -7,9 +7,16 @@ from engine.backends.cpu.lowering import INT64, Lowering, lowers
 from engine.backends.cpu.onnx_graph import Value
 from engine.ir import dims
 from engine.ir.decline import Decline
-from engine.ir.facts import axis_index, constant, integer, integers, known, rank, shape
+from engine.ir.facts import (
+    axis_index,
+    constant,
+    integer,
+    known,
+    rank,
+    shape,
+)
 from engine.ir.graph import Node, Tensor
-from engine.ops.rules.views import has_unchecked_size, permutation, squeezed_axes
+from engine.ops.rules.views import has_unchecked_size, part_sizes, permutation, squeezed_axes
 
 
 def size_vector(g: Lowering, tensor: Tensor, length: int | None = None) -> Value:
@@ -118,10 +125,10 @@ def split(g: Lowering, node: Node) -> list[Value]:
 def split_v(g: Lowering, node: Node) -> list[Value]:
     x, lengths, axis = node.inputs[0], node.inputs[1], integer(node.inputs[2])
     axis, sizes = axis_index(axis, rank(x)), size_vector(g, lengths, len(node.outputs))
-    if lengths.is_constant and integers(lengths).count(-1) == 1:
-        given, at = integers(lengths), integers(lengths).index(-1)
-        rest = g.op("Sub", g.shape_of(x, axis, axis + 1), g.ints(sum(given) + 1))
-        sizes = g.join(given[:at], rest, given[at + 1 :])
+    is_rest = [size == -1 for size in part_sizes(node)]
+    if is_rest.count(True) == 1:  # ONNX has no size that stands for the rest
+        missing = g.op("Sub", g.shape_of(x, axis, axis + 1), g.along("ReduceSum", sizes, [0]))
+        sizes = g.op("Add", sizes, g.op("Mul", missing, g.ints(is_rest)))
     return g.ops("Split", [x, sizes], [None] * len(node.outputs), axis=axis)
 
 

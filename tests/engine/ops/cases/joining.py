@@ -7,6 +7,14 @@ X, Y = floats(2, 6), floats(2, 6, seed=1)
 WORDS = strings(["a", "b\0"])
 
 
+def split_by_width(sizes, rest, dtype=tf.int32, **expectations):
+    def split(x, other):
+        return tf.split(x, sizes(tf.shape(other, dtype)[1]), axis=1)
+
+    name = f"computed sizes, and the rest: {rest}"
+    return program(split, X, floats(2, 2), ops=["SplitV"], id=name, **expectations)
+
+
 CASES = [
     case("Pack", values=[X, Y], axis=-1),
     case("Pack", values=[strings("a"), strings("")], id="strings"),
@@ -43,6 +51,9 @@ CASES = [
     case(
         "SplitV", value=X, size_splits=np.int32([-1, -1]), axis=1, num_split=2, fails=True, id="two"
     ),
+    split_by_width(lambda width: [width, -1], "last"),
+    split_by_width(lambda width: [-1, width, 1], "first", tf.int64),
+    split_by_width(lambda width: [width + 5, -1], "none", fails=True),
     case("Tile", input=X, multiples=[1, 2]),
     case("Tile", input=WORDS, multiples=np.int64([3]), id="strings"),
     case("Tile", input=X, multiples=np.int32([0, 2]), id="none"),
