@@ -150,7 +150,7 @@ def try_out(signature: Signature, backend: CudaBackend) -> None:
         if has_lost():
             try_on(rows)
     route.open &= not has_lost()
-    if any(
+    if route.open and any(
         len(s.shape) < _IMAGE_RANK and None in s.shape[1:] for s in recipe.specs.values() if s.shape
     ):
         for rows in _TRIAL_ROWS:
