@@ -6,8 +6,7 @@ from pathlib import Path
 from timing import read_rows
 
 import engine
-
-WARM_UP = "1/assets.extra/tf_serving_warmup_requests"
+from app.protocols.tfserving.warmup import WARMUP_FILE
 
 
 def add_tolerance(parser: argparse.ArgumentParser) -> None:
@@ -16,13 +15,13 @@ def add_tolerance(parser: argparse.ArgumentParser) -> None:
 
 def load(model: Path, precision: str, tolerance: float, threads: int) -> engine.Model:
     """It calibrates on its warm-up requests, or else on its sample rows."""
-    requests = None if (model / WARM_UP).exists() else [read_rows(model / "rows.npz")]
+    requests = () if (model / "1" / WARMUP_FILE).exists() else [read_rows(model / "rows.npz")]
     options = engine.Options(
         device="cpu",
         threads=threads,
         precision=precision,
         precision_tolerance=tolerance,
-        calibration_requests=requests or (),
+        calibration_requests=requests,
     )
     return engine.load(model, options)
 

@@ -142,8 +142,9 @@ class Batches:
         for start in range(0, rows, size):
             count = min(size, rows - start)
             piece = self._fitted(sizes, [x[start : start + count] for x in inputs], count, unwanted)
-            for output in () if pieces else piece:
-                check_allocation((rows, *output.shape[1:]), output.dtype)
+            if not pieces:
+                for output in piece:
+                    check_allocation((rows, *output.shape[1:]), output.dtype)
             pieces.append(piece)
         return [np.concatenate(output) for output in zip(*pieces, strict=True)]
 

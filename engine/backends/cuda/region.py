@@ -71,13 +71,10 @@ class Region:
         if call.prepares or not route.is_serving:
             return self._prepare_and_answer(key, list(map(joined, inputs)), call)
         outcome = self._on_least_loaded(key, inputs, call)
-        if outcome is _UNCHECKED and call.needs_programs:
-            raise Unprepared
-        if (
-            not call.needs_programs
-            and self._lacking(key)
-            and PREPARER.admit(name := (id(self), key))
-        ):
+        if call.needs_programs:
+            if outcome is _UNCHECKED:
+                raise Unprepared
+        elif self._lacking(key) and PREPARER.admit(name := (id(self), key)):
             PREPARER.start(name, partial(self._prepare_alone, list(map(np.array, inputs))))
         if isinstance(outcome, Refusal):
             return self._on_cpu(outcome, lambda: self._fallback(*map(joined, inputs)), call)

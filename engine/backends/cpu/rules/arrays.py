@@ -7,14 +7,7 @@ from engine.backends.cpu.lowering import INT64, Lowering, lowers
 from engine.backends.cpu.onnx_graph import Value
 from engine.ir import dims
 from engine.ir.decline import Decline
-from engine.ir.facts import (
-    axis_index,
-    constant,
-    integer,
-    known,
-    rank,
-    shape,
-)
+from engine.ir.facts import axis_index, constant, integer, known, rank, shape
 from engine.ir.graph import Node, Tensor
 from engine.ops.rules.views import has_unchecked_size, part_sizes, permutation, squeezed_axes
 
